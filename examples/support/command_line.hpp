@@ -1,0 +1,86 @@
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <concepts>
+#include <cstdint>
+#include <exception>
+#include <iostream>
+#include <utility>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace examples {
+
+struct Option {
+  std::string name;
+  std::string value;  // The default, until the command line is read.
+  std::string help;
+};
+
+/// Options given as `--name value` or `--name=value`.
+class Options {
+ public:
+  explicit Options(std::vector<Option> known) : known_(std::move(known)) {}
+
+  void parse(const std::vector<std::string>& words) {
+    for (std::size_t i = 0; i < words.size(); ++i) {
+      const std::size_t equals = words[i].find('=');
+      Option& option = known_[position(words[i].substr(0, equals))];
+      if (equals == std::string::npos && i + 1 == words.size()) throw std::invalid_argument(option.name + " needs a value");
+      option.value = equals == std::string::npos ? words[++i] : words[i].substr(equals + 1);
+    }
+  }
+
+  [[nodiscard]] const std::string& text(const std::string& name) const { return known_[position(name)].value; }
+
+  template <class Number>
+    requires std::integral<Number> || std::floating_point<Number>
+  [[nodiscard]] Number number(const std::string& name, Number least) const {
+    const std::string& word = text(name);
+    Number value{};
+    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
+    if (error != std::errc() || end != word.data() + word.size() || !(value >= least)) {
+      throw std::invalid_argument(name + " is '" + word + "' but must be a " + (std::integral<Number> ? "whole " : "") +
+                                  "number of at least " + std::to_string(static_cast<std::int64_t>(least)));
+    }
+    return value;
+  }
+
+  void print_help(std::string_view summary) const {
+    std::cout << summary << "\n\n";
+    for (const Option& option : known_) std::cout << "  " << option.name << "  " << option.help << " (default " << option.value << ")\n";
+  }
+
+ private:
+  [[nodiscard]] std::size_t position(const std::string& name) const {
+    const auto found = std::find_if(known_.begin(), known_.end(), [&](const Option& option) { return option.name == name; });
+    if (found == known_.end()) throw std::invalid_argument("there is no option '" + name + "'; --help lists them");
+    return found - known_.begin();
+  }
+
+  std::vector<Option> known_;
+};
+
+/// The body of a `main`: handles --help, and turns an exception into a message and exit status 1.
+template <std::invocable<const Options&> Program>
+int run(int argc, char** argv, std::string_view summary, std::vector<Option> known, Program program) noexcept {
+  try {
+    Options options(std::move(known));
+    const std::vector<std::string> words(argv + 1, argv + argc);
+    if (std::any_of(words.begin(), words.end(), [](const std::string& word) { return word == "--help" || word == "-h"; })) {
+      options.print_help(summary);
+      return 0;
+    }
+    options.parse(words);
+    program(options);
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << "error: " << error.what() << '\n';
+    return 1;
+  }
+}
+
+}  // namespace examples

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "slimgrad/device/cpu.hpp"
+
+// Small jobs that many ops share, written over the primitives of any device.
+
+namespace slimgrad::detail {
+
+/// The `map` primitive, with its operands in braces.
+template <Element T, Device D, std::copy_constructible Kernel, std::size_t Sources, std::size_t Targets>
+void map(const Kernel& kernel, const Shape& shape, const Source<T> (&sources)[Sources],
+         const Target<T> (&targets)[Targets]) {
+  Backend<D>::template map<T>(kernel, shape, std::span(sources), std::span(targets));
+}
+
+struct Identity {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x) const {
+    return x;
+  }
+};
+
+struct Quotient {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x, V divisor) const {
+    return x / divisor;
+  }
+};
+
+struct SquaredSum {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V a, V b) const {
+    return (a + b) * (a + b);
+  }
+};
+
+/// Copies, fills (from a constant), or reduces (into a target that broadcasts to `shape`).
+template <Element T, Device D>
+void copy(const Shape& shape, const Source<T>& from, const Target<T>& to) {
+  if (to) map<T, D>(Identity{}, shape, {from}, {to});
+}
+
+template <Element T, Device D>
+void fill(const View<T>& view, T value) {
+  copy<T, D>(view.shape(), value, view);
+}
+
+template <Real T, Device D>
+void divide(const View<T>& view, const Source<T>& divisor) {
+  map<T, D>(Quotient{}, view.shape(), {view, divisor}, {view});
+}
+
+template <Element T, Device D>
+T download_one(const T* element) {
+  T value;
+  Backend<D>::download(element, &value, sizeof(T));
+  return value;
+}
+
+/// For kernels that can only add: zeroes the target if it was to be overwritten.
+template <Element T, Device D>
+View<T> ready_to_add(const Target<T>& target) {
+  if (target && target.write == Write::Store) fill<T, D>(target.view, 0);
+  return target.view;
+}
+
+}  // namespace slimgrad::detail

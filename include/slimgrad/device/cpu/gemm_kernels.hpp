@@ -1,0 +1,168 @@
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "slimgrad/device/cpu/simd.hpp"
+
+// The register-level pieces of the matrix product: packing, the tile kernel, and kernels for thin products.
+
+namespace slimgrad::detail::cpu {
+
+template <class T>
+struct Matrix {
+  T* data;
+  Index row_stride;
+  Index column_stride;
+
+  [[nodiscard]] T& operator()(Index row, Index column) const { return data[row * row_stride + column * column_stride]; }
+  [[nodiscard]] Matrix transposed() const { return {data, column_stride, row_stride}; }
+
+  [[nodiscard]] Matrix from(Index row, Index column) const {
+    return {data ? &(*this)(row, column) : nullptr, row_stride, column_stride};
+  }
+};
+
+inline namespace SLIMGRAD_ISA {
+
+inline constexpr int tile_rows = 6;
+inline constexpr int tile_packets = vector_registers / 8;
+
+template <Real T>
+inline constexpr Index tile_columns = Index{tile_packets} * Simd<T>::width;
+
+/// Copies `depth` x `columns` of `b` into one panel of `depth` x tile_columns, padded with zeros.
+template <Real T>
+void pack_panel(Matrix<const T> b, Index depth, Index columns, T* panel) {
+  using V = Simd<T>;
+  constexpr Index wide = tile_columns<T>;
+  Index done = 0;
+  if (columns == wide && b.row_stride == 1) {
+    for (; done + V::width <= depth; done += V::width) {
+      for (Index first = 0; first < wide; first += V::width) {
+        V block[V::width];
+#pragma GCC unroll 16
+        for (int j = 0; j < V::width; ++j) block[j] = V::load(b.data + done + (first + j) * b.column_stride);
+        V::transpose(block);
+#pragma GCC unroll 16
+        for (int l = 0; l < V::width; ++l) block[l].store(panel + (done + l) * wide + first);
+      }
+    }
+  }
+  if (columns < wide) std::fill_n(panel, depth * wide, T{0});
+  for (; done < depth; ++done) {
+    for (Index j = 0; j < columns; ++j) panel[done * wide + j] = b(done, j);
+  }
+}
+
+/// Copies `depth` x `columns` of `b` into consecutive panels, reading along whichever axis is dense.
+template <Real T>
+void pack_panels(Matrix<const T> b, Index depth, Index columns, T* panels) {
+  constexpr Index wide = tile_columns<T>;
+  const Index whole = b.column_stride == 1 ? columns / wide * wide : 0;
+  for (Index first = 0; first < depth; first += 8) {
+    for (Index j = 0; j < whole; j += wide) {
+      for (Index l = first; l < std::min(depth, first + 8); ++l) {
+        std::memcpy(panels + j * depth + l * wide, &b(l, j), wide * sizeof(T));
+      }
+    }
+  }
+  for (Index j = whole; j < columns; j += wide) {
+    pack_panel(b.from(0, j), depth, std::min(wide, columns - j), panels + j * depth);
+  }
+}
+
+/// Copies `rows` x `depth` of `a` into consecutive strips of `depth` x tile_rows.
+template <Real T>
+void pack_strips(Matrix<const T> a, Index rows, Index depth, T* strips) {
+  const Index whole = a.row_stride == 1 ? rows / tile_rows * tile_rows : 0;
+  for (Index l = 0; l < depth; ++l) {
+    const T* from = &a(0, l);
+    T* to = strips + l * tile_rows;
+    for (Index i = 0; i < whole; i += tile_rows) std::memcpy(to + i * depth, from + i, tile_rows * sizeof(T));
+    for (Index i = whole; i < rows; ++i) to[i / tile_rows * tile_rows * depth + i % tile_rows] = a(i, l);
+  }
+}
+
+/// c = start + a * panel for one tile, whose sums stay in registers. `start` may be null, and both it and `c`
+/// have dense rows.
+template <Real T, int Rows>
+[[gnu::noinline]] void multiply_tile(Index depth, const Matrix<const T>& a, const T* panel,
+                                     const Matrix<const T>& start, const Matrix<T>& c) {
+  using V = Simd<T>;
+  V sums[Rows][tile_packets];
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i) {
+    __builtin_prefetch(c.data + i * c.row_stride, 1);
+    __builtin_prefetch(c.data + i * c.row_stride + tile_columns<T> - 1, 1);
+#pragma GCC unroll 4
+    for (int j = 0; j < tile_packets; ++j) sums[i][j] = V(0);
+  }
+  const T* left = a.data;
+  const Index row_stride = a.row_stride;
+  const Index step = a.column_stride;
+#pragma GCC unroll 2
+  for (Index l = 0; l < depth; ++l, left += step, panel += tile_columns<T>) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+      const V factor(left[i * row_stride]);
+#pragma GCC unroll 4
+      for (int j = 0; j < tile_packets; ++j) sums[i][j] = fma(factor, V::load(panel + j * V::width), sums[i][j]);
+    }
+  }
+  const Matrix<const T> from = start;
+  const Matrix<T> to = c;
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 4
+    for (int j = 0; j < tile_packets; ++j) {
+      if (from.data) sums[i][j] += V::load(from.data + i * from.row_stride + j * V::width);
+      sums[i][j].store(to.data + i * to.row_stride + j * V::width);
+    }
+  }
+}
+
+/// The products of one dense row with `Count` others.
+template <Real T, int Count>
+SLIMGRAD_FN void dot_rows(Index depth, const T* row, const T* others, Index stride, T* results) {
+  using V = Simd<T>;
+  V sums[Count][2];
+#pragma GCC unroll 4
+  for (int j = 0; j < Count; ++j) sums[j][0] = sums[j][1] = V(0);
+  Index l = 0;
+  for (; l + 2 * V::width <= depth; l += 2 * V::width) {
+#pragma GCC unroll 4
+    for (int j = 0; j < Count; ++j) {
+      sums[j][0] = fma(V::load(row + l), V::load(others + j * stride + l), sums[j][0]);
+      sums[j][1] = fma(V::load(row + l + V::width), V::load(others + j * stride + l + V::width), sums[j][1]);
+    }
+  }
+#pragma GCC unroll 4
+  for (int j = 0; j < Count; ++j) results[j] = (sums[j][0] + sums[j][1]).total();
+  for (; l < depth; ++l) {
+#pragma GCC unroll 4
+    for (int j = 0; j < Count; ++j) results[j] += row[l] * others[j * stride + l];
+  }
+}
+
+/// Adds `Count` dense rows, each times its factor, to `sums`.
+template <Real T, int Count>
+SLIMGRAD_FN void add_rows(Index columns, const T* factors, Index step, const T* rows, Index stride, T* sums) {
+  using V = Simd<T>;
+  V scales[Count];
+#pragma GCC unroll 4
+  for (int l = 0; l < Count; ++l) scales[l] = V(factors[l * step]);
+  Index j = 0;
+  for (; j + V::width <= columns; j += V::width) {
+    V sum = V::load(sums + j);
+#pragma GCC unroll 4
+    for (int l = 0; l < Count; ++l) sum = fma(scales[l], V::load(rows + l * stride + j), sum);
+    sum.store(sums + j);
+  }
+  for (int l = 0; l < Count; ++l) {
+    for (Index tail = j; tail < columns; ++tail) sums[tail] += factors[l * step] * rows[l * stride + tail];
+  }
+}
+
+}  // namespace SLIMGRAD_ISA
+}  // namespace slimgrad::detail::cpu

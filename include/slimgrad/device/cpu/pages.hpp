@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <limits>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+#endif
+
+namespace slimgrad::detail::cpu {
+
+#ifdef __linux__
+
+/// From this size on a block has its own mapping, so that freeing it returns it to the system.
+inline constexpr std::size_t mapped_from = std::size_t{64} << 10;
+
+/// Null when the system refuses.
+inline void* allocate_pages(std::size_t bytes) {
+  if (bytes < mapped_from) return std::malloc(bytes > 0 ? bytes : 1);
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t length = (bytes + page - 1) / page * page;
+  const std::size_t slack = length >= huge_page ? huge_page : 0;
+  void* mapping = mmap(nullptr, length + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  if (slack == 0) return mapping;
+  // Faulting in small pages costs more than most kernels, and only aligned ranges get huge ones.
+  const std::size_t head = -reinterpret_cast<std::uintptr_t>(mapping) % huge_page;
+  char* start = static_cast<char*>(mapping) + head;
+  if (head > 0) munmap(mapping, head);
+  munmap(start + length, slack - head);
+  madvise(start, length, MADV_HUGEPAGE);
+  return start;
+}
+
+inline void release_pages(void* data, std::size_t bytes) noexcept {
+  if (bytes < mapped_from) {
+    std::free(data);
+  } else {
+    munmap(data, bytes);
+  }
+}
+
+/// Memory and swap together.
+inline std::size_t installed_bytes() {
+  struct sysinfo info {};
+  if (sysinfo(&info) != 0) return std::numeric_limits<std::size_t>::max();
+  return (info.totalram + info.totalswap) * info.mem_unit;
+}
+
+#else
+
+inline void* allocate_pages(std::size_t bytes) { return std::malloc(bytes > 0 ? bytes : 1); }
+inline void release_pages(void* data, std::size_t /*bytes*/) noexcept { std::free(data); }
+inline std::size_t installed_bytes() { return std::numeric_limits<std::size_t>::max(); }
+
+#endif
+
+}  // namespace slimgrad::detail::cpu

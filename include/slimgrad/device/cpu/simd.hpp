@@ -1,0 +1,215 @@
+#pragma once
+
+// The only header that uses Eigen::internal.
+
+#include <Eigen/Core>
+#include <cmath>
+#include <concepts>
+#include <limits>
+
+#include "slimgrad/device/lane.hpp"
+
+// Code that depends on the packet width lives in a namespace named after the instruction set, so that files built
+// with different -march flags never share a half of each other's kernels.
+#if defined(EIGEN_VECTORIZE_AVX512)
+#define SLIMGRAD_ISA avx512
+#elif defined(EIGEN_VECTORIZE_AVX2)
+#define SLIMGRAD_ISA avx2
+#elif defined(EIGEN_VECTORIZE_AVX)
+#define SLIMGRAD_ISA avx
+#elif defined(EIGEN_VECTORIZE)
+#define SLIMGRAD_ISA baseline
+#else
+#define SLIMGRAD_ISA scalar
+#endif
+
+namespace slimgrad::detail::cpu {
+inline namespace SLIMGRAD_ISA {
+
+namespace ei = Eigen::internal;
+
+#if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
+inline constexpr int vector_registers = 32;
+#else
+inline constexpr int vector_registers = 16;
+#endif
+
+template <Element T>
+struct PacketOf {
+  using Type = typename ei::packet_traits<T>::type;
+};
+
+template <>
+struct PacketOf<std::int64_t> {
+  using Type = std::int64_t;
+};
+
+/// The CPU's Lane. It also mends the edge cases that Eigen's fast functions give up.
+template <Element T>
+struct Simd {
+  using Packet = typename PacketOf<T>::Type;
+  using Has = ei::packet_traits<T>;
+  static constexpr int width = sizeof(Packet) / sizeof(T);
+
+  struct Mask {
+    Packet bits;
+
+    SLIMGRAD_FN friend Mask operator&&(Mask a, Mask b) { return {ei::pand(a.bits, b.bits)}; }
+    SLIMGRAD_FN friend Mask operator||(Mask a, Mask b) { return {ei::por(a.bits, b.bits)}; }
+    SLIMGRAD_FN friend Mask operator!(Mask a) { return {ei::pxor(a.bits, (Simd(0) == Simd(0)).bits)}; }
+  };
+
+  Packet packet;
+
+  Simd() = default;
+
+  template <Number N>
+  SLIMGRAD_FN Simd(N value) : packet(ei::pset1<Packet>(static_cast<T>(value))) {}
+
+  SLIMGRAD_FN static Simd of(Packet raw) {
+    Simd result;
+    result.packet = raw;
+    return result;
+  }
+
+  SLIMGRAD_FN static Simd load(const T* from) { return of(ei::ploadu<Packet>(from)); }
+  SLIMGRAD_FN void store(T* to) const { ei::pstoreu(to, packet); }
+  [[nodiscard]] SLIMGRAD_FN T total() const { return ei::predux(packet); }
+
+  SLIMGRAD_FN static void transpose(Simd (&rows)[width]) {
+    if constexpr (width > 1) {
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wignored-attributes"
+      ei::PacketBlock<Packet, width> block;
+#pragma GCC diagnostic pop
+      for (int i = 0; i < width; ++i) block.packet[i] = rows[i].packet;
+      ei::ptranspose(block);
+      for (int i = 0; i < width; ++i) rows[i].packet = block.packet[i];
+    }
+  }
+
+  SLIMGRAD_FN friend Simd operator+(Simd a, Simd b) { return of(ei::padd(a.packet, b.packet)); }
+  SLIMGRAD_FN friend Simd operator-(Simd a, Simd b) { return of(ei::psub(a.packet, b.packet)); }
+  SLIMGRAD_FN friend Simd operator*(Simd a, Simd b) { return of(ei::pmul(a.packet, b.packet)); }
+  SLIMGRAD_FN friend Simd operator/(Simd a, Simd b) { return of(ei::pdiv(a.packet, b.packet)); }
+  SLIMGRAD_FN friend Simd operator-(Simd a) { return of(ei::pnegate(a.packet)); }
+  SLIMGRAD_FN friend Simd& operator+=(Simd& a, Simd b) { return a = a + b; }
+  SLIMGRAD_FN friend Simd& operator-=(Simd& a, Simd b) { return a = a - b; }
+  SLIMGRAD_FN friend Simd& operator*=(Simd& a, Simd b) { return a = a * b; }
+  SLIMGRAD_FN friend Simd& operator/=(Simd& a, Simd b) { return a = a / b; }
+  SLIMGRAD_FN friend Simd fma(Simd a, Simd b, Simd c) { return of(ei::pmadd(a.packet, b.packet, c.packet)); }
+
+  SLIMGRAD_FN friend Mask operator==(Simd a, Simd b) { return {ei::pcmp_eq(a.packet, b.packet)}; }
+  SLIMGRAD_FN friend Mask operator!=(Simd a, Simd b) { return !(a == b); }
+  SLIMGRAD_FN friend Mask operator<(Simd a, Simd b) { return {ei::pcmp_lt(a.packet, b.packet)}; }
+  SLIMGRAD_FN friend Mask operator<=(Simd a, Simd b) { return {ei::pcmp_le(a.packet, b.packet)}; }
+  SLIMGRAD_FN friend Mask operator>(Simd a, Simd b) { return b < a; }
+  SLIMGRAD_FN friend Mask operator>=(Simd a, Simd b) { return b <= a; }
+  SLIMGRAD_FN friend Simd where(Mask mask, Simd a, Simd b) { return of(ei::pselect(mask.bits, a.packet, b.packet)); }
+
+  // As with std::min and std::max, a NaN in the first argument comes through.
+  SLIMGRAD_FN friend Simd min(Simd a, Simd b) { return of(ei::pmin(a.packet, b.packet)); }
+  SLIMGRAD_FN friend Simd max(Simd a, Simd b) { return of(ei::pmax(a.packet, b.packet)); }
+  SLIMGRAD_FN friend Simd abs(Simd x) { return of(ei::pabs(x.packet)); }
+
+  // Eigen 3.4 estimates float roots, so that sqrt(4) need not be 2.
+  SLIMGRAD_FN friend Simd sqrt(Simd x) {
+#if defined(EIGEN_VECTORIZE_AVX512)
+    if constexpr (single) return of(_mm512_maskz_sqrt_ps(0xFFFF, x.packet));
+#elif defined(EIGEN_VECTORIZE_AVX)
+    if constexpr (single) return of(_mm256_sqrt_ps(x.packet));
+#elif defined(EIGEN_VECTORIZE_SSE)
+    if constexpr (single) return of(_mm_sqrt_ps(x.packet));
+#endif
+    if constexpr (Has::HasSqrt) return of(ei::psqrt(x.packet));
+    return each(x, [](T v) { return std::sqrt(v); });
+  }
+
+  // Eigen 3.4 never underflows to 0.
+  SLIMGRAD_FN friend Simd exp(Simd x) {
+    if constexpr (Has::HasExp) return where(x < Simd(single ? -87.336 : -708.396), Simd(0), of(ei::pexp(x.packet)));
+    return each(x, [](T v) { return std::exp(v); });
+  }
+
+  // Eigen takes every subnormal number for the smallest normal one.
+  SLIMGRAD_FN friend Simd log(Simd x) {
+    if constexpr (Has::HasLog) {
+      const Mask subnormal = x < Simd(std::numeric_limits<T>::min());
+      const Simd shifted = of(ei::plog(where(subnormal, x * Simd(0x1p64), x).packet));
+      return shifted - where(subnormal, Simd(44.3614195558365), Simd(0));
+    }
+    return each(x, [](T v) { return std::log(v); });
+  }
+
+  SLIMGRAD_FN friend Simd log1p(Simd x) {
+    if constexpr (single && Has::HasLog1p) return of(ei::plog1p(x.packet));
+    return each(x, [](T v) { return std::log1p(v); });
+  }
+
+  SLIMGRAD_FN friend Simd expm1(Simd x) {
+    if constexpr (single && Has::HasExpm1) return of(ei::pexpm1(x.packet));
+    return each(x, [](T v) { return std::expm1(v); });
+  }
+
+  SLIMGRAD_FN friend Simd sin(Simd x) {
+    if constexpr (single && Has::HasSin) return of(ei::psin(x.packet));
+    return each(x, [](T v) { return std::sin(v); });
+  }
+
+  SLIMGRAD_FN friend Simd cos(Simd x) {
+    if constexpr (single && Has::HasCos) return of(ei::pcos(x.packet));
+    return each(x, [](T v) { return std::cos(v); });
+  }
+
+  SLIMGRAD_FN friend Simd tanh(Simd x) {
+    if constexpr (single && Has::HasTanh) return saturated(x, 9, of(ei::ptanh(x.packet)));
+    return each(x, [](T v) { return std::tanh(v); });
+  }
+
+  // Eigen keeps its erf in an unsupported module. This is formula 7.1.26 of Abramowitz and Stegun (error 1.5e-7),
+  // and the Taylor series near 0, where the formula loses relative accuracy.
+  SLIMGRAD_FN friend Simd erf(Simd x) {
+    if constexpr (single) {
+      const Simd square = x * x;
+      const Simd t = Simd(1) / fma(abs(x), Simd(0.3275911), Simd(1));
+      const Simd tail = polynomial(t, 1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592);
+      const Simd far = Simd(1) - t * tail * exp(-square);
+      const Simd near = polynomial(square, -1. / 1320, 1. / 216, -1. / 42, 1. / 10, -1. / 3, 1.);
+      return where(square < Simd(0.25), x * near * Simd(1.1283791670955126), where(x < Simd(0), -far, far));
+    }
+    return each(x, [](T v) { return std::erf(v); });
+  }
+
+  SLIMGRAD_FN friend Simd pow(Simd base, Simd exponent) {
+    T exponents[width];
+    exponent.store(exponents);
+    return each(base, [next = +exponents](T v) mutable { return std::pow(v, *next++); });
+  }
+
+ private:
+  static constexpr bool single = std::same_as<T, float>;
+
+  template <std::invocable<T> Function>
+  static Simd each(Simd x, Function function) {
+    T values[width];
+    x.store(values);
+    for (T& value : values) value = function(value);
+    return load(values);
+  }
+
+  /// Highest power first.
+  template <std::same_as<double>... Coefficients>
+  SLIMGRAD_FN static Simd polynomial(Simd x, double highest, Coefficients... rest) {
+    Simd sum(highest);
+    ((sum = fma(sum, x, Simd(rest))), ...);
+    return sum;
+  }
+
+  /// `inside` up to `limit`, exactly 1 or -1 beyond it, and NaN for NaN.
+  SLIMGRAD_FN static Simd saturated(Simd x, T limit, Simd inside) {
+    return where(abs(x) < Simd(limit), inside, max(min(x, Simd(1)), Simd(-1)));
+  }
+};
+
+}  // namespace SLIMGRAD_ISA
+}  // namespace slimgrad::detail::cpu

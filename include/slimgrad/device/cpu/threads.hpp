@@ -1,0 +1,86 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <concepts>
+#include <cstddef>
+#include <exception>
+#include <memory>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#include "slimgrad/core/config.hpp"
+#include "slimgrad/core/errors.hpp"
+
+namespace slimgrad {
+namespace detail::cpu {
+
+inline std::atomic<int> chosen_threads{0};
+
+/// How many tasks `work` is worth, when a task must get at least `grain` of it to repay waking a thread.
+inline int tasks_for([[maybe_unused]] double work, [[maybe_unused]] double grain) {
+#ifdef _OPENMP
+  if (work < 2 * grain || omp_in_parallel() != 0) return 1;
+  const int chosen = chosen_threads.load(std::memory_order_relaxed);
+  return static_cast<int>(std::min<double>(chosen > 0 ? chosen : omp_get_max_threads(), work / grain));
+#else
+  return 1;
+#endif
+}
+
+/// Calls `body(task)` for every task, each on its own thread where there are enough.
+template <std::invocable<int> Body>
+void run_tasks(int tasks, const Body& body) {
+#ifdef _OPENMP
+  if (tasks > 1) {
+    std::exception_ptr error;
+#pragma omp parallel for num_threads(tasks) schedule(static)
+    for (int task = 0; task < tasks; ++task) {
+      try {
+        body(task);
+      } catch (...) {
+#pragma omp critical(slimgrad_error)
+        error = std::current_exception();
+      }
+    }
+    if (error) std::rethrow_exception(error);
+    return;
+  }
+#endif
+  for (int task = 0; task < tasks; ++task) body(task);
+}
+
+struct Range {
+  Index begin = 0;
+  Index end = 0;
+};
+
+/// One of `parts` even shares of `length`, cut at multiples of `unit`.
+inline Range share(Index length, Index unit, int part, int parts) {
+  const Index units = ceil_div(length, unit);
+  return {std::min(length, units * part / parts * unit), std::min(length, units * (part + 1) / parts * unit)};
+}
+
+inline constexpr Index workspace_bytes = Index{640} << 10;
+
+/// The calling thread's room for packed tiles. It has a fixed size and is not counted as tensor memory.
+template <Element T>
+T* workspace() {
+  struct alignas(64) Room {
+    T items[workspace_bytes / sizeof(T)];
+  };
+  thread_local const std::unique_ptr<Room> room(new Room);  // make_unique would touch every page
+  return room->items;
+}
+
+}  // namespace detail::cpu
+
+/// The most threads that one CPU kernel uses. The default is OpenMP's; without OpenMP it is always 1.
+inline void set_threads(int count) {
+  if (count < 1) detail::fail<ValueError>("set_threads: the count is ", count, " but must be at least 1");
+  detail::cpu::chosen_threads = count;
+}
+
+}  // namespace slimgrad

@@ -1,0 +1,146 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include "slimgrad/expr/fused.hpp"
+#include "slimgrad/tensor/tensor.hpp"
+
+namespace slimgrad {
+namespace detail {
+
+/// Element-wise maths that has not run yet. It owns its operands, so `auto` never dangles.
+template <ExpressionTree Tree, Element T, Device D>
+class Expression : public Readable<Expression<Tree, T, D>, T, D> {
+ public:
+  Tree tree;
+  std::array<Edge, Tree::leaves> leaves;
+  Shape domain;
+
+  Expression(const Tree& root, const Shape& shape) : tree(root), domain(shape) {}
+
+  [[nodiscard]] const Shape& shape() const { return domain; }
+
+  [[nodiscard]] Edge folded(std::string_view name, Fold fold, const Shape& result) const {
+    return make_edge<Fused<Tree, T, D>>(name, tree, leaves, domain, fold, result);
+  }
+
+  [[nodiscard]] Edge edge() const { return folded("elementwise", Fold::None, domain); }
+};
+
+template <class X>
+concept IsExpression = TensorLike<X> && requires(const X& x) { x.tree; };
+
+/// An argument of an element-wise function.
+template <class X>
+concept Term = TensorLike<X> || Number<X>;
+
+/// At least one of them is not a plain number.
+template <class... Xs>
+concept Terms = (Term<Xs> && ...) && (TensorLike<Xs> || ...);
+
+template <Element T, Term X>
+constexpr auto tree_of(const X& x) {
+  if constexpr (IsExpression<X>) {
+    return x.tree;
+  } else if constexpr (TensorLike<X>) {
+    return Input{};
+  } else {
+    static_assert(Real<T> || std::integral<X>,
+                  "slimgrad: an integer tensor takes only integer scalars; convert it with sg::cast<float>(x)");
+    return Constant<T>{static_cast<T>(x)};
+  }
+}
+
+template <Term X>
+using TreeOf = decltype(tree_of<double>(std::declval<X>()));
+
+template <Term First, Term... Rest>
+constexpr auto first_tensor_type() {
+  if constexpr (TensorLike<First>) {
+    return std::type_identity<First>{};
+  } else {
+    return first_tensor_type<Rest...>();
+  }
+}
+
+/// Turns an expression that takes more than its share of the size limit into a Tensor.
+template <int Arity, Term X>
+decltype(auto) cut_if_large(const X& x) {
+  if constexpr (TreeOf<X>::leaves > max_leaves / Arity || TreeOf<X>::nodes > (max_nodes - 1) / Arity) {
+    return TensorFor<X>(x);
+  } else {
+    return x;
+  }
+}
+
+template <Term X>
+void append_leaves(const X& x, Edge*& next) {
+  if constexpr (IsExpression<X>) {
+    next = std::copy(x.leaves.begin(), x.leaves.end(), next);
+  } else if constexpr (TensorLike<X>) {
+    *next++ = edge_of(x);
+  }
+}
+
+template <TensorLike Like, Term X>
+void broadcast_with(std::string_view op, const X& x, Shape& domain) {
+  if constexpr (TensorLike<X>) {
+    require_alike<Like, X>();
+    domain = broadcast(op, domain, x.shape());
+  }
+}
+
+/// `function(arguments...)` as an expression. Shapes are checked here and now.
+template <std::copy_constructible F, class... Xs>
+  requires Terms<Xs...>
+auto combine(std::string_view op, const F& function, const Xs&... arguments) {
+  using Like = typename decltype(first_tensor_type<Xs...>())::type;
+  using T = ScalarOf<Like>;
+  if constexpr ((TreeOf<Xs>::leaves + ...) > max_leaves || (TreeOf<Xs>::nodes + ...) >= max_nodes) {
+    return detail::combine(op, function, cut_if_large<sizeof...(Xs)>(arguments)...);
+  } else {
+    if constexpr (!Exact<F>) require_real<Like>();
+    Shape domain;
+    (broadcast_with<Like>(op, arguments, domain), ...);
+    const auto tree = applied(function, tree_of<T>(arguments)...);
+    Expression<std::remove_const_t<decltype(tree)>, T, DeviceOf<Like>> result(tree, domain);
+    Edge* next = result.leaves.data();
+    (append_leaves(arguments, next), ...);
+    return result;
+  }
+}
+
+/// Reduces `x` to `result`, which has its rank, without storing it.
+template <TensorLike X>
+Edge fold(std::string_view op, const X& x, Fold how, const Shape& result) {
+  if constexpr (IsExpression<X>) {
+    return x.folded(op, how, result);
+  } else {
+    const Edge& edge = edge_of(x);
+    return make_edge<Fused<Input, ScalarOf<X>, DeviceOf<X>>>(op, Input{}, std::span(&edge, 1), x.shape(), how, result);
+  }
+}
+
+template <class F>
+concept HasValueAndSlope = requires(const F& function, cpu::Simd<float> x) {
+  function.value(x);
+  function.slope(x, x);
+};
+
+}  // namespace detail
+
+/// Applies a function of your own, which fuses like the built-in ones. F has `value(x)` and `slope(x, y)`, where y is
+/// the value; both are templates over a Lane.
+template <std::copy_constructible F, TensorLike X>
+auto elementwise(const F& function, const X& x) {
+  static_assert(detail::HasValueAndSlope<F>,
+                "slimgrad: elementwise needs a struct with const value(x) and slope(x, y), templates over the lane type");
+  return detail::combine("elementwise", function, x);
+}
+
+}  // namespace slimgrad

@@ -1,0 +1,188 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/device/algorithms.hpp"
+#include "slimgrad/expr/tree.hpp"
+
+namespace slimgrad::detail {
+
+inline constexpr int max_leaves = 8;
+inline constexpr int max_nodes = 24;
+
+/// What becomes of an expression's elements.
+enum class Fold : std::uint8_t { None, Sum, Mean, Max };
+
+/// An expression's two kernels, without its type.
+template <Element T>
+struct FusedKernels {
+  int leaves;
+  Needs (*needs)(int leaf);
+  void (*forward)(const void* tree, const Shape& shape, const Source<T>* leaves, const Target<T>& result);
+  /// The first source is the incoming gradient.
+  void (*backward)(const void* tree, double scale, const Shape& shape, const Source<T>* sources, const Target<T>* adjoints);
+};
+
+struct IsPeak {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x, V peak) const {
+    return where(x == peak, V(1), V(0));
+  }
+};
+
+struct ShareAmongPeaks {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x, V peak, V gradient, V ties) const {
+    return where(x == peak, gradient / ties, V(0));
+  }
+};
+
+/// An element-wise expression as one op, with or without a reduction at its end. Equal operands become one input.
+/// The result has the expression's rank, with length 1 along the reduced axes.
+template <Element T, Device D>
+class FusedOp : public Op {
+ public:
+  FusedOp(std::string_view name, const FusedKernels<T>& kernels, std::span<const Edge> leaves, const Shape& domain,
+          Fold fold, const Shape& result)
+      : Op(type_of<T>, result, describe(name, kernels, domain, fold, result), distinct(leaves)),
+        kernels_(kernels),
+        fold_(fold) {
+    for (int leaf = 0; leaf < kernels.leaves; ++leaf) {
+      input_of_[leaf] = static_cast<std::int8_t>(std::find(inputs.begin(), inputs.end(), leaves[leaf]) - inputs.begin());
+    }
+  }
+
+  void forward(const Call& call) const override {
+    const Shape domain = domain_of(call);
+    const View<T> result = call.output<T>();
+    evaluate(call, domain, {result, fold_ == Fold::Max ? Write::StoreMax : Write::Store});
+    if constexpr (Real<T>) {
+      if (fold_ == Fold::Mean) divide<T, D>(result, static_cast<T>(terms(domain, result.shape())));
+    }
+  }
+
+  [[nodiscard]] Needs needs(int input) const override {
+    Needs all = no_gradient;
+    for (int leaf = 0; Real<T> && leaf < kernels_.leaves; ++leaf) {
+      const Needs own = kernels_.needs(leaf);
+      if (input_of_[leaf] != input || !own.differentiable) continue;
+      all.differentiable = true;
+      for (int other = 0; other < kernels_.leaves; ++other) {
+        if ((own.inputs & input_bit(other)) != 0) all.inputs |= input_bit(input_of_[other]);
+      }
+    }
+    return fold_ == Fold::Max ? Needs{all.differentiable, all_inputs, true} : all;
+  }
+
+  void backward(const Call& call) const override {
+    if constexpr (Real<T>) {
+      const Shape domain = domain_of(call);
+      std::array<Source<T>, max_leaves + 1> sources;
+      std::array<Target<T>, max_leaves> adjoints;
+      sources[0] = fold_ == Fold::Max ? gradient_of_peaks(call, domain) : call.output_gradient<T>();
+      InputSet written = 0;
+      for (int leaf = 0; leaf < kernels_.leaves; ++leaf) {
+        const int input = input_of_[leaf];
+        sources[leaf + 1] = call.input_or<T>(input, 1);
+        if (!kernels_.needs(leaf).differentiable) continue;
+        adjoints[leaf] = call.input_gradient<T>(input);
+        if ((written & input_bit(input)) != 0) adjoints[leaf].write = Write::Add;
+        written |= input_bit(input);
+      }
+      const double scale = fold_ == Fold::Mean ? 1 / terms(domain, call.result.layout->shape) : 1;
+      kernels_.backward(tree(), scale, domain, sources.data(), adjoints.data());
+    }
+  }
+
+ private:
+  [[nodiscard]] virtual const void* tree() const = 0;
+
+  static Traits describe(std::string_view name, const FusedKernels<T>& kernels, const Shape& domain, Fold fold,
+                         const Shape& result) {
+    return {.name = name,
+            .cost = cost_of_passes(domain, kernels.leaves + 1),
+            .cheap = fold == Fold::None,
+            .in_place = fold == Fold::Max ? 0 : all_inputs,
+            .backward_scratch = fold == Fold::Max ? (domain.elements() + result.elements()) * sizeof(T) : 0};
+  }
+
+  static std::vector<Edge> distinct(std::span<const Edge> leaves) {
+    std::vector<Edge> unique;
+    unique.reserve(leaves.size());
+    for (const Edge& leaf : leaves) {
+      if (std::find(unique.begin(), unique.end(), leaf) == unique.end()) unique.push_back(leaf);
+    }
+    return unique;
+  }
+
+  static Shape domain_of(const Call& call) {
+    Shape domain = call.inputs[0].layout->shape;
+    for (const Operand& input : call.inputs.subspan(1)) domain = broadcast("elementwise", domain, input.layout->shape);
+    return domain;
+  }
+
+  static double terms(const Shape& domain, const Shape& result) {
+    return static_cast<double>(domain.elements()) / static_cast<double>(std::max<Index>(result.elements(), 1));
+  }
+
+  void evaluate(const Call& call, const Shape& domain, const Target<T>& result) const {
+    std::array<Source<T>, max_leaves> sources;
+    for (int leaf = 0; leaf < kernels_.leaves; ++leaf) sources[leaf] = call.input<T>(input_of_[leaf]);
+    kernels_.forward(tree(), domain, sources.data(), result);
+  }
+
+  /// Ties share the gradient evenly. The values come from the forward kernel again, because a compiler may round
+  /// them differently inside another one.
+  [[nodiscard]] View<const T> gradient_of_peaks(const Call& call, const Shape& domain) const {
+    const View<T> values = call.scratch_piece<T>(0, domain);
+    const View<T> peaks = call.output<T>();
+    const View<T> ties(values.data() + values.size(), peaks.shape());
+    evaluate(call, domain, values);
+    map<T, D>(IsPeak{}, domain, {values, peaks}, {ties});
+    map<T, D>(ShareAmongPeaks{}, domain, {values, peaks, call.output_gradient<T>(), ties}, {values});
+    return values;
+  }
+
+  const FusedKernels<T>& kernels_;
+  Fold fold_;
+  std::array<std::int8_t, max_leaves> input_of_{};
+};
+
+/// The little of a FusedOp that is compiled for each expression type.
+template <ExpressionTree Tree, Element T, Device D>
+class Fused final : public FusedOp<T, D> {
+ public:
+  Fused(std::string_view name, const Tree& tree, std::span<const Edge> leaves, const Shape& domain, Fold fold,
+        const Shape& result)
+      : FusedOp<T, D>(name, kernels, leaves, domain, fold, result), tree_(tree) {}
+
+ private:
+  [[nodiscard]] const void* tree() const override { return &tree_; }
+
+  static void run_forward(const void* tree, const Shape& shape, const Source<T>* leaves, const Target<T>& result) {
+    Backend<D>::template map<T>(Evaluate<Tree>{*static_cast<const Tree*>(tree)}, shape,
+                                      std::span<const Source<T>, Tree::leaves>(leaves, Tree::leaves),
+                                      std::span<const Target<T>, 1>(&result, 1));
+  }
+
+  static void run_backward(const void* tree, double scale, const Shape& shape, const Source<T>* sources,
+                           const Target<T>* adjoints) {
+    if constexpr (Real<T>) {
+      Backend<D>::template map<T>(Sweep<Tree>{*static_cast<const Tree*>(tree), scale}, shape,
+                                        std::span<const Source<T>, Tree::leaves + 1>(sources, Tree::leaves + 1),
+                                        std::span<const Target<T>, Tree::leaves>(adjoints, Tree::leaves));
+    }
+  }
+
+  static constexpr FusedKernels<T> kernels{Tree::leaves, Tree::needs, run_forward, run_backward};
+
+  Tree tree_;
+};
+
+}  // namespace slimgrad::detail

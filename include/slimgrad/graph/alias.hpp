@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "slimgrad/graph/op.hpp"
+#include "slimgrad/graph/slot.hpp"
+
+namespace slimgrad::detail {
+
+/// Another name for a whole node: a `detach`, or a Tensor made from a Parameter. Passes look through it, so it costs
+/// nothing; only reading one that leads to a parameter makes a copy.
+class Alias : public Op {
+ public:
+  const bool passes_gradient;
+
+  Alias(const Edge& edge, bool gradient)
+      : Op(edge.node->type, edge.node->shape(), {.name = gradient ? "copy" : "detach"},
+           edges(edge.viewed(edge.node->layout)), Kind::Alias),
+        passes_gradient(gradient) {
+    follows_parameter = follows_parameter && gradient;
+    // A detach keeps its operand's value from being freed before it has taken it over.
+    inputs[0].node->count_names(1);
+  }
+
+  [[nodiscard]] Needs needs(int /*input*/) const override { return {.differentiable = passes_gradient}; }
+
+  /// A detach that has a value, or whose operand has, becomes a constant with no recipe.
+  void settle() {
+    if (passes_gradient || inputs.empty()) return;
+    if (!value && !inputs[0].node->is_leaf()) value = inputs[0].node->value;
+    if (!value) return;
+    inputs[0].node->count_names(-1);
+    inputs.clear();
+  }
+};
+
+template <Element T, Device D>
+class TypedAlias final : public Alias {
+ public:
+  using Alias::Alias;
+
+  void forward(const Call& call) const override { copy<T, D>(shape(), call.input<T>(0), call.output<T>()); }
+
+  void backward(const Call& call) const override {
+    copy<T, D>(shape(), call.output_gradient<T>(), call.input_gradient<T>(0));
+  }
+};
+
+template <Element T, Device D>
+Edge alias_of(const Edge& edge, bool passes_gradient) {
+  auto alias = std::make_shared<TypedAlias<T, D>>(edge, passes_gradient);
+  alias->settle();
+  return {std::move(alias), edge.layout};
+}
+
+}  // namespace slimgrad::detail

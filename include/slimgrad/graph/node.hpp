@@ -1,0 +1,142 @@
+#pragma once
+
+#include <atomic>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/graph/call.hpp"
+#include "slimgrad/memory/buffer.hpp"
+
+namespace slimgrad::detail {
+
+class Node;
+struct SaveTag;
+
+/// A view of a node's value. Reshapes, transposes and slices only change the layout, so they copy nothing, and
+/// their gradients are written straight into the node's.
+struct Edge {
+  std::shared_ptr<Node> node;
+  Layout layout;
+  std::uint64_t version = 0;  // Of the parameter, if the node is one.
+
+  [[nodiscard]] const Shape& shape() const { return layout.shape; }
+  [[nodiscard]] Edge viewed(const Layout& other) const { return {node, other, version}; }
+
+  friend bool operator==(const Edge&, const Edge&) = default;
+};
+
+/// One dense value in the lazy graph.
+class Node {
+ public:
+  enum class Kind : std::uint8_t { Data, Parameter, Op, Alias };
+
+  const Kind kind;
+  const Type type;
+  const Layout layout;
+  const std::uint64_t sequence = next_sequence();  // Inputs always have a smaller one.
+  std::vector<Edge> inputs;
+
+  Buffer value;            // An op has one only after it has been read.
+  bool follows_parameter;  // Whether a gradient could flow from here to a parameter.
+
+  Node(Kind what, Type element, const Shape& shape, std::vector<Edge> operands = {})
+      : kind(what),
+        type(element),
+        layout(shape),
+        inputs(std::move(operands)),
+        follows_parameter(what == Kind::Parameter) {
+    for (const Edge& input : inputs) follows_parameter = follows_parameter || input.node->follows_parameter;
+  }
+
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+
+  /// Unlinks the nodes that die with this one in a loop, since a graph may be deeper than the stack.
+  virtual ~Node() {
+    std::shared_ptr<Node> dying;
+    release_inputs(dying);
+    while (dying) {
+      const std::shared_ptr<Node> node = std::move(dying);
+      dying = std::move(node->next_dying_);
+      node->release_inputs(dying);
+    }
+  }
+
+  [[nodiscard]] const Shape& shape() const { return layout.shape; }
+  [[nodiscard]] std::size_t bytes() const { return shape().elements() * size_of(type); }
+  [[nodiscard]] bool is_leaf() const { return kind == Kind::Data || kind == Kind::Parameter; }
+
+  /// Names are the Tensors and aliases that refer to an op.
+  [[nodiscard]] bool is_named() const { return names_.load(std::memory_order_relaxed) > 0; }
+
+  void count_names(int change) {
+    if (!is_leaf()) names_.fetch_add(change, std::memory_order_relaxed);
+  }
+
+ private:
+  static std::uint64_t next_sequence() {
+    static std::atomic<std::uint64_t> count{0};
+    return count.fetch_add(1, std::memory_order_relaxed);
+  }
+
+  void release_inputs(std::shared_ptr<Node>& dying) noexcept {
+    for (Edge& input : inputs) {
+      std::shared_ptr<Node> node = std::move(input.node);
+      if (node && kind == Kind::Alias) node->count_names(-1);
+      if (node.use_count() != 1 || node->is_leaf()) continue;
+      node->next_dying_ = std::move(dying);
+      dying = std::move(node);
+    }
+  }
+
+  std::atomic<int> names_{0};
+  std::shared_ptr<Node> next_dying_;
+};
+
+template <std::derived_from<Node> N, class... Arguments>
+  requires std::constructible_from<N, Arguments...>
+Edge make_edge(Arguments&&... arguments) {
+  std::shared_ptr<Node> node = std::make_shared<N>(std::forward<Arguments>(arguments)...);
+  const Layout& layout = node->layout;
+  return {std::move(node), layout};
+}
+
+/// Moves edges into a vector, which a braced list would copy.
+template <std::same_as<Edge>... Edges>
+std::vector<Edge> edges(Edges... each) {
+  std::vector<Edge> all;
+  all.reserve(sizeof...(each));
+  (all.push_back(std::move(each)), ...);
+  return all;
+}
+
+/// An edge that a user holds. A value that has been read is kept for as long as it has such a name.
+class NamedEdge {
+ public:
+  NamedEdge() = default;
+  explicit NamedEdge(Edge edge) : edge_(std::move(edge)) { count(1); }
+  NamedEdge(const NamedEdge& other) : NamedEdge(other.edge_) {}
+  NamedEdge(NamedEdge&& other) noexcept = default;
+  ~NamedEdge() { count(-1); }
+
+  NamedEdge& operator=(NamedEdge other) noexcept {
+    std::swap(edge_, other.edge_);
+    return *this;
+  }
+
+  [[nodiscard]] const Edge& get() const { return edge_; }
+
+ private:
+  void count(int change) const {
+    if (edge_.node) edge_.node->count_names(change);
+  }
+
+  Edge edge_;
+};
+
+}  // namespace slimgrad::detail

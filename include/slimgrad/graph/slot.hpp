@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "slimgrad/graph/leaf.hpp"
+
+namespace slimgrad::detail {
+
+struct StateBuffer {
+  std::string name;
+  Shape shape;
+  Buffer buffer;
+};
+
+/// What a rule remembers about one parameter.
+struct OptimizerState {
+  std::string rule;
+  std::int64_t steps = 0;
+  std::vector<StateBuffer> buffers;
+};
+
+/// All that belongs to one parameter. Tied Parameters share a slot.
+class Slot final : public Leaf {
+ public:
+  std::uint64_t version = 0;  // Goes up whenever the value changes.
+  Buffer gradient;
+  OptimizerState state;
+  bool trainable;
+  bool statistic = false;
+
+  Slot(Type element, const Shape& shape) : Leaf(element, shape, Kind::Parameter), trainable(element != Type::Int64) {}
+
+  void set_trainable(bool wanted) { trainable = wanted && !statistic && type != Type::Int64; }
+
+  /// The value, for changing in place. Recipes that read it go stale.
+  template <Element T>
+  View<T> edit() {
+    materialize();
+    set(Buffer(value));
+    ++version;
+    return {value.as<T>(), layout};
+  }
+};
+
+inline Edge edge_to(const std::shared_ptr<Slot>& slot) { return {slot, slot->layout, slot->version}; }
+
+}  // namespace slimgrad::detail

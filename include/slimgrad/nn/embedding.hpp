@@ -1,0 +1,22 @@
+#pragma once
+
+#include "slimgrad/nn/initialize.hpp"
+#include "slimgrad/ops/gather.hpp"
+
+namespace slimgrad::nn {
+
+template <Real T = float, Device D = Cpu>
+struct Embedding {
+  Parameter<T, D> weight;  ///< [count, size]
+
+  Embedding(Index count, Index size) : weight(Tensor<T, D>::randn(detail::layer_shape("Embedding", {count, size}))) {}
+
+  template <TensorLike I>
+  Tensor<T, D> operator()(const I& ids) const {
+    return embedding(weight, ids);
+  }
+
+  void fields(detail::FieldVisitor auto&& visit) { visit("weight", weight); }
+};
+
+}  // namespace slimgrad::nn

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "slimgrad/nn/initialize.hpp"
+#include "slimgrad/ops/matmul.hpp"
+
+namespace slimgrad::nn {
+
+struct LinearOptions {
+  bool bias = true;
+};
+
+template <Real T = float, Device D = Cpu>
+struct Linear {
+  Parameter<T, D> weight;  ///< [outputs, inputs]
+  Parameter<T, D> bias;    ///< [outputs], or empty.
+
+  Linear(Index inputs, Index outputs, LinearOptions options = {})
+      : weight(detail::fan_in_uniform<T, D>(detail::layer_shape("Linear", {outputs, inputs}), inputs)) {
+    if (options.bias) bias = detail::fan_in_uniform<T, D>({outputs}, inputs);
+  }
+
+  template <TensorLike X>
+  Tensor<T, D> operator()(const X& x) const {
+    return bias ? linear(x, weight, bias) : linear(x, weight);
+  }
+
+  void fields(detail::FieldVisitor auto&& visit) {
+    visit("weight", weight);
+    visit("bias", bias);
+  }
+};
+
+}  // namespace slimgrad::nn

@@ -1,0 +1,103 @@
+#pragma once
+
+#include "slimgrad/expr/arithmetic.hpp"
+#include "slimgrad/expr/math.hpp"
+#include "slimgrad/nn/initialize.hpp"
+#include "slimgrad/ops/normalize.hpp"
+
+namespace slimgrad::nn {
+
+template <Real T = float, Device D = Cpu>
+struct LayerNorm {
+  Parameter<T, D> weight;
+  Parameter<T, D> bias;
+  LayerNormOptions options;
+
+  explicit LayerNorm(Index features, LayerNormOptions settings = {})
+      : weight(Tensor<T, D>::ones(detail::layer_shape("LayerNorm", {features}))),
+        bias(Tensor<T, D>::zeros({features})),
+        options(settings) {
+    detail::require_non_negative("LayerNorm", "eps", options.eps);
+  }
+
+  template <TensorLike X>
+  Tensor<T, D> operator()(const X& x) const {
+    return layer_norm(x, weight, bias, options);
+  }
+
+  void fields(detail::FieldVisitor auto&& visit) {
+    visit("weight", weight);
+    visit("bias", bias);
+  }
+};
+
+template <Real T = float, Device D = Cpu>
+struct RmsNorm {
+  Parameter<T, D> weight;
+  RmsNormOptions options;
+
+  explicit RmsNorm(Index features, RmsNormOptions settings = {})
+      : weight(Tensor<T, D>::ones(detail::layer_shape("RmsNorm", {features}))), options(settings) {
+    detail::require_non_negative("RmsNorm", "eps", options.eps.value_or(0));
+  }
+
+  template <TensorLike X>
+  Tensor<T, D> operator()(const X& x) const {
+    return rms_norm(x, weight, options);
+  }
+
+  void fields(detail::FieldVisitor auto&& visit) { visit("weight", weight); }
+};
+
+struct BatchNormOptions {
+  double eps = 1e-5;
+  double momentum = 0.1;
+};
+
+/// Normalises over all axes but the last. The running statistics move once for each call made in training mode, when
+/// its result is first computed.
+template <Real T = float, Device D = Cpu>
+struct BatchNorm {
+  Parameter<T, D> weight;
+  Parameter<T, D> bias;
+  Parameter<T, D> running_mean;
+  Parameter<T, D> running_var;
+  BatchNormOptions options;
+  bool training = true;
+
+  explicit BatchNorm(Index features, BatchNormOptions settings = {})
+      : weight(Tensor<T, D>::ones(detail::layer_shape("BatchNorm", {features}))),
+        bias(Tensor<T, D>::zeros({features})),
+        running_mean(detail::statistic(Tensor<T, D>::zeros({features}))),
+        running_var(detail::statistic(Tensor<T, D>::ones({features}))),
+        options(settings) {
+    check_options();
+  }
+
+  template <TensorLike X>
+  Tensor<T, D> operator()(const X& x) const {
+    detail::require_alike<Tensor<T, D>, X>();
+    check_options();
+    detail::check_per_feature("BatchNorm", x.shape(), "running_mean", running_mean.shape());
+    detail::check_per_feature("BatchNorm", x.shape(), "running_var", running_var.shape());
+    if (!training) return (x - running_mean) * Tensor<T, D>(weight * rsqrt(running_var + options.eps)) + bias;
+    return detail::tensor_like<X>(detail::normalize<T, D>(
+        "batch_norm", detail::Norm::Batch, options.eps, detail::edge_of(x), detail::edge_of(weight), detail::edge_of(bias),
+        detail::RunningStatistics{detail::Access::slot(running_mean), detail::Access::slot(running_var), options.momentum}));
+  }
+
+  void fields(detail::FieldVisitor auto&& visit) {
+    visit("weight", weight);
+    visit("bias", bias);
+    visit("running_mean", running_mean);
+    visit("running_var", running_var);
+  }
+
+ private:
+  void check_options() const {
+    detail::require_non_negative("BatchNorm", "eps", options.eps);
+    detail::require_fraction("BatchNorm", "momentum", options.momentum);
+  }
+};
+
+}  // namespace slimgrad::nn

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "slimgrad/tensor/tensor.hpp"
+
+namespace slimgrad {
+namespace detail {
+
+template <Element From, Element To, Device D>
+class Cast final : public Op {
+ public:
+  explicit Cast(const Edge& x)
+      : Op(type_of<To>, x.shape(), {.name = "cast", .cost = cost_of_passes(x.shape(), 2), .cheap = true}, edges(x)) {}
+
+  void forward(const Call& call) const override {
+    Backend<D>::template convert<From, To>(call.input<From>(0), call.output<To>());
+  }
+
+  [[nodiscard]] Needs needs(int /*input*/) const override { return {.differentiable = Real<From> && Real<To>}; }
+
+  void backward(const Call& call) const override {
+    Backend<D>::template convert<To, From>(call.output_gradient<To>(), call.input_gradient<From>(0));
+  }
+};
+
+}  // namespace detail
+
+/// Gradients flow between float and double. To integers it rounds toward 0 and saturates, and NaN becomes 0.
+template <Element U, TensorLike X>
+Tensor<U, detail::DeviceOf<X>> cast(const X& x) {
+  using D = detail::DeviceOf<X>;
+  if constexpr (std::same_as<U, detail::ScalarOf<X>>) {
+    return x;
+  } else {
+    return detail::Access::make<Tensor<U, D>>(
+        detail::make_edge<detail::Cast<detail::ScalarOf<X>, U, D>>(detail::edge_of(x)));
+  }
+}
+
+}  // namespace slimgrad

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <initializer_list>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/tensor/tensor.hpp"
+
+namespace slimgrad {
+namespace detail {
+
+template <Element T, Device D>
+class Concat final : public Op {
+ public:
+  Concat(const Shape& shape, std::vector<Edge> parts, int axis)
+      : Op(type_of<T>, shape, {.name = "concat", .cost = cost_of_passes(shape, 2), .cheap = true}, std::move(parts)),
+        axis_(axis) {}
+
+  void forward(const Call& call) const override {
+    for_each_part(call, call.output<T>(), [&](int i, const View<T>& part) { copy<T, D>(part.shape(), call.input<T>(i), part); });
+  }
+
+  [[nodiscard]] Needs needs(int /*input*/) const override { return {.differentiable = Real<T>}; }
+
+  void backward(const Call& call) const override {
+    for_each_part(call, call.output_gradient<T>(),
+                  [&](int i, const View<const T>& part) { copy<T, D>(part.shape(), part, call.input_gradient<T>(i)); });
+  }
+
+ private:
+  template <class U, std::invocable<int, View<U>> Visit>
+  void for_each_part(const Call& call, const View<U>& whole, Visit visit) const {
+    Index begin = 0;
+    for (int i = 0; i < std::ssize(call.inputs); ++i) {
+      const Index end = begin + call.inputs[i].layout->shape[axis_];
+      visit(i, sliced(whole, axis_, begin, end));
+      begin = end;
+    }
+  }
+
+  int axis_;
+};
+
+}  // namespace detail
+
+/// Joins Tensors whose shapes differ only along `axis`.
+template <Element T, Device D>
+Tensor<T, D> concat(const std::vector<Tensor<T, D>>& tensors, Index axis) {
+  if (tensors.empty()) detail::fail<ShapeError>("concat: the list is empty but needs at least one Tensor");
+  const Shape& first = tensors.front().shape();
+  const int position = detail::checked_axis("concat", first, axis);
+  Shape shape = detail::with_length(first, position, 0);
+  std::vector<detail::Edge> parts;
+  parts.reserve(tensors.size());
+  for (const Tensor<T, D>& tensor : tensors) {
+    const Shape& own = tensor.shape();
+    if (own.rank() != first.rank() || detail::with_length(own, position, first[position]) != first) {
+      detail::fail<ShapeError>("concat: Tensor ", parts.size(), " has shape ", own, " but the first has ", first,
+                               "; they may differ only along axis ", axis);
+    }
+    shape[position] += own[position];
+    detail::checked_elements("concat", shape);
+    parts.push_back(detail::edge_of(tensor));
+  }
+  return detail::Access::make<Tensor<T, D>>(detail::make_edge<detail::Concat<T, D>>(shape, std::move(parts), position));
+}
+
+template <Element T, Device D>
+Tensor<T, D> concat(std::initializer_list<Tensor<T, D>> tensors, Index axis) {
+  return concat(std::vector(tensors), axis);
+}
+
+}  // namespace slimgrad

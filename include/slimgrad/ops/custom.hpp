@@ -1,0 +1,95 @@
+#pragma once
+
+#include <concepts>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/ops/views.hpp"
+
+namespace slimgrad {
+
+/// What a custom op's `forward` and `backward` are given. Every view is dense and row-major.
+template <Real T, Device D = Cpu>
+class OpCall {
+ public:
+  explicit OpCall(const detail::Call& call) : call_(call) {}
+
+  [[nodiscard]] View<const T> input(int i) const { return call_.input<T>(checked(i)); }
+
+  /// Forward must write every element. Backward may read it if the op has `reads_output = true`.
+  [[nodiscard]] View<T> output() const { return call_.output<T>(); }
+
+  [[nodiscard]] View<const T> output_gradient() const { return call_.output_gradient<T>(); }
+
+  /// Add to it. It converts to false if this gradient is not wanted.
+  [[nodiscard]] View<T> input_gradient(int i) const { return call_.input_gradient<T>(checked(i)).view; }
+
+ private:
+  [[nodiscard]] int checked(int i) const {
+    if (i < 0 || i >= std::ssize(call_.inputs)) {
+      detail::fail<ValueError>("custom: the op asked for input ", i, " but has ", call_.inputs.size());
+    }
+    return i;
+  }
+
+  const detail::Call& call_;
+};
+
+namespace detail {
+
+template <class F, class T, class D, class... Xs>
+concept CustomOp = std::copy_constructible<F> && requires(const F& op, const OpCall<T, D>& call, const Xs&... inputs) {
+  { op.shape(inputs.shape()...) } -> std::convertible_to<Shape>;
+  op.forward(call);
+  op.backward(call);
+};
+
+template <std::copy_constructible F, Real T, Device D>
+class Custom final : public Op {
+ public:
+  Custom(const F& op, const Shape& shape, std::vector<Edge> operands)
+      : Op(type_of<T>, shape, {.name = name(), .cost = cost_of_passes(shape, 16)}, std::move(operands)), op_(op) {}
+
+  static constexpr std::string_view name() {
+    if constexpr (requires { std::string_view(F::name); }) return F::name;
+    return "custom";
+  }
+
+  void forward(const Call& call) const override { op_.forward(OpCall<T, D>(call)); }
+
+  [[nodiscard]] Needs needs(int /*input*/) const override {
+    Needs declared{.inputs = all_inputs};
+    if constexpr (requires { F::reads_inputs; }) declared.inputs = F::reads_inputs ? all_inputs : 0;
+    if constexpr (requires { F::reads_output; }) declared.output = F::reads_output;
+    return declared;
+  }
+
+  void backward(const Call& call) const override {
+    for (int i = 0; i < std::ssize(call.inputs); ++i) ready_to_add<T, D>(call.input_gradient<T>(i));
+    op_.backward(OpCall<T, D>(call));
+  }
+
+ private:
+  F op_;
+};
+
+}  // namespace detail
+
+/// An op of your own: a struct with `shape(input shapes...)`, `forward(OpCall)` and `backward(OpCall)`, all const.
+/// It may run more than once, and must give the same result each time.
+template <std::copy_constructible F, TensorLike X, TensorLike... Rest>
+detail::TensorFor<X> custom(const F& op, const X& first, const Rest&... rest) {
+  detail::require_real<X, Rest...>();
+  using T = detail::ScalarOf<X>;
+  using D = detail::DeviceOf<X>;
+  static_assert(detail::CustomOp<F, T, D, X, Rest...>,
+                "slimgrad: a custom op needs const shape(input shapes...), forward(OpCall) and backward(OpCall)");
+  static_assert(sizeof...(Rest) < 32, "slimgrad: a custom op takes at most 32 inputs");
+  const Shape shape = op.shape(first.shape(), rest.shape()...);
+  detail::checked_elements(detail::Custom<F, T, D>::name(), shape);
+  std::vector<detail::Edge> inputs{detail::dense<T, D>(detail::edge_of(first)), detail::dense<T, D>(detail::edge_of(rest))...};
+  return detail::tensor_like<X>(detail::make_edge<detail::Custom<F, T, D>>(op, shape, std::move(inputs)));
+}
+
+}  // namespace slimgrad

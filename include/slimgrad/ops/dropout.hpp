@@ -1,0 +1,51 @@
+#pragma once
+
+#include "slimgrad/tensor/tensor.hpp"
+
+namespace slimgrad {
+namespace detail {
+
+struct DropKernel {
+  double probability;
+
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x, V uniform) const {
+    return where(uniform < V(probability), V(0), x * V(probability < 1 ? 1 / (1 - probability) : 0));
+  }
+};
+
+/// The mask is never stored: every run draws the same one from the key.
+template <Real T, Device D>
+class Drop final : public Op {
+ public:
+  Drop(const Edge& x, double probability)
+      : Op(type_of<T>, x.shape(),
+           {.name = "dropout", .cost = cost_of_passes(x.shape(), 4), .cheap = true, .in_place = all_inputs}, edges(x)),
+        kernel_{probability} {}
+
+  void forward(const Call& call) const override { apply(call.input<T>(0), call.output<T>()); }
+  [[nodiscard]] Needs needs(int /*input*/) const override { return {}; }
+  void backward(const Call& call) const override { apply(call.output_gradient<T>(), call.input_gradient<T>(0)); }
+
+ private:
+  void apply(const View<const T>& from, const Target<T>& to) const {
+    map<T, D>(kernel_, from.shape(), {from, {key_, from.shape()}}, {to});
+  }
+
+  DropKernel kernel_;
+  RandomKey key_ = next_random_key();
+};
+
+}  // namespace detail
+
+/// Zeroes each element with probability `p`, and scales the rest by 1 / (1 - p).
+template <TensorLike X>
+detail::TensorFor<X> dropout(const X& x, double p) {
+  detail::require_real<X>();
+  detail::require_fraction("dropout", "the probability", p);
+  if (p == 0) return x;
+  return detail::tensor_like<X>(
+      detail::make_edge<detail::Drop<detail::ScalarOf<X>, detail::DeviceOf<X>>>(detail::edge_of(x), p));
+}
+
+}  // namespace slimgrad

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "slimgrad/ops/views.hpp"
+
+namespace slimgrad {
+namespace detail {
+
+template <Element T, Device D>
+class Gather final : public Op {
+ public:
+  Gather(std::string_view name, const Shape& shape, Edge table, Edge ids, int axis)
+      : Op(type_of<T>, shape, {.name = name, .cost = cost_of_passes(shape, 2), .cheap = true},
+           edges(std::move(table), std::move(ids))),
+        axis_(axis) {}
+
+  void forward(const Call& call) const override {
+    const View<const T> table = call.input<T>(0);
+    if (const std::optional<Index> bad = Backend<D>::find_bad_id(ids(call), table.shape()[axis_])) {
+      fail<ValueError>(traits.name, ": id ", *bad, " is out of range; there are ", table.shape()[axis_],
+                       " entries, so ids go from 0 to ", table.shape()[axis_] - 1);
+    }
+    Backend<D>::gather(table, ids(call), call.output<T>());
+  }
+
+  [[nodiscard]] Needs needs(int input) const override {
+    return {.differentiable = Real<T> && input == 0, .inputs = input_bit(1)};
+  }
+
+  void backward(const Call& call) const override {
+    Backend<D>::scatter_add(call.output_gradient<T>(), ids(call), ready_to_add<T, D>(call.input_gradient<T>(0)));
+  }
+
+ private:
+  [[nodiscard]] Ids ids(const Call& call) const { return {call.input<std::int64_t>(1), axis_, std::nullopt}; }
+
+  int axis_;
+};
+
+}  // namespace detail
+
+/// PyTorch's gather: the result has the shape of `ids`, and along `axis` takes the positions that they hold.
+template <TensorLike X, TensorLike I>
+detail::TensorFor<X> gather(const X& x, Index axis, const I& ids) {
+  detail::require_ids<X, I>();
+  const int position = detail::checked_axis("gather", x.shape(), axis);
+  bool fits = ids.shape().rank() == x.shape().rank();
+  for (int other = 0; fits && other < x.shape().rank(); ++other) {
+    fits = other == position || ids.shape()[other] <= x.shape()[other];
+  }
+  if (!fits) {
+    detail::fail<ShapeError>("gather: the ids have shape ", ids.shape(), " and the input ", x.shape(),
+                             "; the ids need as many axes, and none but axis ", axis, " may be longer");
+  }
+  return detail::tensor_like<X>(detail::make_edge<detail::Gather<detail::ScalarOf<X>, detail::DeviceOf<X>>>(
+      "gather", ids.shape(), detail::edge_of(x), detail::edge_of(ids), position));
+}
+
+/// The rows of `table` that `ids` name: the shape of `ids` with one more axis.
+template <TensorLike X, TensorLike I>
+detail::TensorFor<X> embedding(const X& table, const I& ids) {
+  detail::require_ids<X, I>();
+  using D = detail::DeviceOf<X>;
+  if (table.shape().rank() != 2) {
+    detail::fail<ShapeError>("embedding: the table has shape ", table.shape(), " but must be [count, size]");
+  }
+  const Shape shape = detail::appended(ids.shape(), table.shape()[1]);
+  detail::checked_elements("embedding", shape);
+  detail::Edge column = detail::reshaped<std::int64_t, D>(detail::edge_of(ids), {ids.size(), 1});
+  return detail::tensor_like<X>(detail::relabelled(
+      detail::make_edge<detail::Gather<detail::ScalarOf<X>, D>>("embedding", Shape(ids.size(), shape[-1]),
+                                                                detail::edge_of(table), std::move(column), 0),
+      shape));
+}
+
+}  // namespace slimgrad

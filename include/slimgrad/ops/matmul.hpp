@@ -1,0 +1,117 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/ops/views.hpp"
+
+namespace slimgrad {
+namespace detail {
+
+/// a * b + bias over the last two axes. The bias is optional.
+template <Real T, Device D>
+class MatrixProduct final : public Op {
+ public:
+  MatrixProduct(std::string_view name, const Shape& shape, Index depth, std::vector<Edge> operands)
+      : Op(type_of<T>, shape,
+           {.name = name,
+            .cost = static_cast<double>(shape.elements()) * (static_cast<double>(depth) + cost_per_element),
+            .separate_gradients = true},
+           std::move(operands)) {}
+
+  void forward(const Call& call) const override {
+    Backend<D>::template gemm<T>(call.input<T>(0), call.input<T>(1), call.output<T>(),
+                                 call.inputs.size() > 2 ? call.input<T>(2) : View<const T>());
+  }
+
+  [[nodiscard]] Needs needs(int input) const override { return {.inputs = input < 2 ? input_bit(1 - input) : 0}; }
+
+  void backward(const Call& call) const override {
+    const View<const T> gradient = call.output_gradient<T>();
+    if (const Target<T> a = call.input_gradient<T>(0)) Backend<D>::template gemm<T>(gradient, transposed(call.input<T>(1)), a);
+    if (const Target<T> b = call.input_gradient<T>(1)) Backend<D>::template gemm<T>(transposed(call.input<T>(0)), gradient, b);
+    if (const Target<T> bias = call.input_gradient<T>(2)) copy<T, D>(gradient.shape(), gradient, bias);
+  }
+};
+
+/// `x` of any rank times a matrix, as one product over all of its rows.
+template <Real T, Device D>
+Edge times_matrix(std::string_view name, Edge x, Edge matrix, std::optional<Edge> bias) {
+  const Shape shape = with_length(x.shape(), -1, matrix.shape()[1]);
+  checked_elements(name, shape);
+  std::vector<Edge> operands;
+  operands.reserve(3);
+  operands.push_back(as_matrix<T, D>(std::move(x)));
+  operands.push_back(std::move(matrix));
+  if (bias) operands.push_back(std::move(*bias));
+  const Shape rows = operands[0].shape();
+  return relabelled(make_edge<MatrixProduct<T, D>>(name, Shape(rows[0], shape[-1]), rows[1], std::move(operands)), shape);
+}
+
+template <Real T, Device D>
+Edge linear(Edge x, Edge weight, std::optional<Edge> bias) {
+  if (weight.shape().rank() != 2) {
+    fail<ShapeError>("linear: the weight has shape ", weight.shape(), " but must be [outputs, inputs]");
+  }
+  if (features_of("linear", x.shape()) != weight.shape()[1]) {
+    fail<ShapeError>("linear: the input has ", x.shape()[-1], " features (shape ", x.shape(), ") but the weight expects ",
+                     weight.shape()[1], " (shape ", weight.shape(), ")");
+  }
+  if (bias && bias->shape() != Shape(weight.shape()[0])) {
+    fail<ShapeError>("linear: the bias has shape ", bias->shape(), " but the weight (shape ", weight.shape(), ") needs ",
+                     Shape(weight.shape()[0]));
+  }
+  weight.layout = weight.layout.transposed(0, 1);
+  return times_matrix<T, D>("linear", std::move(x), std::move(weight), std::move(bias));
+}
+
+template <Real T, Device D>
+Edge matmul(Edge a, Edge b) {
+  const Shape left = a.shape();
+  const Shape right = b.shape();
+  const Index depth = features_of("matmul", left);
+  features_of("matmul", right);
+  if (const Index rows = right[right.rank() > 1 ? -2 : 0]; rows != depth) {
+    fail<ShapeError>("matmul: the left has ", depth, " columns (shape ", left, ") but the right has ", rows,
+                     " rows (shape ", right, ")");
+  }
+  if (right.rank() == 1) {
+    return relabelled(times_matrix<T, D>("matmul", std::move(a), reshaped<T, D>(std::move(b), {depth, 1}), {}), drop_last(left));
+  }
+  if (right.rank() == 2) return times_matrix<T, D>("matmul", std::move(a), std::move(b), {});
+  if (left.rank() == 1) a = reshaped<T, D>(std::move(a), {1, depth});
+  const Shape batch = broadcast("matmul's batch axes", drop_last(left, 2), drop_last(right, 2));
+  const Shape shape = appended(appended(batch, a.shape()[-2]), right[-1]);
+  checked_elements("matmul", shape);
+  return relabelled(make_edge<MatrixProduct<T, D>>("matmul", shape, depth, edges(std::move(a), std::move(b))),
+                    left.rank() == 1 ? appended(batch, right[-1]) : shape);
+}
+
+}  // namespace detail
+
+/// NumPy's matmul: the last two axes multiply, the others broadcast, and a vector counts as a row or a column.
+template <TensorLike A, TensorLike B>
+detail::TensorFor<A> matmul(const A& a, const B& b) {
+  detail::require_real<A, B>();
+  detail::Edge left = detail::edge_of(a);
+  return detail::tensor_like<A>(detail::matmul<detail::ScalarOf<A>, detail::DeviceOf<A>>(std::move(left), detail::edge_of(b)));
+}
+
+/// x * transpose(weight) over the last axis of x, with a weight of shape [outputs, inputs].
+template <TensorLike X, TensorLike W>
+detail::TensorFor<X> linear(const X& x, const W& weight) {
+  detail::require_real<X, W>();
+  return detail::tensor_like<X>(
+      detail::linear<detail::ScalarOf<X>, detail::DeviceOf<X>>(detail::edge_of(x), detail::edge_of(weight), {}));
+}
+
+template <TensorLike X, TensorLike W, TensorLike B>
+detail::TensorFor<X> linear(const X& x, const W& weight, const B& bias) {
+  detail::require_real<X, W, B>();
+  return detail::tensor_like<X>(detail::linear<detail::ScalarOf<X>, detail::DeviceOf<X>>(
+      detail::edge_of(x), detail::edge_of(weight), detail::edge_of(bias)));
+}
+
+}  // namespace slimgrad

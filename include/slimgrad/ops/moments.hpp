@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/device/algorithms.hpp"
+#include "slimgrad/graph/op.hpp"
+#include "slimgrad/graph/slot.hpp"
+
+namespace slimgrad::detail {
+
+/// Layer and RMS norm take moments of each row of a matrix, and batch norm of each column. RMS takes the mean as 0.
+enum class Norm : std::uint8_t { Layer, Rms, Batch };
+
+/// The shape of one moment.
+inline Shape moment_shape(Norm norm, const Shape& matrix) { return with_length(matrix, norm == Norm::Batch ? 0 : 1, 1); }
+
+/// Moment 0 (the mean) or 1 (the biased variance) of a view of both.
+template <class T>
+View<T> moment(const View<T>& both, int which) {
+  Layout layout(Shape(both.shape()[1], both.shape()[2]));
+  layout.strides = {both.stride(1), both.stride(2)};
+  return {both.data() + which * both.stride(0), layout};
+}
+
+struct SquaredDistance {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x, V mean) const {
+    return (x - mean) * (x - mean);
+  }
+};
+
+struct MoveAverage {
+  double momentum;
+  double correction;
+
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V average, V latest) const {
+    return V(1 - momentum) * average + V(momentum * correction) * latest;
+  }
+};
+
+struct RunningStatistics {
+  std::shared_ptr<Slot> mean;
+  std::shared_ptr<Slot> variance;
+  double momentum;
+};
+
+/// The moments are a value of their own, so a save policy can keep them while it redoes the normalised matrix.
+/// No gradient flows through them: Normalize accounts for it.
+template <Real T, Device D>
+class Moments final : public Op {
+ public:
+  Moments(Norm norm, const Edge& matrix, std::optional<RunningStatistics> running)
+      : Op(type_of<T>, Shape(2, moment_shape(norm, matrix.shape())[0], moment_shape(norm, matrix.shape())[1]),
+           {.name = "moments", .cost = cost_of_passes(matrix.shape(), 2)}, edges(matrix)),
+        norm_(norm),
+        running_(std::move(running)) {}
+
+  void forward(const Call& call) const override {
+    const View<const T> x = call.input<T>(0);
+    const View<T> mean = moment(call.output<T>(), 0);
+    const View<T> variance = moment(call.output<T>(), 1);
+    if (norm_ == Norm::Rms) {
+      fill<T, D>(mean, 0);
+    } else {
+      copy<T, D>(x.shape(), x, mean);
+      divide<T, D>(mean, static_cast<T>(terms()));
+    }
+    map<T, D>(SquaredDistance{}, x.shape(), {x, mean}, {variance});
+    divide<T, D>(variance, static_cast<T>(terms()));
+  }
+
+  [[nodiscard]] bool has_effect() const override { return running_.has_value(); }
+
+  [[nodiscard]] std::vector<std::shared_ptr<Node>> effect_targets() const override {
+    if (!running_) return {};
+    return {running_->mean, running_->variance};
+  }
+
+  void commit(const Call& call) override {
+    const std::optional<RunningStatistics> running = std::exchange(running_, std::nullopt);
+    if (!running) return;
+    const auto move = [&](Slot& slot, int which, double correction) {
+      const View<T> latest = moment(call.output<T>(), which);
+      const View<T> average = slot.edit<T>();
+      map<T, D>(MoveAverage{running->momentum, correction}, latest.shape(), {average, latest}, {average});
+    };
+    move(*running->mean, 0, 1);
+    move(*running->variance, 1, terms() / (terms() - 1));
+  }
+
+ private:
+  [[nodiscard]] double terms() const { return static_cast<double>(inputs[0].shape()[norm_ == Norm::Batch ? 0 : 1]); }
+
+  Norm norm_;
+  std::optional<RunningStatistics> running_;
+};
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,154 @@
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/ops/moments.hpp"
+#include "slimgrad/ops/views.hpp"
+
+namespace slimgrad {
+
+struct LayerNormOptions {
+  double eps = 1e-5;
+};
+
+struct RmsNormOptions {
+  std::optional<double> eps = std::nullopt;  ///< By default the machine epsilon of the type, as in PyTorch.
+};
+
+namespace detail {
+
+struct InverseDeviation {
+  double eps;
+
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V variance) const {
+    return V(1) / sqrt(variance + V(eps));
+  }
+};
+
+struct NormalizeKernel {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x, V mean, V scale, V weight, V bias) const {
+    return fma((x - mean) * scale, weight, bias);
+  }
+};
+
+/// The terms of four sums: two that the input's gradient needs, then the weight's gradient and the bias's.
+struct NormalizeSums {
+  template <Lane V>
+  SLIMGRAD_FN Lanes<V, 4> operator()(V gradient, V x, V mean, V scale, V weight) const {
+    const V along = gradient * ((x - mean) * scale);
+    return {gradient * weight, along * weight, along, gradient};
+  }
+};
+
+struct NormalizeGradient {
+  double share;  // 1 / the number of terms in a moment
+
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V gradient, V x, V mean, V scale, V weight, V total, V total_along) const {
+    return scale * (gradient * weight - V(share) * fma((x - mean) * scale, total_along, total));
+  }
+};
+
+/// Inputs: a matrix, its Moments, a weight and perhaps a bias.
+template <Real T, Device D>
+class Normalize final : public Op {
+ public:
+  Normalize(std::string_view name, Norm norm, double eps, const Shape& matrix, std::vector<Edge> operands)
+      : Op(type_of<T>, matrix, describe(name, matrix, moment_shape(norm, matrix).elements() * sizeof(T)), std::move(operands)),
+        norm_(norm),
+        eps_(eps) {}
+
+  void forward(const Call& call) const override {
+    const View<const T> x = call.input<T>(0);
+    map<T, D>(NormalizeKernel{}, x.shape(),
+              {x, moment(call.input<T>(1), 0), inverse_deviation(call), call.input<T>(2), call.input_or<T>(3, 0)},
+              {call.output<T>()});
+  }
+
+  [[nodiscard]] Needs needs(int input) const override {
+    return {.differentiable = input != 1, .inputs = input_bit(0) | input_bit(1) | input_bit(2)};
+  }
+
+  void backward(const Call& call) const override {
+    const View<const T> gradient = call.output_gradient<T>();
+    const View<const T> x = call.input<T>(0);
+    const View<const T> mean = moment(call.input<T>(1), 0);
+    const View<const T> weight = call.input<T>(2);
+    const View<T> scale = inverse_deviation(call);
+    const Target<T> x_gradient = call.input_gradient<T>(0);
+    const View<T> total = x_gradient && norm_ != Norm::Rms ? call.scratch_piece<T>(1, mean.shape()) : View<T>();
+    const View<T> total_along = x_gradient ? call.scratch_piece<T>(2, mean.shape()) : View<T>();
+    map<T, D>(NormalizeSums{}, x.shape(), {gradient, x, mean, scale, weight},
+              {total, total_along, call.input_gradient<T>(2), call.input_gradient<T>(3)});
+    if (!x_gradient) return;
+    const NormalizeGradient kernel{1 / static_cast<double>(x.shape()[norm_ == Norm::Batch ? 0 : 1])};
+    map<T, D>(kernel, x.shape(), {gradient, x, mean, scale, weight, total ? Source<T>(total) : Source<T>(0), total_along}, {x_gradient});
+  }
+
+ private:
+  static Traits describe(std::string_view name, const Shape& matrix, std::size_t moment_bytes) {
+    return {.name = name, .cost = cost_of_passes(matrix, 2), .cheap = true, .in_place = input_bit(0),
+            .forward_scratch = moment_bytes, .backward_scratch = 3 * moment_bytes};
+  }
+
+  [[nodiscard]] View<T> inverse_deviation(const Call& call) const {
+    const View<const T> variance = moment(call.input<T>(1), 1);
+    const View<T> scale = call.scratch_piece<T>(0, variance.shape());
+    map<T, D>(InverseDeviation{eps_}, variance.shape(), {variance}, {scale});
+    return scale;
+  }
+
+  Norm norm_;
+  double eps_;
+};
+
+inline void check_per_feature(std::string_view op, const Shape& input, std::string_view what, const Shape& shape) {
+  if (shape == Shape(features_of(op, input))) return;
+  fail<ShapeError>(op, ": the input has ", input[-1], " features (shape ", input, ") but the ", what, " has shape ", shape,
+                   "; it must be ", Shape(input[-1]));
+}
+
+template <Real T, Device D>
+Edge normalize(std::string_view op, Norm norm, double eps, Edge x, Edge weight, std::optional<Edge> bias,
+               std::optional<RunningStatistics> running = std::nullopt) {
+  const Shape shape = x.shape();
+  require_non_negative(op, "eps", eps);
+  check_per_feature(op, shape, "weight", weight.shape());
+  if (bias) check_per_feature(op, shape, "bias", bias->shape());
+  const Edge matrix = as_matrix<T, D>(std::move(x));
+  if (norm == Norm::Batch && matrix.shape()[0] < 2) {
+    fail<ShapeError>(op, ": training needs at least 2 values of each feature but shape ", shape, " has ", matrix.shape()[0],
+                     "; use a larger batch, or sg::set_training(model, false)");
+  }
+  std::vector<Edge> operands = edges(matrix, make_edge<Moments<T, D>>(norm, matrix, std::move(running)), std::move(weight));
+  if (bias) operands.push_back(std::move(*bias));
+  return relabelled(make_edge<Normalize<T, D>>(op, norm, eps, matrix.shape(), std::move(operands)), shape);
+}
+
+}  // namespace detail
+
+/// Over the last axis.
+template <TensorLike X, TensorLike W, TensorLike B>
+detail::TensorFor<X> layer_norm(const X& x, const W& weight, const B& bias, LayerNormOptions options = {}) {
+  detail::require_real<X, W, B>();
+  return detail::tensor_like<X>(detail::normalize<detail::ScalarOf<X>, detail::DeviceOf<X>>(
+      "layer_norm", detail::Norm::Layer, options.eps, detail::edge_of(x), detail::edge_of(weight), detail::edge_of(bias)));
+}
+
+/// Over the last axis.
+template <TensorLike X, TensorLike W>
+detail::TensorFor<X> rms_norm(const X& x, const W& weight, RmsNormOptions options = {}) {
+  detail::require_real<X, W>();
+  using T = detail::ScalarOf<X>;
+  return detail::tensor_like<X>(detail::normalize<T, detail::DeviceOf<X>>(
+      "rms_norm", detail::Norm::Rms, options.eps.value_or(std::numeric_limits<T>::epsilon()), detail::edge_of(x),
+      detail::edge_of(weight), std::nullopt));
+}
+
+}  // namespace slimgrad

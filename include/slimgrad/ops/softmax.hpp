@@ -1,0 +1,125 @@
+#pragma once
+
+#include <string_view>
+
+#include "slimgrad/tensor/tensor.hpp"
+
+namespace slimgrad {
+namespace detail {
+
+struct ShiftedExp {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x, V peak) const {
+    return exp(x - peak);
+  }
+};
+
+struct ShiftedExpTwice {
+  template <Lane V>
+  SLIMGRAD_FN Lanes<V, 2> operator()(V x, V peak) const {
+    const V power = exp(x - peak);
+    return {power, power};
+  }
+};
+
+struct Logarithm {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x) const {
+    return log(x);
+  }
+};
+
+/// The peak and the rest of the log-sum are taken off in turn, since their sum would round the rest away.
+struct LogProbability {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x, V peak, V log_total) const {
+    return (x - peak) - log_total;
+  }
+};
+
+struct Times {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V a, V b) const {
+    return a * b;
+  }
+};
+
+template <bool Log>
+struct SoftmaxGradient {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V gradient, V y, V total) const {
+    if constexpr (Log) return gradient - exp(y) * total;
+    return y * (gradient - total);
+  }
+};
+
+/// Each row's largest element, and the log of the sum of exp(x - that).
+template <Real T, Device D>
+void log_sum_exp(const View<const T>& x, const View<T>& peak, const View<T>& log_total) {
+  copy<T, D>(x.shape(), x, {peak, Write::StoreMax});
+  map<T, D>(ShiftedExp{}, x.shape(), {x, peak}, {log_total});
+  map<T, D>(Logarithm{}, log_total.shape(), {log_total}, {log_total});
+}
+
+template <Real T, Device D, bool Log>
+class Softmax final : public Op {
+ public:
+  explicit Softmax(const Edge& x) : Op(type_of<T>, x.shape(), describe(x.shape()), edges(x)) {}
+
+  void forward(const Call& call) const override {
+    const View<const T> x = call.input<T>(0);
+    const View<T> y = call.output<T>();
+    const View<T> peak = per_row(call, 0);
+    const View<T> total = per_row(call, 1);
+    if constexpr (Log) {
+      log_sum_exp<T, D>(x, peak, total);
+      map<T, D>(LogProbability{}, x.shape(), {x, peak, total}, {y});
+    } else {
+      copy<T, D>(x.shape(), x, {peak, Write::StoreMax});
+      map<T, D>(ShiftedExpTwice{}, x.shape(), {x, peak}, {y, total});
+      divide<T, D>(y, total);
+    }
+  }
+
+  [[nodiscard]] Needs needs(int /*input*/) const override { return {.output = true}; }
+
+  void backward(const Call& call) const override {
+    const View<const T> gradient = call.output_gradient<T>();
+    const View<T> y = call.output<T>();
+    const View<T> total = per_row(call, 0);
+    map<T, D>(Times{}, y.shape(), {gradient, Log ? Source<T>(1) : Source<T>(y)}, {total});
+    map<T, D>(SoftmaxGradient<Log>{}, y.shape(), {gradient, y, total}, {call.input_gradient<T>(0)});
+  }
+
+ private:
+  static Traits describe(const Shape& shape) {
+    const std::string_view name = Log ? "log_softmax" : "softmax";
+    features_of(name, shape);
+    const std::size_t row_bytes = drop_last(shape).elements() * sizeof(T);
+    return {.name = name, .cost = cost_of_passes(shape, 6), .in_place = all_inputs, .forward_scratch = 2 * row_bytes, .backward_scratch = row_bytes};
+  }
+
+  static View<T> per_row(const Call& call, int index) {
+    return call.scratch_piece<T>(index, with_length(call.result.layout->shape, -1, 1));
+  }
+};
+
+}  // namespace detail
+
+/// Over the last axis.
+template <TensorLike X>
+detail::TensorFor<X> softmax(const X& x) {
+  detail::require_real<X>();
+  return detail::tensor_like<X>(
+      detail::make_edge<detail::Softmax<detail::ScalarOf<X>, detail::DeviceOf<X>, false>>(detail::edge_of(x)));
+}
+
+/// Over the last axis.
+template <TensorLike X>
+detail::TensorFor<X> log_softmax(const X& x) {
+  detail::require_real<X>();
+  return detail::tensor_like<X>(
+      detail::make_edge<detail::Softmax<detail::ScalarOf<X>, detail::DeviceOf<X>, true>>(detail::edge_of(x)));
+}
+
+}  // namespace slimgrad

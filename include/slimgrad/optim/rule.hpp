@@ -1,0 +1,133 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/schedule/update_policy.hpp"
+
+namespace slimgrad {
+
+/// One buffer that a rule keeps for a parameter. It has the parameter's type, and starts as zeros.
+struct RuleState {
+  std::string_view name;
+  Shape shape;
+};
+
+namespace detail {
+
+/// Adapts a kernel that changes its arguments to `map`.
+template <std::copy_constructible Kernel>
+struct InPlaceKernel {
+  Kernel kernel;
+  double scale;
+
+  template <Lane V, std::same_as<V>... State>
+  SLIMGRAD_FN Lanes<V, 1 + sizeof...(State)> operator()(V weight, V gradient, State... state) const {
+    kernel(weight, gradient * V(scale), state...);
+    return {weight, state...};
+  }
+};
+
+}  // namespace detail
+
+/// One parameter's update, as a rule sees it.
+template <Real T, Device D = Cpu>
+struct RuleCall {
+  View<T> weight;
+  View<const T> gradient;
+  double gradient_scale = 1;   ///< From clipping. `each` applies it.
+  std::int64_t step = 1;       ///< 1 at the update that creates the state.
+  std::vector<View<T>> state;  ///< In the order declared.
+
+  /// One fused pass of `kernel(V& weight, V gradient, V&... state)` over lanes, with the first `States` buffers.
+  template <int States = 0, std::copy_constructible Kernel>
+  void each(const Kernel& kernel) const {
+    const auto fits = [&](const View<T>& view) { return view.shape() == weight.shape(); };
+    if (std::ssize(state) < States || !std::all_of(state.begin(), state.begin() + States, fits)) {
+      detail::fail<ShapeError>("RuleCall::each: the rule must declare ", States, " state buffers of shape ", weight.shape());
+    }
+    [&]<int... I>(std::integer_sequence<int, I...>) {
+      detail::map<T, D>(detail::InPlaceKernel<Kernel>{kernel, gradient_scale}, weight.shape(),
+                        {weight, gradient, state[I]...}, {weight, state[I]...});
+    }(std::make_integer_sequence<int, States>());
+  }
+};
+
+/// An optimizer's settings and formula; parameters own the state. `name` tells one rule's state from another's.
+/// A rule may also have `check()`, which throws for bad settings before a step starts, and
+/// `static constexpr bool takes_slabs = true` if updating parts of a weight in turn gives the same result.
+template <class R>
+concept Rule = requires(const R& rule, const Shape& shape, const RuleCall<float>& call) {
+  { R::name } -> std::convertible_to<std::string_view>;
+  { rule.state(shape) } -> std::same_as<std::vector<RuleState>>;
+  rule.apply(call);
+};
+
+namespace detail {
+
+template <Rule R>
+void check_rule(const R& rule) {
+  if constexpr (requires { rule.check(); }) rule.check();
+}
+
+inline const StateBuffer* find_state(const OptimizerState& state, std::string_view name) {
+  const auto found = std::find_if(state.buffers.begin(), state.buffers.end(), [&](const StateBuffer& buffer) { return buffer.name == name; });
+  return found == state.buffers.end() ? nullptr : &*found;
+}
+
+/// The bytes of state that `rule` has yet to allocate for a parameter. Throws if another rule's state is there.
+inline std::size_t missing_state_bytes(const Slot& slot, std::string_view rule, const std::vector<RuleState>& wanted) {
+  if (!slot.state.buffers.empty() && slot.state.rule != rule) {
+    fail<ValueError>(rule, ": the parameter of shape ", slot.shape(), " holds the state of ", slot.state.rule,
+                     "; call sg::clear_state(model) before changing rules");
+  }
+  std::size_t bytes = 0;
+  for (const RuleState& state : wanted) {
+    const StateBuffer* found = find_state(slot.state, state.name);
+    if (found == nullptr) {
+      bytes += checked_elements(rule, state.shape) * size_of(slot.type);
+    } else if (found->shape != state.shape) {
+      fail<ValueError>(rule, ": its state '", state.name, "' has shape ", found->shape, " but is now declared as ", state.shape,
+                       "; call sg::clear_state(model) first");
+    }
+  }
+  return bytes;
+}
+
+/// Allocates whatever state is missing, and counts the step.
+template <Real T, Device D>
+RuleCall<T, D> begin_update(Slot& slot, std::string_view rule, const std::vector<RuleState>& wanted) {
+  OptimizerState& state = slot.state;
+  if (state.rule != rule || (state.buffers.empty() && !wanted.empty())) state = {std::string(rule), 0, {}};
+  RuleCall<T, D> call;
+  call.state.reserve(wanted.size());
+  for (const RuleState& declared : wanted) {
+    const StateBuffer* held = find_state(state, declared.name);
+    if (held == nullptr) {
+      Buffer buffer = make_buffer<T, D>(declared.shape.elements(), Category::OptimizerState);
+      fill<T, D>({buffer.as<T>(), declared.shape}, 0);
+      held = &state.buffers.emplace_back(StateBuffer{std::string(declared.name), declared.shape, std::move(buffer)});
+    }
+    call.state.emplace_back(held->buffer.as<T>(), held->shape);
+  }
+  call.weight = slot.edit<T>();
+  call.step = ++state.steps;
+  return call;
+}
+
+template <Rule R, Real T, Device D>
+void apply_rule(const R& rule, const update::Gradient<T, D>& gradient) {
+  RuleCall<T, D> call = begin_update<T, D>(gradient.slot(), R::name, rule.state(gradient.slot().shape()));
+  call.gradient = gradient.values();
+  call.gradient_scale = gradient.scale();
+  rule.apply(call);
+}
+
+}  // namespace detail
+}  // namespace slimgrad

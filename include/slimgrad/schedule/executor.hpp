@@ -1,0 +1,167 @@
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/graph/alias.hpp"
+#include "slimgrad/schedule/schedule.hpp"
+
+namespace slimgrad::detail {
+
+/// Holds the buffers of one pass and carries out its steps. If the pass is abandoned, they are freed with it.
+template <Device D>
+class Executor {
+ public:
+  /// A measuring pass leaves every node as it found it.
+  explicit Executor(const Graph& graph, bool measuring = false)
+      : graph_(graph), measuring_(measuring), cells_(graph.size()) {
+    for (Leaf* leaf : pending_leaves(graph)) leaf->materialize();
+    for (int v = 0; v < graph.size(); ++v) {
+      const Vertex& vertex = graph.vertices[v];
+      if (vertex.resident) cells_[v].value_data = vertex.node->value.data();
+      if (vertex.is_parameter() && !measuring) cells_[v].gradient_data = vertex.slot().gradient.data();
+    }
+    operands_.reserve(4);
+  }
+
+  /// `update(slot, gradient)` gets the buffer that this pass made, which is empty if it added to the slot's own.
+  template <std::invocable<const Vertex&, Buffer> Update>
+  void run(const Schedule& schedule, Update update) {
+    for (const Step& step : schedule.steps) {
+      if (step.action == Action::Update) {
+        changed_model_ = !measuring_;
+        update(graph_.vertices[step.vertex], std::move(cells_[step.vertex].gradient));
+      } else {
+        carry_out(step);
+      }
+    }
+  }
+
+  /// Whether a parameter, or a gradient that one stores, has been written.
+  [[nodiscard]] bool changed_model() const { return changed_model_; }
+
+  /// Leaves each root's value in its node, and frees earlier values that nothing names any more.
+  void keep_roots(std::span<const Edge> roots) {
+    for (std::size_t i = 0; i < roots.size(); ++i) {
+      const int v = graph_.roots[i].from;
+      Node& node = *roots[i].node;
+      if (node.is_leaf()) continue;
+      node.value = graph_.vertices[v].resident ? graph_.vertices[v].node->value : cells_[v].value;
+    }
+    for (const Vertex& vertex : graph_.vertices) {
+      Node& node = *vertex.node;
+      if (!node.is_leaf() && !vertex.root && !node.inputs.empty() && !node.is_named()) node.value = {};
+    }
+    // Last, because this may destroy nodes that the graph points to.
+    for (const Edge& root : roots) {
+      if (root.node->kind == Node::Kind::Alias) static_cast<Alias&>(*root.node).settle();
+    }
+  }
+
+ private:
+  /// The pointers outlast the buffers by one step when another vertex takes a buffer over.
+  struct Cell {
+    Buffer value;
+    Buffer gradient;
+    void* value_data = nullptr;
+    void* gradient_data = nullptr;
+  };
+
+  void carry_out(const Step& step) {
+    if (step.action == Action::EndForward) return end_forward();
+    const Vertex& vertex = graph_.vertices[step.vertex];
+    Cell& cell = cells_[step.vertex];
+    switch (step.action) {
+      case Action::Compute:
+        cell.value = obtain(step, Category::Activation);
+        cell.value_data = cell.value.data();
+        return compute(step.vertex);
+      case Action::NewGradient:
+        cell.gradient = obtain(step, vertex.is_parameter() ? Category::Gradient : Category::AutogradDetail);
+        cell.gradient_data = cell.gradient.data();
+        return;
+      case Action::ZeroGradient:
+        return set_gradient(step.vertex, vertex.node->layout, 0, Write::Store);
+      case Action::Seed:
+        return set_gradient(step.vertex, *graph_.roots.front().layout, 1, graph_.roots.front().write);
+      case Action::Differentiate:
+        return differentiate(step.vertex, step.input);
+      case Action::FreeValue:
+        cell.value = {};
+        return;
+      case Action::FreeGradient:
+        cell.gradient = {};
+        return;
+      case Action::Commit:
+        if (!measuring_) vertex.op().commit({.inputs = {}, .result = {&vertex.node->layout, cell.value_data}});
+        return;
+      default:
+        return;
+    }
+  }
+
+  Buffer obtain(const Step& step, Category category) {
+    if (step.donor < 0) return {allocator<D>(), graph_.vertices[step.vertex].bytes, category};
+    Buffer taken = std::move(step.from_gradient ? cells_[step.donor].gradient : cells_[step.donor].value);
+    taken.recategorize(category);
+    return taken;
+  }
+
+  static Buffer scratch_of(std::size_t bytes) {
+    return bytes > 0 ? Buffer(allocator<D>(), bytes, Category::Temporary) : Buffer();
+  }
+
+  void compute(int v) {
+    const Op& op = graph_.vertices[v].op();
+    operands_.clear();
+    for (const Link& link : graph_.inputs(v)) operands_.push_back({link.layout, cells_[link.from].value_data});
+    const Buffer scratch = scratch_of(op.traits.forward_scratch);
+    op.forward({operands_, {&op.layout, cells_[v].value_data}, scratch.data()});
+  }
+
+  void differentiate(int v, int only) {
+    const Op& op = graph_.vertices[v].op();
+    const std::span<const Link> links = graph_.inputs(v);
+    const Needs needs = graph_.backward_needs(v, only);
+    operands_.clear();
+    for (int i = 0; i < std::ssize(links); ++i) {
+      const Cell& cell = cells_[links[i].from];
+      const bool wanted = links[i].gradient && (only < 0 || only == i);
+      changed_model_ = changed_model_ || (wanted && !cell.gradient);
+      operands_.push_back({links[i].layout, (needs.inputs & input_bit(i)) != 0 ? cell.value_data : nullptr,
+                           wanted ? cell.gradient_data : nullptr, links[i].write});
+    }
+    const Buffer scratch = scratch_of(op.traits.backward_scratch);
+    const Operand result{&op.layout, needs.output ? cells_[v].value_data : nullptr, cells_[v].gradient_data};
+    op.backward({operands_, result, scratch.data()});
+  }
+
+  void set_gradient(int v, const Layout& layout, int value, Write write) {
+    with_real(graph_.vertices[v].node->type, [&]<Real T>(T) {
+      copy<T, D>(layout.shape, static_cast<T>(value), {{static_cast<T*>(cells_[v].gradient_data), layout}, write});
+    });
+  }
+
+  void end_forward() const {
+    allocator<D>().mark_end_of_forward();
+    const Link& loss = graph_.roots.front();
+    const double value = with_real(graph_.vertices[loss.from].node->type, [&]<Real T>(T) -> double {
+      return download_one<T, D>(static_cast<const T*>(cells_[loss.from].value_data) + loss.layout->offset);
+    });
+    if (!std::isfinite(value)) {
+      fail<NonFiniteError>("backward: the loss is ", value, " but must be finite; nothing was changed. Look for a ",
+                           "rate that is too high, or NaN in the data");
+    }
+  }
+
+  const Graph& graph_;
+  bool measuring_;
+  bool changed_model_ = false;
+  std::vector<Cell> cells_;
+  std::vector<Operand> operands_;
+};
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "slimgrad/schedule/emit.hpp"
+#include "slimgrad/schedule/lifetimes.hpp"
+
+namespace slimgrad::detail {
+
+/// The leaves that the pass will use and that are still only a Fill.
+inline std::vector<Leaf*> pending_leaves(const Graph& graph) {
+  std::vector<Leaf*> pending;
+  const auto consider = [&](Node& node) {
+    if (node.is_leaf() && static_cast<Leaf&>(node).is_pending()) pending.push_back(&static_cast<Leaf&>(node));
+  };
+  for (const Vertex& vertex : graph.vertices) {
+    consider(*vertex.node);
+    if (!vertex.effect) continue;
+    for (const auto& target : vertex.op().effect_targets()) consider(*target);
+  }
+  std::sort(pending.begin(), pending.end(), [](const Leaf* a, const Leaf* b) { return a->sequence < b->sequence; });
+  pending.erase(std::unique(pending.begin(), pending.end()), pending.end());
+  return pending;
+}
+
+/// Follows the steps with byte counts in place of buffers.
+inline std::size_t predict_growth(const Graph& graph, const std::vector<Step>& steps, bool measuring) {
+  std::int64_t live = 0;
+  for (const Leaf* leaf : pending_leaves(graph)) live += static_cast<std::int64_t>(leaf->bytes());
+  std::int64_t peak = live;
+  const auto change = [&](std::size_t kept, std::size_t passing, std::size_t freed) {
+    live += static_cast<std::int64_t>(kept);
+    peak = std::max(peak, live + static_cast<std::int64_t>(passing));
+    live -= static_cast<std::int64_t>(freed);
+  };
+  for (const Step& step : steps) {
+    if (step.vertex < 0) continue;
+    const Vertex& vertex = graph.vertices[step.vertex];
+    const std::size_t fresh = step.donor < 0 ? vertex.bytes : 0;
+    if (step.action == Action::Compute) change(fresh, vertex.op().traits.forward_scratch, 0);
+    if (step.action == Action::NewGradient) change(fresh, 0, 0);
+    if (step.action == Action::Differentiate) change(0, vertex.op().traits.backward_scratch, 0);
+    if (step.action == Action::FreeValue || step.action == Action::FreeGradient) change(0, 0, vertex.bytes);
+    if (step.action != Action::Update) continue;
+    if (measuring) {
+      change(0, size_of(vertex.node->type), vertex.gradient ? vertex.bytes : 0);
+    } else {
+      change(vertex.intent.state_bytes, 0, vertex.intent.keeps_gradient ? 0 : vertex.bytes);
+    }
+  }
+  return static_cast<std::size_t>(peak);
+}
+
+/// With `measuring`, the pass only finds the norm of the gradients, and leaves those that are stored alone.
+inline Schedule make_schedule(Graph& graph, bool measuring = false) {
+  Schedule schedule{Lifetimes::insert(graph, Emitter::emit(graph, measuring))};
+  schedule.growth = predict_growth(graph, schedule.steps, measuring);
+  return schedule;
+}
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "slimgrad/schedule/graph.hpp"
+
+namespace slimgrad::detail {
+
+enum class Action : std::uint8_t {
+  Compute,        // Runs an op's forward, into a new buffer or into `donor`'s.
+  EndForward,     // Checks the loss. Nothing that a user can see has changed before this.
+  NewGradient,    // Gives a vertex a gradient buffer: a new one, or the one `donor` names.
+  ZeroGradient,
+  Seed,           // Sets the gradient of the loss to 1.
+  Differentiate,  // Runs an op's backward, for `input` or for all its inputs.
+  FreeValue,
+  FreeGradient,
+  Update,         // Hands a parameter's complete gradient to the update policy.
+  Commit,         // Moves running statistics.
+};
+
+struct Step {
+  Action action;
+  bool from_gradient = false;  // Whether the donor gives its gradient's buffer rather than its value's.
+  int vertex = -1;
+  int input = -1;
+  int donor = -1;  // A vertex whose buffer dies in this step, and is taken over.
+};
+
+/// A whole pass as plain data.
+struct Schedule {
+  std::vector<Step> steps;
+  std::size_t growth = 0;  // The most that live bytes will exceed what was live before the pass.
+};
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,147 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <initializer_list>
+#include <iterator>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/tensor/tensor_like.hpp"
+
+namespace slimgrad {
+namespace detail {
+
+template <class Values>
+concept NumberRange = requires(const Values& values) {
+  std::size(values);
+  requires Number<std::remove_cvref_t<decltype(*std::data(values))>>;
+};
+
+}  // namespace detail
+
+/// A value that never changes, or the recipe for one. Copies are cheap and share it.
+template <Element T = float, Device D = Cpu>
+class Tensor : public detail::Readable<Tensor<T, D>, T, D> {
+ public:
+  /// Holds nothing until it is assigned to.
+  Tensor() = default;
+
+  template <detail::TensorOf<T, D> X>
+  Tensor(const X& x) : Tensor(detail::Access{}, detail::edge_of(x)) {}
+
+  /// Copies row-major values from a vector, span or array, converting them to T.
+  template <detail::NumberRange Values>
+  static Tensor from(const Values& values, const Shape& shape) {
+    const Index count = detail::checked_elements("Tensor::from", shape);
+    if (std::ssize(values) != count) {
+      detail::fail<ShapeError>("Tensor::from: there are ", std::size(values), " values but shape ", shape, " has ",
+                               count, " elements");
+    }
+    detail::Buffer buffer = detail::make_buffer<T, D>(count, Category::Input);
+    if constexpr (std::same_as<std::remove_cvref_t<decltype(*std::data(values))>, T>) {
+      detail::Backend<D>::upload(std::data(values), buffer.data(), buffer.bytes());
+    } else {
+      std::vector<T> converted(count);
+      std::transform(std::data(values), std::data(values) + count, converted.begin(),
+                     [](auto value) { return detail::converted<T>(value); });
+      detail::Backend<D>::upload(converted.data(), buffer.data(), buffer.bytes());
+    }
+    return {detail::Access{}, detail::make_edge<detail::Leaf>(detail::type_of<T>, shape, std::move(buffer))};
+  }
+
+  static Tensor from(std::initializer_list<T> values, const Shape& shape) {
+    return from(std::span(values.begin(), values.size()), shape);
+  }
+
+  // These take no memory until they are first used.
+  static Tensor zeros(const Shape& shape) { return filled("zeros", shape, detail::constant_fill<T, D>(0)); }
+  static Tensor ones(const Shape& shape) { return filled("ones", shape, detail::constant_fill<T, D>(1)); }
+  static Tensor full(const Shape& shape, T value) { return filled("full", shape, detail::constant_fill<T, D>(value)); }
+
+  /// Uniform in [0, 1).
+  static Tensor rand(const Shape& shape)
+    requires Real<T>
+  {
+    return filled("rand", shape, detail::uniform_fill<T, D>(0, 1));
+  }
+
+  /// Standard normal.
+  static Tensor randn(const Shape& shape)
+    requires Real<T>
+  {
+    return filled("randn", shape, detail::normal_fill<T, D>());
+  }
+
+  [[nodiscard]] const Shape& shape() const { return edge().shape(); }
+
+ private:
+  friend detail::Access;
+
+  Tensor(detail::Access /*key*/, detail::Edge edge)
+      : edge_(edge.node->kind == detail::Node::Kind::Parameter ? detail::alias_of<T, D>(edge, true) : std::move(edge)) {}
+
+  static Tensor filled(std::string_view op, const Shape& shape, const detail::Fill& fill) {
+    detail::checked_elements(op, shape);
+    return {detail::Access{}, detail::make_edge<detail::Leaf>(detail::type_of<T>, shape, fill)};
+  }
+
+  [[nodiscard]] const detail::Edge& edge() const {
+    if (!edge_.get().node) detail::fail<ValueError>("Tensor: it is empty or was moved from; assign to it first");
+    return edge_.get();
+  }
+
+  detail::NamedEdge edge_;
+};
+
+template <TensorLike X>
+Tensor(const X&) -> Tensor<detail::ScalarOf<X>, detail::DeviceOf<X>>;
+
+namespace detail {
+
+template <TensorLike X>
+using TensorFor = Tensor<ScalarOf<X>, DeviceOf<X>>;
+
+template <TensorLike Like>
+TensorFor<Like> tensor_like(Edge edge) {
+  return Access::make<TensorFor<Like>>(std::move(edge));
+}
+
+template <TensorLike X>
+constexpr void require_tensor() {
+  static_assert(std::derived_from<X, TensorFor<X>> || requires(const X& x) { Access::slot(x); },
+                "slimgrad: an expression cannot hold a value; name it first, as in sg::Tensor t = a + b");
+}
+
+}  // namespace detail
+
+/// Computes several Tensors in one pass, so that what they share is computed once.
+template <TensorLike First, TensorLike... Rest>
+void compute(const First& first, const Rest&... rest) {
+  detail::require_same_device<First, Rest...>();
+  detail::require_tensor<First>();
+  (detail::require_tensor<Rest>(), ...);
+  detail::read<detail::DeviceOf<First>>(std::array{detail::edge_of(first), detail::edge_of(rest)...});
+}
+
+template <Element T, Device D>
+void compute(const std::vector<Tensor<T, D>>& tensors) {
+  std::vector<detail::Edge> roots;
+  roots.reserve(tensors.size());
+  for (const auto& tensor : tensors) roots.push_back(detail::edge_of(tensor));
+  detail::read<D>(roots);
+}
+
+/// The value of `x` as a new leaf on device `To`.
+template <Device To, TensorLike X>
+Tensor<detail::ScalarOf<X>, To> to(const X& x) {
+  using T = detail::ScalarOf<X>;
+  const detail::Edge& edge = detail::edge_of(x);
+  detail::Buffer copy = detail::copy_of<T, To>(detail::read_view<T, detail::DeviceOf<X>>(edge), Category::Input);
+  return detail::Access::make<Tensor<T, To>>(detail::make_edge<detail::Leaf>(detail::type_of<T>, x.shape(), copy));
+}
+
+}  // namespace slimgrad

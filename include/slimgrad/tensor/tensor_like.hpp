@@ -1,0 +1,156 @@
+#pragma once
+
+#include <concepts>
+#include <ostream>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+#include "slimgrad/schedule/read.hpp"
+
+namespace slimgrad {
+namespace detail {
+
+/// The library's way in to the graph behind the public classes.
+struct Access {
+  template <class X>
+  static auto edge(const X& x) -> decltype(x.edge()) {
+    return x.edge();
+  }
+
+  template <class X>
+  static auto slot(const X& x) -> decltype(x.slot()) {
+    return x.slot();
+  }
+
+  template <class X, class Inner>
+  static X make(Inner inner) {
+    return X(Access{}, std::move(inner));
+  }
+};
+
+struct TensorBase {};
+
+template <class X>
+inline constexpr bool must_be_a_Tensor_a_Parameter_or_an_expression_of_them =  // NOLINT: compilers print this name
+    std::is_base_of_v<TensorBase, std::remove_cvref_t<X>>;
+
+}  // namespace detail
+
+/// A Tensor, a Parameter, or an element-wise expression of them.
+template <class X>
+concept TensorLike = detail::must_be_a_Tensor_a_Parameter_or_an_expression_of_them<X>;
+
+namespace detail {
+
+template <TensorLike X>
+using ScalarOf = typename std::remove_cvref_t<X>::Scalar;
+
+template <TensorLike X>
+using DeviceOf = typename std::remove_cvref_t<X>::DeviceType;
+
+template <class X, class T, class D>
+concept TensorOf = TensorLike<X> && std::same_as<ScalarOf<X>, T> && std::same_as<DeviceOf<X>, D>;
+
+template <TensorLike X>
+decltype(auto) edge_of(const X& x) {
+  return Access::edge(x);
+}
+
+template <TensorLike First, TensorLike... Rest>
+constexpr void require_same_device() {
+  static_assert((std::same_as<DeviceOf<First>, DeviceOf<Rest>> && ...),
+                "slimgrad: the operands are on different devices; move one with sg::to<D>(x)");
+}
+
+template <TensorLike First, TensorLike... Rest>
+constexpr void require_alike() {
+  static_assert((std::same_as<ScalarOf<First>, ScalarOf<Rest>> && ...),
+                "slimgrad: the operands have different element types; convert one with sg::cast<T>(x)");
+  require_same_device<First, Rest...>();
+}
+
+template <TensorLike First, TensorLike... Rest>
+constexpr void require_real() {
+  static_assert(Real<ScalarOf<First>>, "slimgrad: this needs a float or double tensor; convert with sg::cast<float>(x)");
+  require_alike<First, Rest...>();
+}
+
+template <TensorLike X, TensorLike Labels>
+constexpr void require_ids() {
+  static_assert(std::same_as<ScalarOf<Labels>, std::int64_t>, "slimgrad: labels and ids must be Tensor<std::int64_t>");
+  require_same_device<X, Labels>();
+}
+
+/// Prints nested rows, with the middle of each long axis left out of a large tensor.
+template <Element T>
+void print_values(std::ostream& out, const T* values, const Layout& layout, int axis = 0) {
+  if (axis == layout.shape.rank()) {
+    out << *values;
+    return;
+  }
+  constexpr Index ends = 3;
+  const Index length = layout.shape[axis];
+  out << '[';
+  for (Index i = 0; i < length; ++i) {
+    out << (i > 0 ? ", " : "");
+    if (i == ends && length > 2 * ends && layout.shape.elements() > 1000) {
+      out << "..., ";
+      i = length - ends;
+    }
+    print_values(out, values + i * layout.strides[axis], layout, axis + 1);
+  }
+  out << ']';
+}
+
+/// The ways to get values out, for every TensorLike. Each of them runs whatever the value still needs.
+template <class Derived, Element T, Device D>
+class Readable : public TensorBase {
+ public:
+  using Scalar = T;
+  using DeviceType = D;
+
+  [[nodiscard]] Index size() const { return self().shape().elements(); }
+
+  [[nodiscard]] T item() const {
+    if (size() != 1) fail<ShapeError>("item: shape ", self().shape(), " has ", size(), " elements but must have 1");
+    T value;
+    copy_to({&value, 1});
+    return value;
+  }
+
+  [[nodiscard]] std::vector<T> to_vector() const {
+    const Edge& edge = Access::edge(self());
+    const View<const T> view = read_view<T, D>(edge);
+    std::vector<T> values(view.size());
+    download(view, values.data());
+    return values;
+  }
+
+  void copy_to(std::span<T> values) const {
+    if (std::ssize(values) != size()) {
+      fail<ShapeError>("copy_to: the span has ", values.size(), " elements but shape ", self().shape(), " has ", size());
+    }
+    const Edge& edge = Access::edge(self());
+    download(read_view<T, D>(edge), values.data());
+  }
+
+  friend std::ostream& operator<<(std::ostream& out, const Derived& x) {
+    print_values(out, x.to_vector().data(), Layout(x.shape()));
+    return out;
+  }
+
+ private:
+  friend Derived;
+  Readable() = default;
+
+  [[nodiscard]] const Derived& self() const { return static_cast<const Derived&>(*this); }
+
+  static void download(const View<const T>& view, T* host) {
+    const Buffer dense = view.layout().is_dense() ? Buffer() : copy_of<T, D>(view, Category::Temporary);
+    Backend<D>::download(dense ? dense.data() : view.data(), host, view.size() * sizeof(T));
+  }
+};
+
+}  // namespace detail
+}  // namespace slimgrad
