@@ -3,10 +3,12 @@
 #include <cmath>
 #include <concepts>
 #include <cstddef>
+#include <initializer_list>
 #include <sstream>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 namespace slimgrad {
 
@@ -51,12 +53,37 @@ namespace detail {
 template <class T>
 concept Printable = requires(std::ostream& out, const T& value) { out << value; };
 
+/// Anything printable, by reference. It spares the compiler a copy of the formatting code for every message.
+class Part {
+ public:
+  Part(const char* text) : value_(text), print_([](std::ostream& out, const void* self) { out << static_cast<const char*>(self); }) {}
+
+  template <Printable T>
+    requires(!std::is_array_v<T>)
+  Part(const T& value) : value_(&value), print_([](std::ostream& out, const void* self) { out << *static_cast<const T*>(self); }) {}
+
+  void print(std::ostream& out) const { print_(out, value_); }
+
+ private:
+  const void* value_;
+  void (*print_)(std::ostream& out, const void* value);
+};
+
+[[gnu::cold, gnu::noinline]] inline std::string join(std::initializer_list<Part> parts) {
+  std::ostringstream text;
+  for (const Part& part : parts) part.print(text);
+  return text.str();
+}
+
+template <std::derived_from<Error> E>
+[[noreturn, gnu::cold, gnu::noinline]] void throw_joined(std::initializer_list<Part> parts) {
+  throw E(join(parts));
+}
+
 /// Throws an E whose message is `parts` printed in a row.
 template <std::derived_from<Error> E, Printable... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-  std::ostringstream text;
-  (text << ... << parts);
-  throw E(text.str());
+[[noreturn, gnu::cold]] void fail(const Parts&... parts) {
+  throw_joined<E>({parts...});
 }
 
 /// Extends a message and keeps the error's type.

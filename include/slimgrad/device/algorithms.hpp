@@ -7,10 +7,10 @@
 namespace slimgrad::detail {
 
 /// The `map` primitive, with its operands in braces.
-template <Element T, Device D, std::copy_constructible Kernel, std::size_t Sources, std::size_t Targets>
+template <Element T, Device D, std::copy_constructible Kernel, int Sources, int Targets>
 void map(const Kernel& kernel, const Shape& shape, const Source<T> (&sources)[Sources],
          const Target<T> (&targets)[Targets]) {
-  Backend<D>::template map<T>(kernel, shape, std::span(sources), std::span(targets));
+  Backend<D>::template map<Sources, Targets, T>(kernel, shape, sources, targets);
 }
 
 struct Identity {

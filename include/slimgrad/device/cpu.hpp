@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstring>
 #include <optional>
-#include <span>
 #include <string_view>
+#include <utility>
 
 #include "slimgrad/device/cpu/gemm.hpp"
 #include "slimgrad/device/cpu/indexing.hpp"
@@ -38,10 +38,9 @@ struct Backend<Cpu> {
   /// For every element of `shape`, targets = kernel(sources...). The kernel takes one Lane for each source, and
   /// returns a Lane, or Lanes with one for each target. Targets that broadcast are reduced, and are written in order.
   /// A target may be the same view as a source.
-  template <Element T, std::copy_constructible Kernel, std::size_t Sources, std::size_t Targets>
-  static void map(const Kernel& kernel, const Shape& shape, std::span<const Source<T>, Sources> sources,
-                  std::span<const Target<T>, Targets> targets) {
-    cpu::map<T>(kernel, shape, sources, targets);
+  template <int Sources, int Targets, Element T, std::copy_constructible Kernel>
+  static void map(const Kernel& kernel, const Shape& shape, const Source<T>* sources, const Target<T>* targets) {
+    cpu::Map<T, Kernel, std::make_integer_sequence<int, Sources>, std::make_integer_sequence<int, Targets>>::run(kernel, shape, sources, targets);
   }
 
   /// c = a * b over the last two axes; the others broadcast, and are summed where `c` does.

@@ -166,17 +166,13 @@ class Fused final : public FusedOp<T, D> {
   [[nodiscard]] const void* tree() const override { return &tree_; }
 
   static void run_forward(const void* tree, const Shape& shape, const Source<T>* leaves, const Target<T>& result) {
-    Backend<D>::template map<T>(Evaluate<Tree>{*static_cast<const Tree*>(tree)}, shape,
-                                      std::span<const Source<T>, Tree::leaves>(leaves, Tree::leaves),
-                                      std::span<const Target<T>, 1>(&result, 1));
+    Backend<D>::template map<Tree::leaves, 1>(Evaluate<Tree>{*static_cast<const Tree*>(tree)}, shape, leaves, &result);
   }
 
   static void run_backward(const void* tree, double scale, const Shape& shape, const Source<T>* sources,
                            const Target<T>* adjoints) {
     if constexpr (Real<T>) {
-      Backend<D>::template map<T>(Sweep<Tree>{*static_cast<const Tree*>(tree), scale}, shape,
-                                        std::span<const Source<T>, Tree::leaves + 1>(sources, Tree::leaves + 1),
-                                        std::span<const Target<T>, Tree::leaves>(adjoints, Tree::leaves));
+      Backend<D>::template map<Tree::leaves + 1, Tree::leaves>(Sweep<Tree>{*static_cast<const Tree*>(tree), scale}, shape, sources, adjoints);
     }
   }
 

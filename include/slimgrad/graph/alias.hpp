@@ -49,9 +49,9 @@ class TypedAlias final : public Alias {
 
 template <Element T, Device D>
 Edge alias_of(const Edge& edge, bool passes_gradient) {
-  auto alias = std::make_shared<TypedAlias<T, D>>(edge, passes_gradient);
-  alias->settle();
-  return {std::move(alias), edge.layout};
+  const Edge alias = make_edge<TypedAlias<T, D>>(edge, passes_gradient);
+  static_cast<Alias&>(*alias.node).settle();
+  return alias.viewed(edge.layout);
 }
 
 }  // namespace slimgrad::detail

@@ -98,12 +98,13 @@ class Node {
   std::shared_ptr<Node> next_dying_;
 };
 
+[[gnu::noinline]] inline Edge adopt(Node* node) { return {std::shared_ptr<Node>(node), node->layout}; }
+
+/// Not make_shared, which compiles three dozen functions for each type of node.
 template <std::derived_from<Node> N, class... Arguments>
   requires std::constructible_from<N, Arguments...>
 Edge make_edge(Arguments&&... arguments) {
-  std::shared_ptr<Node> node = std::make_shared<N>(std::forward<Arguments>(arguments)...);
-  const Layout& layout = node->layout;
-  return {std::move(node), layout};
+  return adopt(new N(std::forward<Arguments>(arguments)...));
 }
 
 /// Moves edges into a vector, which a braced list would copy.

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "slimgrad/core/list.hpp"
 #include "slimgrad/graph/node.hpp"
 
 namespace slimgrad::detail {
@@ -68,7 +69,7 @@ class Op : public Node {
 
   /// An effect on statistics, which is committed once, when the first pass that computes this op has succeeded.
   [[nodiscard]] virtual bool has_effect() const { return false; }
-  [[nodiscard]] virtual std::vector<std::shared_ptr<Node>> effect_targets() const { return {}; }
+  virtual void list_effect_targets(List<Node*>& /*targets*/) const {}
   virtual void commit(const Call& /*call*/) {}
 };
 

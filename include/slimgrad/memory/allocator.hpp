@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <mutex>
 #include <string_view>
-#include <vector>
 
+#include "slimgrad/core/list.hpp"
 #include "slimgrad/device/cpu.hpp"
 #include "slimgrad/memory/category.hpp"
 #include "slimgrad/memory/pool.hpp"
@@ -82,7 +82,8 @@ class Allocator {
 
   void stop_recording(Record& record) {
     const std::lock_guard lock(mutex_);
-    std::erase(records_, &record);
+    Record* last = records_.pop_back();
+    for (Record*& each : records_) each = each == &record ? last : each;
   }
 
   Record read(const Record& record) {
@@ -115,7 +116,7 @@ class Allocator {
   std::size_t limit_ = 0;
   Pool pool_;
   Usage live_;
-  std::vector<Record*> records_;
+  List<Record*> records_;
 };
 
 template <Device D>

@@ -4,7 +4,6 @@
 #include <memory>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "slimgrad/device/algorithms.hpp"
 #include "slimgrad/graph/op.hpp"
@@ -76,9 +75,10 @@ class Moments final : public Op {
 
   [[nodiscard]] bool has_effect() const override { return running_.has_value(); }
 
-  [[nodiscard]] std::vector<std::shared_ptr<Node>> effect_targets() const override {
-    if (!running_) return {};
-    return {running_->mean, running_->variance};
+  void list_effect_targets(List<Node*>& targets) const override {
+    if (!running_) return;
+    targets.push_back(running_->mean.get());
+    targets.push_back(running_->variance.get());
   }
 
   void commit(const Call& call) override {

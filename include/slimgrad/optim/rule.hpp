@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -43,13 +44,13 @@ struct RuleCall {
   View<const T> gradient;
   double gradient_scale = 1;   ///< From clipping. `each` applies it.
   std::int64_t step = 1;       ///< 1 at the update that creates the state.
-  std::vector<View<T>> state;  ///< In the order declared.
+  std::span<const View<T>> state;  ///< In the order declared.
 
   /// One fused pass of `kernel(V& weight, V gradient, V&... state)` over lanes, with the first `States` buffers.
   template <int States = 0, std::copy_constructible Kernel>
   void each(const Kernel& kernel) const {
-    const auto fits = [&](const View<T>& view) { return view.shape() == weight.shape(); };
-    if (std::ssize(state) < States || !std::all_of(state.begin(), state.begin() + States, fits)) {
+    for (int i = 0; i < States; ++i) {
+      if (i < std::ssize(state) && state[i].shape() == weight.shape()) continue;
       detail::fail<ShapeError>("RuleCall::each: the rule must declare ", States, " state buffers of shape ", weight.shape());
     }
     [&]<int... I>(std::integer_sequence<int, I...>) {
@@ -77,8 +78,10 @@ void check_rule(const R& rule) {
 }
 
 inline const StateBuffer* find_state(const OptimizerState& state, std::string_view name) {
-  const auto found = std::find_if(state.buffers.begin(), state.buffers.end(), [&](const StateBuffer& buffer) { return buffer.name == name; });
-  return found == state.buffers.end() ? nullptr : &*found;
+  for (const StateBuffer& buffer : state.buffers) {
+    if (buffer.name == name) return &buffer;
+  }
+  return nullptr;
 }
 
 /// The bytes of state that `rule` has yet to allocate for a parameter. Throws if another rule's state is there.
@@ -101,32 +104,27 @@ inline std::size_t missing_state_bytes(const Slot& slot, std::string_view rule, 
 }
 
 /// Allocates whatever state is missing, and counts the step.
-template <Real T, Device D>
-RuleCall<T, D> begin_update(Slot& slot, std::string_view rule, const std::vector<RuleState>& wanted) {
+template <Device D>
+[[gnu::noinline]] void begin_update(Slot& slot, std::string_view rule, const std::vector<RuleState>& wanted) {
   OptimizerState& state = slot.state;
   if (state.rule != rule || (state.buffers.empty() && !wanted.empty())) state = {std::string(rule), 0, {}};
-  RuleCall<T, D> call;
-  call.state.reserve(wanted.size());
   for (const RuleState& declared : wanted) {
-    const StateBuffer* held = find_state(state, declared.name);
-    if (held == nullptr) {
-      Buffer buffer = make_buffer<T, D>(declared.shape.elements(), Category::OptimizerState);
-      fill<T, D>({buffer.as<T>(), declared.shape}, 0);
-      held = &state.buffers.emplace_back(StateBuffer{std::string(declared.name), declared.shape, std::move(buffer)});
-    }
-    call.state.emplace_back(held->buffer.as<T>(), held->shape);
+    if (find_state(state, declared.name) != nullptr) continue;
+    const Buffer buffer(allocator<D>(), declared.shape.elements() * size_of(slot.type), Category::OptimizerState);
+    with_real(slot.type, [&]<Real T>(T) { fill<T, D>({buffer.as<T>(), declared.shape}, 0); });
+    state.buffers.push_back({std::string(declared.name), declared.shape, buffer});
   }
-  call.weight = slot.edit<T>();
-  call.step = ++state.steps;
-  return call;
+  ++state.steps;
 }
 
 template <Rule R, Real T, Device D>
 void apply_rule(const R& rule, const update::Gradient<T, D>& gradient) {
-  RuleCall<T, D> call = begin_update<T, D>(gradient.slot(), R::name, rule.state(gradient.slot().shape()));
-  call.gradient = gradient.values();
-  call.gradient_scale = gradient.scale();
-  rule.apply(call);
+  Slot& slot = gradient.slot();
+  const std::vector<RuleState> wanted = rule.state(slot.shape());
+  begin_update<D>(slot, R::name, wanted);
+  List<View<T>> state;
+  for (const RuleState& declared : wanted) state.push_back({find_state(slot.state, declared.name)->buffer.template as<T>(), declared.shape});
+  rule.apply(RuleCall<T, D>{slot.edit<T>(), gradient.values(), gradient.scale(), slot.state.steps, {state.begin(), state.end()}});
 }
 
 }  // namespace detail

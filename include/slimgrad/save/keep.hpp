@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <span>
-#include <vector>
 
+#include "slimgrad/core/list.hpp"
 #include "slimgrad/schedule/save_policy.hpp"
 
 namespace slimgrad::save {
@@ -15,8 +15,8 @@ struct Keep {
     constexpr int longest_redo = 3;
     constexpr int unavailable = longest_redo;
     // How many ops away each value is from ones that are stored anyway.
-    std::vector<int> distance(values.size());
-    for (std::size_t v = 0; v < values.size(); ++v) {
+    detail::List<int> distance(std::ssize(values));
+    for (Index v = 0; v < std::ssize(values); ++v) {
       Value& value = values[v];
       int farthest = value.cheap ? 0 : unavailable;
       for (const int operand : value.operands) {

@@ -17,7 +17,7 @@ struct Recompute {
       detail::Segments::Choice finer = segments.cut(segments.needed_bytes() / count);
       if (finer.peak < best.peak) best = std::move(finer);
     }
-    for (std::size_t v = 0; v < values.size(); ++v) values[v].place = best.stored[v] ? Place::Keep : Place::Recompute;
+    for (Index v = 0; v < std::ssize(values); ++v) values[v].place = best.stored[v] ? Place::Keep : Place::Recompute;
   }
 };
 

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <limits>
 #include <span>
-#include <vector>
 
+#include "slimgrad/core/list.hpp"
 #include "slimgrad/schedule/save_policy.hpp"
 
 namespace slimgrad::detail {
@@ -14,15 +14,15 @@ namespace slimgrad::detail {
 class Segments {
  public:
   explicit Segments(std::span<const save::Value> values)
-      : values_(values), last_reader_(values.size()), crossing_(values.size() + 1) {
-    for (std::size_t v = 0; v < values.size(); ++v) {
+      : values_(values), last_reader_(std::ssize(values)), crossing_(std::ssize(values) + 1) {
+    for (Index v = 0; v < std::ssize(values); ++v) {
       last_reader_[v] = v;
       for (const int operand : values[v].operands) {
         if (operand != save::Value::foreign) last_reader_[operand] = v;
       }
     }
     // Unsigned differences wrap, and the running sum unwraps them.
-    for (std::size_t v = 0; v < values.size(); ++v) {
+    for (Index v = 0; v < std::ssize(values); ++v) {
       crossing_[v] += values[v].bytes + (v > 0 ? crossing_[v - 1] : 0);
       crossing_[last_reader_[v]] -= values[v].bytes;
       needed_bytes_ += weight(v);
@@ -33,16 +33,16 @@ class Segments {
   [[nodiscard]] std::size_t needed_bytes() const { return needed_bytes_; }
 
   struct Choice {
-    std::vector<bool> stored;
+    List<bool> stored;
     std::size_t peak = 0;  // An estimate: what is stored before a segment plus what that segment redoes.
   };
 
   /// Segments of at most about `size` needed bytes, each ending where the fewest bytes cross.
   [[nodiscard]] Choice cut(std::size_t size) const {
-    Choice choice{std::vector<bool>(values_.size())};
+    Choice choice{List<bool>(std::ssize(values_))};
     std::size_t stored = 0;
-    for (std::size_t first = 0; first < values_.size();) {
-      const std::size_t last = end_of_segment(first, size);
+    for (Index first = 0; first < std::ssize(values_);) {
+      const Index last = end_of_segment(first, size);
       std::size_t redone = 0;
       std::size_t handed_on = 0;
       for (; first <= last; ++first) {
@@ -57,13 +57,13 @@ class Segments {
   }
 
  private:
-  [[nodiscard]] std::size_t weight(std::size_t v) const { return values_[v].needed ? values_[v].bytes : 0; }
+  [[nodiscard]] std::size_t weight(Index v) const { return values_[v].needed ? values_[v].bytes : 0; }
 
-  [[nodiscard]] std::size_t end_of_segment(std::size_t first, std::size_t size) const {
-    std::size_t best = first;
+  [[nodiscard]] Index end_of_segment(Index first, std::size_t size) const {
+    Index best = first;
     std::size_t fewest = std::numeric_limits<std::size_t>::max();
     std::size_t total = 0;
-    for (std::size_t v = first; v < values_.size(); ++v) {
+    for (Index v = first; v < std::ssize(values_); ++v) {
       total += weight(v);
       if (total > size && v > first) return best;
       if (2 * total < size) {
@@ -73,19 +73,19 @@ class Segments {
         fewest = crossing_[v];
       }
     }
-    return values_.size() - 1;
+    return std::ssize(values_) - 1;
   }
 
   /// Such as a norm's moments: next to nothing to store, and a pass over a wide value to redo.
-  [[nodiscard]] bool is_narrow(std::size_t v) const {
+  [[nodiscard]] bool is_narrow(Index v) const {
     return values_[v].needed && std::any_of(values_[v].operands.begin(), values_[v].operands.end(), [&](int operand) {
              return operand != save::Value::foreign && values_[operand].bytes >= 32 * values_[v].bytes;
            });
   }
 
   std::span<const save::Value> values_;
-  std::vector<std::size_t> last_reader_;
-  std::vector<std::size_t> crossing_;  // The bytes that are made up to a position and read after it.
+  List<Index> last_reader_;
+  List<std::size_t> crossing_;  // The bytes that are made up to a position and read after it.
   std::size_t needed_bytes_ = 0;
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "slimgrad/schedule/step.hpp"
 
@@ -13,7 +12,7 @@ namespace slimgrad::detail {
 class Emitter {
  public:
   /// With `fresh_gradients`, gradients that parameters already hold are not added to.
-  static std::vector<Step> emit(Graph& graph, bool fresh_gradients) {
+  static List<Step> emit(Graph& graph, bool fresh_gradients) {
     Emitter emitter(graph, fresh_gradients);
     emitter.forward();
     if (graph.training) emitter.backward();
@@ -31,7 +30,6 @@ class Emitter {
   };
 
   Emitter(Graph& graph, bool fresh_gradients) : graph_(graph), states_(graph.size()) {
-    steps_.reserve(std::size_t{4} * graph.size());
     for (int v = 0; v < graph.size(); ++v) {
       const Vertex& vertex = graph.vertices[v];
       states_[v].has_gradient = vertex.is_parameter() && !fresh_gradients && vertex.slot().gradient;
@@ -53,7 +51,7 @@ class Emitter {
 
   void backward() {
     add(Action::EndForward);
-    Link& loss = graph_.roots.front();
+    Link& loss = graph_.roots[0];
     if (!loss.gradient) return;
     loss.write = open_gradient(loss, false);
     add(Action::Seed, loss.from);
@@ -97,18 +95,18 @@ class Emitter {
 
   /// A value is redone at most once, and then stays until its last reader.
   void redo_wanted() {
-    for (std::size_t i = 0; i < wanted_.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows
+    for (int i = 0; i < wanted_.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows
       for (const Link& link : graph_.inputs(wanted_[i])) want(link.from);
     }
-    std::sort(wanted_.begin(), wanted_.end());
+    heap_sort(wanted_, [](int a, int b) { return a < b; });
     for (const int v : wanted_) add(Action::Compute, v);
     wanted_.clear();
   }
 
   Graph& graph_;
-  std::vector<State> states_;
-  std::vector<int> wanted_;
-  std::vector<Step> steps_;
+  List<State> states_;
+  List<int> wanted_;
+  List<Step> steps_;
 };
 
 }  // namespace slimgrad::detail

@@ -24,7 +24,6 @@ class Executor {
       if (vertex.resident) cells_[v].value_data = vertex.node->value.data();
       if (vertex.is_parameter() && !measuring) cells_[v].gradient_data = vertex.slot().gradient.data();
     }
-    operands_.reserve(4);
   }
 
   /// `update(slot, gradient)` gets the buffer that this pass made, which is empty if it added to the slot's own.
@@ -86,7 +85,7 @@ class Executor {
       case Action::ZeroGradient:
         return set_gradient(step.vertex, vertex.node->layout, 0, Write::Store);
       case Action::Seed:
-        return set_gradient(step.vertex, *graph_.roots.front().layout, 1, graph_.roots.front().write);
+        return set_gradient(step.vertex, *graph_.roots[0].layout, 1, graph_.roots[0].write);
       case Action::Differentiate:
         return differentiate(step.vertex, step.input);
       case Action::FreeValue:
@@ -119,7 +118,7 @@ class Executor {
     operands_.clear();
     for (const Link& link : graph_.inputs(v)) operands_.push_back({link.layout, cells_[link.from].value_data});
     const Buffer scratch = scratch_of(op.traits.forward_scratch);
-    op.forward({operands_, {&op.layout, cells_[v].value_data}, scratch.data()});
+    op.forward({{operands_.begin(), operands_.end()}, {&op.layout, cells_[v].value_data}, scratch.data()});
   }
 
   void differentiate(int v, int only) {
@@ -136,7 +135,7 @@ class Executor {
     }
     const Buffer scratch = scratch_of(op.traits.backward_scratch);
     const Operand result{&op.layout, needs.output ? cells_[v].value_data : nullptr, cells_[v].gradient_data};
-    op.backward({operands_, result, scratch.data()});
+    op.backward({{operands_.begin(), operands_.end()}, result, scratch.data()});
   }
 
   void set_gradient(int v, const Layout& layout, int value, Write write) {
@@ -147,7 +146,7 @@ class Executor {
 
   void end_forward() const {
     allocator<D>().mark_end_of_forward();
-    const Link& loss = graph_.roots.front();
+    const Link& loss = graph_.roots[0];
     const double value = with_real(graph_.vertices[loss.from].node->type, [&]<Real T>(T) -> double {
       return download_one<T, D>(static_cast<const T*>(cells_[loss.from].value_data) + loss.layout->offset);
     });
@@ -161,7 +160,7 @@ class Executor {
   bool measuring_;
   bool changed_model_ = false;
   std::vector<Cell> cells_;
-  std::vector<Operand> operands_;
+  List<Operand> operands_;
 };
 
 }  // namespace slimgrad::detail

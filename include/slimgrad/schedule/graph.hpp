@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <span>
-#include <vector>
 
 #include "slimgrad/graph/op.hpp"
 #include "slimgrad/schedule/save_policy.hpp"
@@ -42,19 +41,19 @@ struct Vertex {
 /// The part of the lazy graph that one pass runs, in order of construction and with aliases resolved.
 /// When training, the first root is the loss.
 struct Graph {
-  std::vector<Vertex> vertices;
-  std::vector<Link> links;
-  std::vector<Link> roots;
+  List<Vertex> vertices;
+  List<Link> links;
+  List<Link> roots;
   bool training = false;
 
-  [[nodiscard]] int size() const { return static_cast<int>(vertices.size()); }
+  [[nodiscard]] int size() const { return vertices.size(); }
 
   [[nodiscard]] std::span<const Link> inputs(int vertex) const {
-    return std::span(links).subspan(vertices[vertex].first_link, vertices[vertex].link_count);
+    return {links.begin() + vertices[vertex].first_link, static_cast<std::size_t>(vertices[vertex].link_count)};
   }
 
   [[nodiscard]] std::span<Link> inputs(int vertex) {
-    return std::span(links).subspan(vertices[vertex].first_link, vertices[vertex].link_count);
+    return {links.begin() + vertices[vertex].first_link, static_cast<std::size_t>(vertices[vertex].link_count)};
   }
 
   [[nodiscard]] bool covers_all(const Link& link) const {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "slimgrad/schedule/step.hpp"
 
@@ -13,15 +12,15 @@ namespace slimgrad::detail {
 /// frees the buffer, hands it to the step's result, or (for a parameter) runs the update.
 class Lifetimes {
  public:
-  static std::vector<Step> insert(const Graph& graph, std::vector<Step> work) {
+  static List<Step> insert(const Graph& graph, List<Step> work) {
     Lifetimes scan(graph);
-    scan.reversed_.reserve(2 * work.size());
-    for (auto step = work.rbegin(); step != work.rend(); ++step) {
-      scan.visit(*step);
-      scan.reversed_.push_back(*step);
+    while (!work.empty()) {
+      Step step = work.pop_back();
+      scan.visit(step);
+      scan.reversed_.push_back(step);
     }
-    std::reverse(scan.reversed_.begin(), scan.reversed_.end());
-    return std::move(scan.reversed_);
+    while (!scan.reversed_.empty()) work.push_back(scan.reversed_.pop_back());
+    return work;
   }
 
  private:
@@ -130,8 +129,8 @@ class Lifetimes {
   void add(Action action, int v) { reversed_.push_back({.action = action, .vertex = v}); }
 
   const Graph& graph_;
-  std::vector<State> states_;
-  std::vector<Step> reversed_;
+  List<State> states_;
+  List<Step> reversed_;
 };
 
 }  // namespace slimgrad::detail

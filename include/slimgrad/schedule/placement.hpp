@@ -1,9 +1,6 @@
 #pragma once
 
-#include <algorithm>
 #include <functional>
-#include <span>
-#include <vector>
 
 #include "slimgrad/schedule/graph.hpp"
 
@@ -16,9 +13,8 @@ inline void place_values(Graph& graph, const SaveTag& untagged) {
     int position = 0;  // Among the values of its tag.
     bool needed = false;
   };
-  std::vector<Entry> entries(graph.size());
-  std::vector<int> order;
-  order.reserve(graph.size());
+  List<Entry> entries(graph.size());
+  List<int> order;
   bool tagged = false;
   for (int v = 0; v < graph.size(); ++v) {
     graph.for_each_backward_read(v, -1, [&](int read) { entries[read].needed = true; });
@@ -28,30 +24,28 @@ inline void place_values(Graph& graph, const SaveTag& untagged) {
     order.push_back(v);
   }
   if (tagged) {
-    std::stable_sort(order.begin(), order.end(),
-                     [&](int a, int b) { return std::less<>()(entries[a].tag, entries[b].tag); });
+    const auto by_tag = [&](int a, int b) { return entries[a].tag == entries[b].tag ? a < b : std::less<>()(entries[a].tag, entries[b].tag); };
+    heap_sort(order, by_tag);
   }
 
-  std::vector<save::Value> values;
-  values.reserve(order.size());
-  std::vector<int> operands;
-  operands.reserve(graph.links.size());  // Values point into it.
-  for (auto first = order.begin(); first != order.end(); values.clear()) {
+  List<save::Value> values;
+  List<int> operands(graph.links.size());
+  int* next_operand = operands.begin();
+  for (const int* first = order.begin(); first != order.end(); values.clear()) {
     const SaveTag* tag = entries[*first].tag;
-    for (auto v = first; v != order.end() && entries[*v].tag == tag; ++v) {
-      const std::size_t start = operands.size();
+    for (const int* v = first; v != order.end() && entries[*v].tag == tag; ++v) {
+      const int* start = next_operand;
       for (const Link& link : graph.inputs(*v)) {
         if (graph.vertices[link.from].resident) continue;
-        operands.push_back(entries[link.from].tag == tag ? entries[link.from].position : save::Value::foreign);
+        *next_operand++ = entries[link.from].tag == tag ? entries[link.from].position : save::Value::foreign;
       }
       const Vertex& vertex = graph.vertices[*v];
       const Traits& traits = vertex.op().traits;
-      entries[*v].position = static_cast<int>(values.size());
-      values.push_back({traits.name, vertex.bytes, traits.cost, traits.cheap, entries[*v].needed,
-                        std::span(operands).subspan(start)});
+      entries[*v].position = values.size();
+      values.push_back({traits.name, vertex.bytes, traits.cost, traits.cheap, entries[*v].needed, {start, next_operand}});
     }
     const SaveTag& policy = tag ? *tag : untagged;
-    policy.place(policy.policy.get(), values);
+    policy.place(policy.policy.get(), {values.begin(), values.end()});
     for (const save::Value& value : values) graph.vertices[*first++].place = value.place;
   }
 }

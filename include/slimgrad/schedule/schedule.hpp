@@ -3,31 +3,34 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include "slimgrad/schedule/emit.hpp"
 #include "slimgrad/schedule/lifetimes.hpp"
+#include "slimgrad/schedule/node_queue.hpp"
 
 namespace slimgrad::detail {
 
 /// The leaves that the pass will use and that are still only a Fill.
-inline std::vector<Leaf*> pending_leaves(const Graph& graph) {
-  std::vector<Leaf*> pending;
-  const auto consider = [&](Node& node) {
-    if (node.is_leaf() && static_cast<Leaf&>(node).is_pending()) pending.push_back(&static_cast<Leaf&>(node));
-  };
+[[gnu::noinline]] inline List<Leaf*> pending_leaves(const Graph& graph) {
+  List<Node*> used;
   for (const Vertex& vertex : graph.vertices) {
-    consider(*vertex.node);
-    if (!vertex.effect) continue;
-    for (const auto& target : vertex.op().effect_targets()) consider(*target);
+    if (vertex.node->is_leaf()) used.push_back(vertex.node);
+    if (vertex.effect) vertex.op().list_effect_targets(used);
   }
-  std::sort(pending.begin(), pending.end(), [](const Leaf* a, const Leaf* b) { return a->sequence < b->sequence; });
-  pending.erase(std::unique(pending.begin(), pending.end()), pending.end());
+  NodeQueue queue;
+  for (Node* node : used) {
+    if (static_cast<Leaf*>(node)->is_pending()) queue.push(*node);
+  }
+  List<Leaf*> pending;
+  while (!queue.empty()) {
+    auto* leaf = static_cast<Leaf*>(queue.pop().node);
+    if (pending.empty() || leaf != pending.end()[-1]) pending.push_back(leaf);
+  }
   return pending;
 }
 
 /// Follows the steps with byte counts in place of buffers.
-inline std::size_t predict_growth(const Graph& graph, const std::vector<Step>& steps, bool measuring) {
+inline std::size_t predict_growth(const Graph& graph, const List<Step>& steps, bool measuring) {
   std::int64_t live = 0;
   for (const Leaf* leaf : pending_leaves(graph)) live += static_cast<std::int64_t>(leaf->bytes());
   std::int64_t peak = live;

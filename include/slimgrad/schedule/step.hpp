@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include "slimgrad/schedule/graph.hpp"
 
@@ -31,7 +30,7 @@ struct Step {
 
 /// A whole pass as plain data.
 struct Schedule {
-  std::vector<Step> steps;
+  List<Step> steps;
   std::size_t growth = 0;  // The most that live bytes will exceed what was live before the pass.
 };
 

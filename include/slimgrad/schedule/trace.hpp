@@ -4,10 +4,10 @@
 #include <concepts>
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "slimgrad/graph/alias.hpp"
 #include "slimgrad/schedule/graph.hpp"
+#include "slimgrad/schedule/node_queue.hpp"
 
 // Turns the nodes behind some Tensors into a Graph. It writes nothing into data nodes, which threads may share.
 
@@ -24,32 +24,17 @@ class Tracer {
   }
 
  private:
-  /// A node waiting to be visited, and the link that leads to it.
-  struct Visit {
-    std::uint64_t sequence;
-    Node* node;
-    int link;
-
-    friend bool operator<(const Visit& a, const Visit& b) { return a.sequence < b.sequence; }
-  };
-
-  // Taking the newest node first reaches every node after all its readers, with no recursion and no visited set.
   Tracer(std::span<const Edge> roots, bool training, const Slots& extra) : root_count_(static_cast<int>(roots.size())) {
-    constexpr int usual_size = 8;
     graph_.training = training;
-    graph_.vertices.reserve(usual_size);
-    graph_.links.reserve(usual_size);
-    queue_.reserve(usual_size);
     for (int i = 0; i < root_count_; ++i) follow_root(roots[i], training && i == 0);
     for (const auto& slot : extra) enqueue(*slot, {});
     while (!queue_.empty()) {
-      Node& node = *queue_.front().node;
-      Vertex vertex{.node = &node, .bytes = node.bytes(), .first_link = static_cast<int>(graph_.links.size())};
-      for (; !queue_.empty() && queue_.front().node == &node; queue_.pop_back()) {
-        Link& link = graph_.links[queue_.front().link];
+      Node& node = *queue_.next();
+      Vertex vertex{.node = &node, .bytes = node.bytes(), .first_link = graph_.links.size()};
+      while (queue_.next() == &node) {
+        Link& link = graph_.links[queue_.pop().link];
         link.from = graph_.size();
         vertex.gradient = vertex.gradient || link.gradient;
-        std::pop_heap(queue_.begin(), queue_.end());
       }
       vertex.gradient = vertex.gradient && node.follows_parameter;
       vertex.resident = node.is_leaf() || node.value;
@@ -64,8 +49,7 @@ class Tracer {
   }
 
   void enqueue(Node& node, const Link& link) {
-    queue_.push_back({node.sequence, &node, static_cast<int>(graph_.links.size())});
-    std::push_heap(queue_.begin(), queue_.end());
+    queue_.push(node, graph_.links.size());
     graph_.links.push_back(link);
   }
 
@@ -87,7 +71,7 @@ class Tracer {
     const Edge& target = resolve(edge, gradient);
     Node& node = *target.node;
     if (node.kind == Node::Kind::Parameter && static_cast<Slot&>(node).version != target.version) {
-      stale_links_.push_back(static_cast<int>(graph_.links.size()));
+      stale_links_.push_back(graph_.links.size());
     }
     enqueue(node, {.layout = &edge.layout, .gradient = gradient, .needs = needs});
   }
@@ -121,10 +105,10 @@ class Tracer {
 
   /// Drops what lies behind a value that has been read and needs no gradient, and puts the rest in forward order.
   Graph finish() {
-    std::vector<int> position(graph_.size(), -1);
-    Graph result{.vertices = {}, .links = {}, .roots = {}, .training = graph_.training};
-    result.roots.assign(graph_.links.begin(), graph_.links.begin() + root_count_);
-    for (const Link& root : result.roots) position[root.from] = 0;
+    List<int> position(graph_.size(), -1);
+    Graph result;
+    result.training = graph_.training;
+    for (int i = 0; i < root_count_; ++i) position[result.roots.push_back(graph_.links[i]).from] = 0;
     for (int v = 0; v < graph_.size(); ++v) {
       Vertex& vertex = graph_.vertices[v];
       if (vertex.updated) position[v] = 0;
@@ -132,15 +116,13 @@ class Tracer {
       for (const Link& link : graph_.inputs(v)) position[link.from] = 0;
       if (!stale_links_.empty()) check_versions(v);
     }
-    result.vertices.reserve(graph_.vertices.size());
-    result.links.reserve(graph_.links.size());
     for (int v = graph_.size() - 1; v >= 0; --v) {
       if (position[v] < 0) continue;
       position[v] = result.size();
-      Vertex& vertex = result.vertices.emplace_back(graph_.vertices[v]);
-      vertex.first_link = static_cast<int>(result.links.size());
+      Vertex& vertex = result.vertices.push_back(graph_.vertices[v]);
+      vertex.first_link = result.links.size();
       vertex.effect = !vertex.resident && vertex.op().has_effect();
-      for (const Link& link : graph_.inputs(v)) result.links.emplace_back(link).from = position[link.from];
+      for (const Link& link : graph_.inputs(v)) result.links.push_back(link).from = position[link.from];
     }
     for (Link& root : result.roots) {
       root.from = position[root.from];
@@ -152,7 +134,7 @@ class Tracer {
 
   void check_versions(int v) const {
     const Vertex& vertex = graph_.vertices[v];
-    const auto stale = std::lower_bound(stale_links_.begin(), stale_links_.end(), vertex.first_link);
+    const int* stale = std::lower_bound(stale_links_.begin(), stale_links_.end(), vertex.first_link);
     if (stale == stale_links_.end() || *stale >= vertex.first_link + vertex.link_count) return;
     fail<StaleError>(vertex.op().traits.name, ": it reads a parameter of shape ",
                      graph_.vertices[graph_.links[*stale].from].node->shape(),
@@ -163,8 +145,8 @@ class Tracer {
 
   int root_count_;
   Graph graph_;  // Newest first, until finish().
-  std::vector<Visit> queue_;
-  std::vector<int> stale_links_;
+  NodeQueue queue_;
+  List<int> stale_links_;
 };
 
 }  // namespace slimgrad::detail

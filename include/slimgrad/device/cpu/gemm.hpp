@@ -81,7 +81,7 @@ void multiply_packed(const Product<T>& whole) {
   constexpr Index block_size = (vector_registers == 32 ? 512 << 10 : 256 << 10) / sizeof(T);
   constexpr Index block_rows = Index{tile_rows} * 48 / sizeof(T);
   static_assert((block_size + block_rows * most_depth) * sizeof(T) <= workspace_bytes);
-  T* panels = workspace<T>();
+  T* panels = reinterpret_cast<T*>(workspace());
   T* strips = panels + block_size;
 
   const Index depth = std::min(most_depth, round_up(ceil_div(whole.depth, ceil_div(whole.depth, most_depth)), 16));
@@ -131,7 +131,7 @@ template <Real T>
 void multiply_by_rows(const Product<T>& whole) {
   constexpr Index most_columns = 2048;
   constexpr Index most_depth = 1024;  // Partial sums keep long ones accurate.
-  T* sums = workspace<T>();
+  T* sums = reinterpret_cast<T*>(workspace());
   for (Index j = 0; j < whole.columns; j += most_columns) {
     const Index columns = std::min(most_columns, whole.columns - j);
     for (Index first = 0; first < whole.depth; first += most_depth) {

@@ -1,13 +1,25 @@
 #pragma once
 
 #include <concepts>
-#include <cstddef>
-#include <span>
 #include <utility>
 
 #include "slimgrad/device/cpu/map_driver.hpp"
 
 namespace slimgrad::detail::cpu {
+
+template <Element T>
+MapOperand erased(const Source<T>& source) {
+  using Kind = typename Source<T>::Kind;
+  // Sources are only ever read.
+  T* data = const_cast<T*>(source.kind == Kind::Constant ? &source.constant : source.data);
+  return {data, &source.layout, source.kind == Kind::Noise ? &source.key : nullptr, Write::Store};
+}
+
+template <Element T>
+MapOperand erased(const Target<T>& target) {
+  return {target.view.data(), &target.view.layout(), nullptr, target.write};
+}
+
 inline namespace SLIMGRAD_ISA {
 
 template <Element T>
@@ -15,34 +27,30 @@ SLIMGRAD_FN void put(Simd<T> value, T* to, bool add, Index i) {
   if (to) (add ? Simd<T>::load(to + i) + value : value).store(to + i);
 }
 
-/// All sources are loaded before any target is stored, so a target may share a source's buffer.
+template <Element T, std::copy_constructible Kernel, class Sources, class Targets>
+struct Map;
+
 template <Element T, std::copy_constructible Kernel, int... From, int... To>
-SLIMGRAD_FN void map_packets(const Kernel kernel, const T* const* sources, T* const* targets, const bool* adds,
-                             Index count, std::integer_sequence<int, From...> /*sources*/,
-                             std::integer_sequence<int, To...> /*targets*/) {
-  using V = Simd<T>;
-  const T* const from[] = {sources[From]...};
-  T* const to[] = {targets[To]...};
-  const bool add[] = {adds[To]...};
-  for (Index i = 0; i < count; i += V::width) {
-    const Lanes<V, sizeof...(To)> results{kernel(V::load(from[From] + i)...)};
-    (put(results[To], to[To], add[To], i), ...);
+struct Map<T, Kernel, std::integer_sequence<int, From...>, std::integer_sequence<int, To...>> {
+  /// All sources are loaded before any target is stored, so a target may share a source's buffer.
+  [[gnu::flatten]] static void loop(const void* erased_kernel, void* const* operands, const bool* adds, Index count) {
+    using V = Simd<T>;
+    const Kernel kernel = *static_cast<const Kernel*>(erased_kernel);
+    const T* const from[] = {static_cast<const T*>(operands[From])...};
+    T* const to[] = {static_cast<T*>(operands[sizeof...(From) + To])...};
+    const bool add[] = {adds[sizeof...(From) + To]...};
+    for (Index i = 0; i < count; i += V::width) {
+      const Lanes<V, sizeof...(To)> results{kernel(V::load(from[From] + i)...)};
+      (put(results[To], to[To], add[To], i), ...);
+    }
   }
-}
 
-template <Element T, std::copy_constructible Kernel, int Sources, int Targets>
-[[gnu::flatten]] void map_loop(const void* kernel, const T* const* sources, T* const* targets, const bool* adds,
-                               Index count) {
-  map_packets(*static_cast<const Kernel*>(kernel), sources, targets, adds, count,
-              std::make_integer_sequence<int, Sources>(), std::make_integer_sequence<int, Targets>());
-}
-
-template <Element T, std::copy_constructible Kernel, std::size_t Sources, std::size_t Targets>
-void map(const Kernel& kernel, const Shape& shape, std::span<const Source<T>, Sources> sources,
-         std::span<const Target<T>, Targets> targets) {
-  static_assert(Sources + Targets <= max_map_operands);
-  drive_map<T>({&kernel, map_loop<T, Kernel, Sources, Targets>}, shape, sources, targets);
-}
+  static void run(const Kernel& kernel, const Shape& shape, const Source<T>* sources, const Target<T>* targets) {
+    static_assert(sizeof...(From) + sizeof...(To) <= max_map_operands);
+    const MapOperand operands[] = {erased(sources[From])..., erased(targets[To])...};
+    drive_map({&kernel, loop}, shape, operands, sizeof...(From), sizeof...(To), Tiles<T>::ops);
+  }
+};
 
 }  // namespace SLIMGRAD_ISA
 }  // namespace slimgrad::detail::cpu

@@ -1,76 +1,48 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <span>
-#include <type_traits>
-#include <vector>
+#include <cstdint>
+#include <cstring>
 
+#include "slimgrad/core/list.hpp"
 #include "slimgrad/device/cpu/map_plan.hpp"
-#include "slimgrad/device/cpu/tile.hpp"
 
 // Everything in `map` that does not depend on the kernel: broadcasting, strides, tails, reductions and threads.
-// It is compiled once for each element type, which leaves each expression only one plain loop to compile.
+// It is compiled once, which leaves each expression only one plain loop to compile.
 
 namespace slimgrad::detail::cpu {
 
 /// Runs a kernel over `count` dense elements, a whole number of packets. Null targets are skipped.
-template <Element T>
 struct MapLoop {
   const void* kernel;
-  void (*run)(const void* kernel, const T* const* sources, T* const* targets, const bool* adds, Index count);
+  void (*run)(const void* kernel, void* const* operands, const bool* adds, Index count);
 };
 
-template <Element T>
-using PrivateSum = std::conditional_t<Real<T>, double, T>;
-
-inline namespace SLIMGRAD_ISA {
-
 /// One thread's share of a map.
-template <Element T>
 class MapTask {
  public:
-  MapTask(const MapPlan<T>& plan, MapLoop<T> loop, PrivateSum<T>* sums)
-      : plan_(plan), loop_(loop), sums_(sums), room_(workspace<T>()) {
-    std::fill_n(staged_.begin(), plan.source_count, Staged{-1, 0, 0});
+  MapTask(const MapPlan& plan, MapLoop loop, char* totals)
+      : plan_(plan), ops_(plan.ops), loop_(loop), totals_(totals), room_(workspace()) {
+    for (int i = 0; i < plan.source_count; ++i) staged_[i].offset = -1;
   }
 
   void run(int task) {
-    std::array<Range, max_rank> ranges;
+    Range ranges[max_rank];
     for (int axis = 0; axis < plan_.rank; ++axis) ranges[axis] = {0, plan_.lengths[axis]};
     const int split = plan_.split_axis;
-    if (plan_.tasks > 1) ranges[split] = share(plan_.lengths[split], plan_.split_unit(split), task, plan_.tasks);
-
-    // A transposed operand wants square tiles, so that each of its cache lines is used whole.
-    Index columns = std::min(tile_size, ranges[0].end - ranges[0].begin);
-    for (int i = 0; i < plan_.operand_count; ++i) {
-      if (plan_.strides[i][0] > 1 && plan_.lengths[1] > 1) columns = std::min<Index>(columns, 64);
-    }
-    const Index rows = plan_.lengths[1] > 1 ? tile_size / columns : 1;
-
-    Strides position;
-    for (int axis = 2; axis < plan_.rank; ++axis) position[axis] = ranges[axis].begin;
+    if (plan_.tasks > 1) ranges[split] = share(plan_.lengths[split], MapPlan::split_unit(split), task, plan_.tasks);
+    for (int axis = 2; axis < plan_.rank; ++axis) position_[axis] = ranges[axis].begin;
     for (int carry = 0; carry < plan_.rank;) {
-      // Going down a panel of columns keeps the operands that repeat on every row in the cache.
-      for (Index panel = ranges[0].begin; panel < ranges[0].end; panel += panel_size) {
-        const Index end = std::min(ranges[0].end, panel + panel_size);
-        for (position[1] = ranges[1].begin; position[1] < ranges[1].end; position[1] += rows) {
-          for (position[0] = panel; position[0] < end; position[0] += columns) {
-            run_tile(position, std::min(rows, ranges[1].end - position[1]), std::min(columns, end - position[0]));
-          }
-        }
-      }
-      for (carry = 2; carry < plan_.rank && ++position[carry] == ranges[carry].end; ++carry) {
-        position[carry] = ranges[carry].begin;
+      run_matrix(ranges[1], ranges[0]);
+      for (carry = 2; carry < plan_.rank && ++position_[carry] == ranges[carry].end; ++carry) {
+        position_[carry] = ranges[carry].begin;
       }
     }
   }
 
  private:
-  static constexpr Index width = Simd<T>::width;
-  static constexpr Index tile_size = 4096 / sizeof(T);
-  static constexpr Index panel_size = 8 * tile_size;
-  static constexpr Index stage_size = tile_size + 128 / sizeof(T);
+  static constexpr Index tile_bytes = 4096;
+  static constexpr Index stage_bytes = tile_bytes + 128;
 
   /// What a source's stage holds, so that a broadcast tile is not fetched again.
   struct Staged {
@@ -81,159 +53,143 @@ class MapTask {
     friend bool operator==(const Staged&, const Staged&) = default;
   };
 
-  [[nodiscard]] T* stage(int operand) const { return room_ + operand * stage_size; }
-
-  [[nodiscard]] Tile tile_of(int operand, Index rows, Index columns) const {
-    return {rows, columns, plan_.strides[operand][1], plan_.strides[operand][0]};
+  [[gnu::noinline]] void run_matrix(Range down, Range across) {
+    const Index tile_size = tile_bytes / ops_.size;
+    Index most_columns = std::min(tile_size, across.end - across.begin);
+    Index rows = 1;
+    if (plan_.lengths[1] > 1) {
+      // A transposed operand wants square tiles, so that each of its cache lines is used whole.
+      for (int i = 0; i < plan_.operand_count; ++i) {
+        if (plan_.strides[i][0] > 1) most_columns = std::min<Index>(most_columns, 64);
+      }
+      rows = tile_size / most_columns;
+      if (rows > ops_.width) rows &= -ops_.width;
+    }
+    // Going down a panel of columns keeps the operands that repeat on every row in the cache.
+    for (Index panel = across.begin; panel < across.end; panel += 8 * tile_size) {
+      const Index end = std::min(across.end, panel + 8 * tile_size);
+      for (position_[1] = down.begin; position_[1] < down.end; position_[1] += rows) {
+        for (Index columns = 0, first = panel; first < end; first += columns) {
+          columns = std::min(most_columns, end - first);
+          if (rows == 1 && columns > 16 * ops_.width) columns &= -ops_.width;
+          position_[0] = first;
+          run_tile(std::min(rows, down.end - position_[1]), columns);
+        }
+      }
+    }
   }
 
-  void run_tile(const Strides& position, Index rows, Index columns) {
-    const Index count = rows * columns;
+  /// A tile that is not a whole number of packets is staged and padded, so it goes through the same loop as the rest
+  /// and gets the same bits.
+  [[gnu::noinline]] void run_tile(Index rows, Index columns) {
+    const Index padded = (rows * columns + ops_.width - 1) & -ops_.width;
+    Index offsets[max_map_operands];
+    void* pointers[max_map_operands];
+    bool adds[max_map_operands];
     for (int i = 0; i < plan_.operand_count; ++i) {
-      offsets_[i] = 0;
-      for (int axis = 0; axis < plan_.rank; ++axis) offsets_[i] += position[axis] * plan_.strides[i][axis];
-      if (i < plan_.source_count) {
-        from_[i] = fetch(i, tile_of(i, rows, columns));
+      const MapOperand& operand = plan_.operands[i];
+      const Tile tile = tile_of(i, rows, columns);
+      offsets[i] = 0;
+      for (int axis = 0; axis < plan_.rank; ++axis) offsets[i] += position_[axis] * plan_.strides[i][axis];
+      const bool direct = padded == rows * columns && tile.is_dense() && operand.data && !plan_.is_private(i) &&
+                          plan_.merges[i] != Merge::Largest;
+      adds[i] = direct && plan_.merges[i] == Merge::Sum;
+      pointers[i] = direct ? address(i, offsets[i]) : stage(i);
+      if (i >= plan_.source_count && !operand.data) pointers[i] = nullptr;
+      if (i < plan_.source_count && !direct) fetch(i, offsets[i], tile);
+    }
+    loop_.run(loop_.kernel, pointers, adds, padded);
+    for (int i = plan_.source_count; i < plan_.operand_count; ++i) {
+      if (pointers[i] != stage(i)) continue;
+      if (plan_.is_private(i)) {
+        ops_.unstage_to_totals(stage(i), tile_of(i, rows, columns), plan_.merges[i], totals_ + 8 * (plan_.private_start[i] + offsets[i]));
       } else {
-        aim(i, tile_of(i, rows, columns));
-      }
-    }
-    const Index body = count / width * width;
-    if (body > 0) run_loop(from_.data(), to_.data(), body);
-    if (body < count) run_tail(body, count - body);
-    for (int i = plan_.source_count; i < plan_.operand_count; ++i) {
-      if (to_[i] == stage(i)) unstage(i, tile_of(i, rows, columns));
-    }
-  }
-
-  void run_loop(const T* const* from, T* const* to, Index count) const {
-    loop_.run(loop_.kernel, from, to + plan_.source_count, adds_.data() + plan_.source_count, count);
-  }
-
-  const T* fetch(int i, const Tile& tile) {
-    using Kind = typename Source<T>::Kind;
-    const Source<T>& source = plan_.sources[i];
-    if (source.kind == Kind::Memory && tile.is_dense()) return source.data + offsets_[i];
-    const Staged wanted{offsets_[i], tile.rows, tile.columns};
-    if (std::exchange(staged_[i], wanted) == wanted) return stage(i);
-    if (source.kind != Kind::Noise) {
-      stage_memory(source.kind == Kind::Memory ? source.data + offsets_[i] : &source.constant, tile, stage(i));
-    } else if constexpr (Real<T>) {
-      stage_noise(source.key, source.layout.offset + offsets_[i], tile, stage(i));
-    }
-    return stage(i);
-  }
-
-  [[nodiscard]] bool combines(int i) const { return plan_.reduced[i] || plan_.target(i).write == Write::Add; }
-
-  void aim(int i, const Tile& tile) {
-    const Target<T>& target = plan_.target(i);
-    const bool direct = tile.is_dense() && !plan_.is_private(i) && target.write != Write::StoreMax;
-    adds_[i] = direct && combines(i);
-    to_[i] = nullptr;
-    if (target) to_[i] = direct ? target.view.data() + offsets_[i] : stage(i);
-  }
-
-  /// The last few elements go through the same loop as the rest, padded with zeros, so they get the same bits.
-  void run_tail(Index first, Index count) {
-    T padded[max_map_operands][width];
-    std::array<T*, max_map_operands> pointers;
-    for (int i = 0; i < plan_.source_count; ++i) {
-      pointers[i] = padded[i];
-      Simd<T>(0).store(padded[i]);
-      for (Index j = 0; j < width && j < count; ++j) padded[i][j] = from_[i][first + j];
-    }
-    for (int i = plan_.source_count; i < plan_.operand_count; ++i) {
-      pointers[i] = to_[i] ? padded[i] : nullptr;
-      Simd<T>(0).store(padded[i]);
-    }
-    run_loop(pointers.data(), pointers.data(), width);
-    for (int i = plan_.source_count; i < plan_.operand_count; ++i) {
-      for (Index j = 0; to_[i] && j < count; ++j) {
-        to_[i][first + j] = adds_[i] ? to_[i][first + j] + padded[i][j] : padded[i][j];
+        ops_.unstage(stage(i), tile_of(i, rows, columns), plan_.merges[i], address(i, offsets[i]));
       }
     }
   }
 
-  void unstage(int i, const Tile& tile) {
-    const Target<T>& target = plan_.target(i);
-    const auto combine_into = [&]<Element Sum>(Sum* to) {
-      if (target.write == Write::StoreMax) return unstage_combining<true>(stage(i), tile, to + offsets_[i]);
-      unstage_combining<false>(stage(i), tile, to + offsets_[i]);
-    };
-    if (plan_.is_private(i)) return combine_into(sums_ + plan_.private_start[i]);
-    if (combines(i)) return combine_into(target.view.data());
-    unstage_storing(stage(i), tile, target.view.data() + offsets_[i]);
+  void fetch(int i, Index offset, const Tile& tile) {
+    const Staged wanted{offset, tile.rows, tile.columns};
+    if (staged_[i].offset == offset && staged_[i] == wanted) return;
+    staged_[i] = wanted;
+    const Index count = tile.rows * tile.columns;
+    if (const MapOperand& source = plan_.operands[i]; source.noise) {
+      for (Index row = 0; row < tile.rows; ++row) {
+        fetch_noise(*source.noise, source.layout->offset + offset + row * tile.row_stride, tile.columns,
+                    stage(i) + row * tile.columns * ops_.size);
+      }
+    } else {
+      ops_.stage(address(i, offset), tile.is_dense() ? Tile{1, count, 0, 1} : tile, stage(i));
+    }
+    std::memset(stage(i) + count * ops_.size, 0, 64);
   }
 
-  const MapPlan<T>& plan_;
-  MapLoop<T> loop_;
-  PrivateSum<T>* sums_;
-  T* room_;
-  std::array<Staged, max_map_operands> staged_;
-  std::array<Index, max_map_operands> offsets_;
-  std::array<const T*, max_map_operands> from_;
-  std::array<T*, max_map_operands> to_;
-  std::array<bool, max_map_operands> adds_;
+  [[gnu::noinline]] void fetch_noise(RandomKey key, Index first, Index count, char* to) const {
+    constexpr int blocks = 32;
+    for (const Index end = first + count; first < end; first += count, to += count * ops_.size) {
+      const RandomBlocks<blocks> random(key, first / 4);
+      std::uint32_t words[4 * blocks];
+      for (int block = 0; block < blocks; ++block) {
+        for (int word = 0; word < 4; ++word) words[4 * block + word] = random.words[word][block];
+      }
+      count = std::min(end - first, Index{4} * blocks - first % 4);
+      ops_.stage_uniform(words + first % 4, count, to);
+    }
+  }
+
+  [[nodiscard]] char* stage(int i) const { return room_ + i * stage_bytes; }
+  [[nodiscard]] char* address(int i, Index offset) const { return static_cast<char*>(plan_.operands[i].data) + offset * ops_.size; }
+
+  [[nodiscard]] Tile tile_of(int i, Index rows, Index columns) const {
+    return {rows, columns, plan_.strides[i][1], plan_.strides[i][0]};
+  }
+
+  const MapPlan& plan_;
+  const TileOps& ops_;
+  MapLoop loop_;
+  char* totals_;
+  char* room_;
+  Index position_[max_rank];
+  Staged staged_[max_map_operands];
 };
 
-/// Calls `visit(element, its row-major position)` for a view of any strides.
-template <Element T, std::invocable<T&, Index> Visit>
-void for_each_element(const View<T>& view, Visit visit) {
-  const Index count = view.size();
-  if (view.layout().is_dense()) {
-    for (Index i = 0; i < count; ++i) visit(view.data()[i], i);
-    return;
+/// Calls `visit(first element, its row-major position, count, stride)` for each evenly spaced run of a target.
+template <std::invocable<void*, Index, Index, Index> Visit>
+void for_each_run(const MapOperand& target, Index element_size, Visit visit) {
+  const Layout& layout = *target.layout;
+  const Index size = layout.shape.elements();
+  if (layout.is_dense() || size == 0) return visit(target.data, 0, size, 1);
+  const Index length = layout.shape[-1];
+  Odometer row(drop_last(layout.shape));
+  for (Index first = 0; first < size; first += length, row.advance()) {
+    visit(static_cast<char*>(target.data) + row.offset(layout.strides) * element_size, first, length, layout.strides[layout.shape.rank() - 1]);
   }
-  Odometer odometer(view.shape());
-  for (Index i = 0; i < count; ++i, odometer.advance()) visit(view.data()[odometer.offset(view.layout().strides)], i);
 }
 
-template <Element T>
-void clear_for_reduction(const Target<T>& target) {
-  if (!target || target.write == Write::Add) return;
-  const T start = neutral<T>(target.write == Write::StoreMax);
-  for_each_element(target.view, [start](T& element, Index) { element = start; });
-}
+[[gnu::noinline]] inline void drive_map(MapLoop loop, const Shape& shape, const MapOperand* operands, int sources, int targets, const TileOps& ops) {
+  const MapPlan plan(shape, operands, sources, targets, ops);
+  thread_local List<std::int64_t> room;
+  if (room.size() < plan.tasks * plan.private_size) room = List<std::int64_t>(plan.tasks * plan.private_size);
+  char* totals = reinterpret_cast<char*>(room.begin());
+  const auto totals_of = [&](int task, int i) { return totals + 8 * (task * plan.private_size + plan.private_start[i]); };
 
-/// Joins the threads' private sums, in the order of the tasks.
-template <Element T>
-void finish_reduction(const Target<T>& target, const PrivateSum<T>* sums, Index task_stride, int tasks) {
-  for_each_element(target.view, [&](T& element, Index i) {
-    PrivateSum<T> sum = sums[i];
-    for (int task = 1; task < tasks; ++task) {
-      const PrivateSum<T> part = sums[task * task_stride + i];
-      sum = target.write == Write::StoreMax ? combine<true>(sum, part) : sum + part;
-    }
-    element = static_cast<T>(target.write == Write::Add ? element + sum : sum);
-  });
-}
-
-template <Element T>
-[[gnu::noinline]] void drive_map(MapLoop<T> loop, const Shape& shape, std::span<const Source<T>> sources,
-                                 std::span<const Target<T>> targets) {
-  if (shape.elements() == 0) {
-    for (const Target<T>& target : targets) clear_for_reduction(target);
-    return;
-  }
-  const MapPlan<T> plan(shape, sources, targets);
-  thread_local std::vector<PrivateSum<T>> room;
-  if (std::ssize(room) < plan.tasks * plan.private_size) room.resize(plan.tasks * plan.private_size);
-  PrivateSum<T>* sums = room.data();
-  for (int i = plan.source_count; i < plan.operand_count; ++i) {
-    const Target<T>& target = plan.target(i);
-    if (plan.reduced[i] && !plan.is_private(i)) clear_for_reduction(target);
+  for (int i = sources; i < plan.operand_count; ++i) {
     for (int task = 0; plan.is_private(i) && task < plan.tasks; ++task) {
-      std::fill_n(sums + task * plan.private_size + plan.private_start[i], target.view.size(),
-                  neutral<PrivateSum<T>>(target.write == Write::StoreMax));
+      ops.clear_totals(plan.merges[i], totals_of(task, i), operands[i].layout->shape.elements(), 1);
     }
+    if (plan.is_private(i) || plan.merges[i] == Merge::Replace || operands[i].write == Write::Add) continue;
+    for_each_run(operands[i], ops.size, [&](void* to, Index, Index count, Index stride) { ops.clear(plan.merges[i], to, count, stride); });
   }
-  run_tasks(plan.tasks, [&](int task) { MapTask<T>(plan, loop, sums + task * plan.private_size).run(task); });
-  for (int i = plan.source_count; i < plan.operand_count; ++i) {
+  if (shape.elements() > 0) {
+    run_tasks(plan.tasks, [&](int task) { MapTask(plan, loop, totals + 8 * plan.private_size * task).run(task); });
+  }
+  for (int i = sources; i < plan.operand_count; ++i) {
     if (!plan.is_private(i)) continue;
-    finish_reduction(plan.target(i), sums + plan.private_start[i], plan.private_size, plan.tasks);
+    for_each_run(operands[i], ops.size, [&](void* to, Index first, Index count, Index stride) {
+      ops.finish(totals_of(0, i) + 8 * first, {plan.tasks, count, plan.private_size, stride}, plan.merges[i], operands[i].write == Write::Add, to);
+    });
   }
 }
 
-}  // namespace SLIMGRAD_ISA
 }  // namespace slimgrad::detail::cpu

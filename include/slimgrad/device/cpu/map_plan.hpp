@@ -1,69 +1,72 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <functional>
-#include <span>
+#include <cstdint>
 #include <utility>
 
 #include "slimgrad/device/cpu/threads.hpp"
+#include "slimgrad/device/cpu/tile.hpp"
 #include "slimgrad/device/operands.hpp"
 
 namespace slimgrad::detail::cpu {
 
 inline constexpr int max_map_operands = 20;
 
+/// A Source or a Target without its element type.
+struct MapOperand {
+  void* data;  // Null for noise, and for a target that is skipped.
+  const Layout* layout;
+  const RandomKey* noise;
+  Write write;
+};
+
 /// The loops of one `map`: axes merged as far as every operand allows, and shared out among threads.
-/// Operands are numbered sources first. Nothing here depends on addresses, so results repeat exactly.
-template <Element T>
+/// Nothing here depends on where buffers lie, so results repeat exactly.
 struct MapPlan {
   /// A reduced target up to this size is summed privately by each thread, in double.
   static constexpr Index private_limit = Index{16} << 10;
   static constexpr double elements_per_task = 16 << 10;
 
-  std::span<const Source<T>> sources;
-  std::span<const Target<T>> targets;
+  const MapOperand* operands;  // Sources first.
   int source_count;
   int operand_count;
+  const TileOps& ops;
 
   // Axes run from the innermost: 0 is a tile's columns and 1 its rows.
   int rank = 0;
-  Strides lengths;
-  std::array<Strides, max_map_operands> strides;
+  Index lengths[max_rank];
+  Index strides[max_map_operands][max_rank];
 
-  std::array<bool, max_map_operands> reduced;
-  std::array<Index, max_map_operands> private_start;  // -1 for a target that is written where it lies
+  Merge merges[max_map_operands];
+  Index private_start[max_map_operands];  // -1 for a target that is written where it lies
   Index private_size = 0;
 
   int split_axis = 0;
   int tasks = 1;
 
-  MapPlan(const Shape& shape, std::span<const Source<T>> from, std::span<const Target<T>> to)
-      : sources(from),
-        targets(to),
-        source_count(static_cast<int>(from.size())),
-        operand_count(static_cast<int>(from.size() + to.size())) {
-    std::array<const Layout*, max_map_operands> layouts;
-    std::array<Index, max_map_operands> private_stride;
+  MapPlan(const Shape& shape, const MapOperand* all, int sources, int targets, const TileOps& type)
+      : operands(all), source_count(sources), operand_count(sources + targets), ops(type) {
+    Index private_stride[max_map_operands];
     const Index elements = shape.elements();
     for (int i = 0; i < operand_count; ++i) {
-      layouts[i] = i < source_count ? &sources[i].layout : &target(i).view.layout();
-      reduced[i] = i >= source_count && target(i) && target(i).view.size() < elements;
-      private_start[i] = reduced[i] && target(i).view.size() <= private_limit ? private_size : -1;
+      const Index size = is_written(i) ? all[i].layout->shape.elements() : elements;
+      merges[i] = size != elements || all[i].write == Write::Add ? Merge::Sum : Merge::Replace;
+      if (size != elements && all[i].write == Write::StoreMax) merges[i] = Merge::Largest;
+      private_start[i] = size != elements && size <= private_limit ? private_size : -1;
       private_stride[i] = 1;
-      if (is_private(i)) private_size += round_up(target(i).view.size(), 8);
+      if (is_private(i)) private_size += round_up(size, 8);
     }
     for (int axis = shape.rank() - 1; axis >= 0; --axis) {
       lengths[rank] = shape.begin()[axis];
       if (lengths[rank] == 1) continue;
-      bool merges = rank > 0;
+      bool joins = rank > 0;
       for (int i = 0; i < operand_count; ++i) {
-        Index stride = i < source_count || target(i) ? layouts[i]->broadcast_stride(axis, shape.rank()) : 0;
+        Index stride = all[i].layout->broadcast_stride(axis, shape.rank());
         if (is_private(i) && stride != 0) stride = std::exchange(private_stride[i], private_stride[i] * lengths[rank]);
         strides[i][rank] = stride;
-        merges = merges && stride == strides[i][rank - 1] * lengths[rank - 1];
+        joins = joins && stride == strides[i][rank - 1] * lengths[rank - 1];
       }
-      if (merges) {
+      if (joins) {
         lengths[rank - 1] *= lengths[rank];
       } else {
         ++rank;
@@ -76,9 +79,9 @@ struct MapPlan {
     split(tasks_for(static_cast<double>(elements), elements_per_task));
   }
 
-  [[nodiscard]] const Target<T>& target(int operand) const { return targets[operand - source_count]; }
-  [[nodiscard]] bool is_private(int operand) const { return private_start[operand] >= 0; }
-  [[nodiscard]] Index split_unit(int axis) const { return axis == 0 ? 64 : 1; }
+  [[nodiscard]] bool is_written(int i) const { return i >= source_count && operands[i].data != nullptr; }
+  [[nodiscard]] bool is_private(int i) const { return private_start[i] >= 0; }
+  static Index split_unit(int axis) { return axis == 0 ? 64 : 1; }
 
  private:
   /// Takes the outermost axis that gives every thread a nearly even share, or else the longest that is safe.
@@ -95,10 +98,10 @@ struct MapPlan {
 
   [[nodiscard]] bool is_safe_to_split(int axis) const {
     for (int i = source_count; i < operand_count; ++i) {
-      if (!target(i) || is_private(i)) continue;
+      if (!is_written(i) || is_private(i)) continue;
       if (strides[i][axis] == 0) return false;
       for (int j = source_count; j < i; ++j) {
-        if (target(j) && !is_private(j) && collide(i, j, axis)) return false;
+        if (is_written(j) && !is_private(j) && collide(i, j, axis)) return false;
       }
     }
     return true;
@@ -106,15 +109,17 @@ struct MapPlan {
 
   /// Whether two targets, which may be views of one gradient, can meet at different positions of `axis`.
   [[nodiscard]] bool collide(int a, int b, int axis) const {
-    if (std::less<>()(target(b).view.data(), target(a).view.data())) std::swap(a, b);
-    const T* low = target(a).view.data();
-    const T* high = target(b).view.data();
+    const auto address = [this](int i) { return reinterpret_cast<std::intptr_t>(operands[i].data); };
+    if (address(b) < address(a)) std::swap(a, b);
+    const Index gap = (address(b) - address(a)) / ops.size;
     Index reach = 0;
-    for (int i = 0; i < rank; ++i) reach += (lengths[i] - 1) * strides[a][i];
-    if (std::less<>()(low + reach, high)) return false;
-    if (!std::equal(strides[a].begin(), strides[a].begin() + rank, strides[b].begin())) return true;
+    bool same_strides = true;
+    for (int i = 0; i < rank; ++i) {
+      reach += (lengths[i] - 1) * strides[a][i];
+      same_strides = same_strides && strides[a][i] == strides[b][i];
+    }
     const Index step = strides[a][axis];
-    return low != high && (high - low) + reach - (lengths[axis] - 1) * step >= step;
+    return gap <= reach && (!same_strides || (gap > 0 && gap + reach - (lengths[axis] - 1) * step >= step));
   }
 };
 

@@ -3,9 +3,12 @@
 // The only header that uses Eigen::internal.
 
 #include <Eigen/Core>
+#include <bit>
 #include <cmath>
 #include <concepts>
+#include <cstdint>
 #include <limits>
+#include <numbers>
 
 #include "slimgrad/device/lane.hpp"
 
@@ -125,9 +128,10 @@ struct Simd {
     return each(x, [](T v) { return std::sqrt(v); });
   }
 
-  // Eigen 3.4 never underflows to 0.
+  // Results near or below the smallest normal number are 0, which Eigen 3.4 never reaches.
   SLIMGRAD_FN friend Simd exp(Simd x) {
-    if constexpr (Has::HasExp) return where(x < Simd(single ? -87.336 : -708.396), Simd(0), of(ei::pexp(x.packet)));
+    if constexpr (single) return exp_single(x);
+    if constexpr (Has::HasExp) return where(x < Simd(-708.396), Simd(0), of(ei::pexp(x.packet)));
     return each(x, [](T v) { return std::exp(v); });
   }
 
@@ -195,6 +199,24 @@ struct Simd {
     x.store(values);
     for (T& value : values) value = function(value);
     return load(values);
+  }
+
+  /// 2^(n - 1) * 2 e^r with |r| <= ln(2) / 2, in half the instructions of Eigen's; it bounds the speed of most
+  /// activations. The clamp makes the power of two 0 at the low end, and the product overflow at the high end.
+  SLIMGRAD_FN static Simd exp_single(Simd x)
+    requires single
+  {
+    using Words [[gnu::vector_size(sizeof(Packet))]] = std::uint32_t;
+    x = min(max(x, Simd(-87.5)), Simd(89));
+    const Simd n = of(ei::pfloor(fma(x, Simd(std::numbers::log2e), Simd(0.5)).packet));
+    const Simd r = fma(n, Simd(0.693359375 - std::numbers::ln2), fma(n, Simd(-0.693359375), x));
+    const Simd square = r * r;
+    // A least-squares fit of 2 e^r, with a relative error below 1e-8.
+    const Simd high = fma(square, Simd(0.00275026291), fma(r, Simd(0.0167378953), Simd(0.0833390755)));
+    const Simd curve = fma(square, high, fma(r, Simd(0.333330364), Simd(0.999999771)));
+    // Adding 2^23 leaves the biased exponent in the lowest bits.
+    const auto power = std::bit_cast<Packet>(std::bit_cast<Words>((n + Simd(0x1p23 + 126)).packet) << 23);
+    return fma(square, curve, fma(r, Simd(2), Simd(2))) * of(power);
   }
 
   /// Highest power first.

@@ -5,7 +5,7 @@
 #include <concepts>
 #include <cstddef>
 #include <exception>
-#include <memory>
+#include <new>
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -30,16 +30,14 @@ inline int tasks_for([[maybe_unused]] double work, [[maybe_unused]] double grain
 #endif
 }
 
-/// Calls `body(task)` for every task, each on its own thread where there are enough.
-template <std::invocable<int> Body>
-void run_tasks(int tasks, const Body& body) {
+[[gnu::noinline]] inline void run_erased_tasks(int tasks, const void* body, void (*call)(const void* body, int task)) {
 #ifdef _OPENMP
   if (tasks > 1) {
     std::exception_ptr error;
 #pragma omp parallel for num_threads(tasks) schedule(static)
     for (int task = 0; task < tasks; ++task) {
       try {
-        body(task);
+        call(body, task);
       } catch (...) {
 #pragma omp critical(slimgrad_error)
         error = std::current_exception();
@@ -49,7 +47,13 @@ void run_tasks(int tasks, const Body& body) {
     return;
   }
 #endif
-  for (int task = 0; task < tasks; ++task) body(task);
+  for (int task = 0; task < tasks; ++task) call(body, task);
+}
+
+/// Calls `body(task)` for every task, each on its own thread where there are enough.
+template <std::invocable<int> Body>
+void run_tasks(int tasks, const Body& body) {
+  run_erased_tasks(tasks, &body, [](const void* self, int task) { (*static_cast<const Body*>(self))(task); });
 }
 
 struct Range {
@@ -66,13 +70,17 @@ inline Range share(Index length, Index unit, int part, int parts) {
 inline constexpr Index workspace_bytes = Index{640} << 10;
 
 /// The calling thread's room for packed tiles. It has a fixed size and is not counted as tensor memory.
-template <Element T>
-T* workspace() {
-  struct alignas(64) Room {
-    T items[workspace_bytes / sizeof(T)];
+[[gnu::noinline]] inline char* workspace() {
+  struct Room {
+    void* data = ::operator new(workspace_bytes, std::align_val_t{64});
+
+    Room() = default;
+    Room(const Room&) = delete;
+    Room& operator=(const Room&) = delete;
+    ~Room() { ::operator delete(data, std::align_val_t{64}); }
   };
-  thread_local const std::unique_ptr<Room> room(new Room);  // make_unique would touch every page
-  return room->items;
+  thread_local const Room room;
+  return static_cast<char*>(room.data);
 }
 
 }  // namespace detail::cpu

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
+#include <cstdint>
 #include <limits>
+#include <type_traits>
 
 #include "slimgrad/core/random.hpp"
 #include "slimgrad/device/cpu/simd.hpp"
@@ -23,125 +24,139 @@ struct Tile {
   }
 };
 
-/// What `Largest ? max : sum` leaves unchanged.
+enum class Merge : std::uint8_t { Replace, Sum, Largest };
+
+/// All that `map` needs to know about an element type. Totals are 8 bytes each: double, or int64 for integers.
+struct TileOps {
+  Index size;   // Of an element, in bytes.
+  Index width;  // Of a packet, in elements.
+  /// May write up to one packet past the tile.
+  void (*stage)(const void* from, const Tile& tile, void* stage);
+  void (*stage_uniform)(const std::uint32_t* words, Index count, void* stage);
+  /// Reduces along the axes whose stride is 0, and spoils the stage.
+  void (*unstage)(void* stage, Tile tile, Merge merge, void* to);
+  void (*unstage_to_totals)(void* stage, Tile tile, Merge merge, void* totals);
+  /// Sets `count` elements or totals to what `merge` leaves unchanged.
+  void (*clear)(Merge merge, void* to, Index count, Index stride);
+  void (*clear_totals)(Merge merge, void* totals, Index count, Index stride);
+  /// Merges each of the tile's columns of totals, a row for each task, into one element.
+  void (*finish)(const void* totals, const Tile& tile, Merge merge, bool add, void* to);
+};
+
 template <Element T>
-constexpr T neutral(bool largest) {
-  if (!largest) return 0;
+constexpr T neutral(Merge merge) {
+  if (merge != Merge::Largest) return 0;
   return Real<T> ? -std::numeric_limits<T>::infinity() : std::numeric_limits<T>::lowest();
 }
 
-template <bool Largest, Element T>
-SLIMGRAD_FN T combine(T a, T b) {
-  if constexpr (Largest) return b > a || b != b ? b : a;  // NOLINT(misc-redundant-expression): true for NaN
-  return a + b;
+template <Element T>
+SLIMGRAD_FN T larger_or_nan(T a, T b) {
+  return b > a || b != b ? b : a;  // NOLINT(misc-redundant-expression): true for NaN
 }
 
 inline namespace SLIMGRAD_ISA {
 
-template <bool Largest, Element T>
-SLIMGRAD_FN Simd<T> combine_lanes(Simd<T> a, Simd<T> b) {
-  if constexpr (Largest) return max_or_nan(a, b);
-  return a + b;
-}
-
-/// May write up to one packet past the tile.
 template <Element T>
-void stage_memory(const T* from, const Tile& tile, T* stage) {
-  constexpr int width = Simd<T>::width;
-  const Index columns = tile.columns;
-  for (Index row = 0; row < tile.rows; ++row, from += tile.row_stride, stage += columns) {
-    if (tile.column_stride == 0) {
-      const Simd<T> value(*from);
-      for (Index i = 0; i < columns; i += width) value.store(stage + i);
-    } else if (tile.column_stride == 1) {
-      std::memcpy(stage, from, columns * sizeof(T));
-    } else {
-      for (Index i = 0; i < columns; ++i) stage[i] = from[i * tile.column_stride];
-    }
-  }
-}
-
-/// The tile's rows are runs of the key's sequence, the first of which starts at `first`.
-template <Real T>
-void stage_noise(RandomKey key, Index first, const Tile& tile, T* stage) {
-  constexpr int blocks = 32;
-  for (Index row = 0; row < tile.rows; ++row, first += tile.row_stride) {
-    for (Index next = first, end = first + tile.columns; next < end;) {
-      const RandomBlocks<blocks> random(key, next / 4);
-      T values[4 * blocks];
-      for (int block = 0; block < blocks; ++block) {
-        for (int word = 0; word < 4; ++word) values[4 * block + word] = to_uniform<T>(random.words[word][block]);
-      }
-      const Index count = std::min(end - next, Index{4} * blocks - next % 4);
-      stage = std::copy_n(values + next % 4, count, stage);
-      next += count;
-    }
-  }
-}
-
-template <bool Largest, Element T>
-T reduce_run(const T* values, Index count) {
+struct Tiles {
   using V = Simd<T>;
-  T result = neutral<T>(Largest);
-  Index i = 0;
-  if (count >= 2 * V::width) {
-    V even(result);
-    V odd(result);
-    for (; i + 2 * V::width <= count; i += 2 * V::width) {
-      even = combine_lanes<Largest>(even, V::load(values + i));
-      odd = combine_lanes<Largest>(odd, V::load(values + i + V::width));
+  using Total = std::conditional_t<Real<T>, double, T>;
+
+  static void stage(const void* source, const Tile& tile, void* room) {
+    const T* from = static_cast<const T*>(source);
+    T* to = static_cast<T*>(room);
+    const auto [rows, columns, row_stride, step] = tile;
+    for (Index row = 0; row < rows; ++row, from += row_stride, to += columns) {
+      Index i = 0;
+      for (const V value(*from); step == 0 && i < columns; i += V::width) value.store(to + i);
+      for (; step == 1 && i + V::width <= columns; i += V::width) V::load(from + i).store(to + i);
+      for (; i < columns; ++i) to[i] = from[i * step];
     }
-    if constexpr (Largest) {
+  }
+
+  static void stage_uniform([[maybe_unused]] const std::uint32_t* words, [[maybe_unused]] Index count, [[maybe_unused]] void* room) {
+    if constexpr (Real<T>) {
+      for (Index i = 0; i < count; ++i) static_cast<T*>(room)[i] = to_uniform<T>(words[i]);
+    }
+  }
+
+  [[gnu::noinline]] static T reduce_run(const T* values, Index count, Merge merge) {
+    T result = neutral<T>(merge);
+    Index i = 0;
+    if (count >= 2 * V::width) {
+      V even(result);
+      V odd(result);
+      for (; i + 2 * V::width <= count; i += 2 * V::width) {
+        even = merged(even, V::load(values + i), merge);
+        odd = merged(odd, V::load(values + i + V::width), merge);
+      }
       T lanes[V::width];
-      max_or_nan(even, odd).store(lanes);
-      for (const T lane : lanes) result = combine<true>(result, lane);
-    } else {
-      result = (even + odd).total();
+      merged(even, odd, merge).store(lanes);
+      for (const T lane : lanes) result = merged(result, lane, merge);
+    }
+    for (; i < count; ++i) result = merged(result, values[i], merge);
+    return result;
+  }
+
+  template <Element To>
+  [[gnu::noinline]] static void merge_run(const T* values, Index count, Merge merge, To* to, Index stride) {
+    using W = Simd<To>;
+    Index i = 0;
+    for (; stride == 1 && i + W::width <= count; i += W::width) {
+      To widened[W::width];
+      for (int j = 0; j < W::width; ++j) widened[j] = values[i + j];
+      merged(W::load(to + i), W::load(widened), merge).store(to + i);
+    }
+    for (; i < count; ++i) to[i * stride] = merged<To>(to[i * stride], values[i], merge);
+  }
+
+  template <Element To>
+  static void unstage(void* room, Tile tile, Merge merge, void* target) {
+    T* from = static_cast<T*>(room);
+    To* to = static_cast<To*>(target);
+    while (tile.row_stride == 0 && tile.rows > 1) {
+      const Index folded = tile.rows / 2;
+      tile.rows -= folded;
+      merge_run(from + tile.rows * tile.columns, folded * tile.columns, merge, from, 1);
+    }
+    for (Index row = 0; row < tile.rows; ++row, from += tile.columns, to += tile.row_stride) {
+      if (tile.column_stride == 0) {
+        *to = merged<To>(*to, reduce_run(from, tile.columns, merge), merge);
+      } else {
+        merge_run(from, tile.columns, merge, to, tile.column_stride);
+      }
     }
   }
-  for (; i < count; ++i) result = combine<Largest>(result, values[i]);
-  return result;
-}
 
-template <bool Largest, Element T, Element Sum>
-void combine_run(const T* __restrict values, Index count, Sum* __restrict to, Index stride) {
-  // A block of fixed length is vectorised at -O2 as well.
-  constexpr int block = 8;
-  Index i = 0;
-  for (; stride == 1 && i + block <= count; i += block) {
-    for (int j = 0; j < block; ++j) to[i + j] = combine<Largest, Sum>(to[i + j], values[i + j]);
+  template <Element To>
+  static void clear(Merge merge, void* to, Index count, Index stride) {
+    for (Index i = 0; i < count; ++i) static_cast<To*>(to)[i * stride] = neutral<To>(merge);
   }
-  for (; i < count; ++i) to[i * stride] = combine<Largest, Sum>(to[i * stride], values[i]);
-}
 
-/// Adds (or takes the maximum of) a staged tile into `to`, reducing along the axes whose stride is 0.
-/// The stage is overwritten.
-template <bool Largest, Element T, Element Sum>
-void unstage_combining(T* stage, Tile tile, Sum* to) {
-  while (tile.row_stride == 0 && tile.rows > 1) {
-    const Index folded = tile.rows / 2;
-    tile.rows -= folded;
-    combine_run<Largest>(stage + tile.rows * tile.columns, folded * tile.columns, stage, 1);
-  }
-  for (Index row = 0; row < tile.rows; ++row, stage += tile.columns, to += tile.row_stride) {
-    if (tile.column_stride == 0) {
-      *to = combine<Largest, Sum>(*to, reduce_run<Largest>(stage, tile.columns));
-    } else {
-      combine_run<Largest>(stage, tile.columns, to, tile.column_stride);
+  static void finish(const void* totals, const Tile& tile, Merge merge, bool add, void* to) {
+    for (Index i = 0; i < tile.columns; ++i) {
+      T& element = static_cast<T*>(to)[i * tile.column_stride];
+      Total total = add ? element : neutral<Total>(merge);
+      for (Index task = 0; task < tile.rows; ++task) {
+        total = merged(total, static_cast<const Total*>(totals)[task * tile.row_stride + i], merge);
+      }
+      element = static_cast<T>(total);
     }
   }
-}
 
-template <Element T>
-void unstage_storing(const T* stage, const Tile& tile, T* to) {
-  for (Index row = 0; row < tile.rows; ++row, stage += tile.columns, to += tile.row_stride) {
-    if (tile.column_stride == 1) {
-      std::memcpy(to, stage, tile.columns * sizeof(T));
-    } else {
-      for (Index i = 0; i < tile.columns; ++i) to[i * tile.column_stride] = stage[i];
-    }
+  template <Element U>
+  SLIMGRAD_FN static U merged(U old, U fresh, Merge merge) {
+    if (merge == Merge::Sum) return old + fresh;
+    return merge == Merge::Largest ? larger_or_nan(old, fresh) : fresh;
   }
-}
+
+  template <Lane W>
+  SLIMGRAD_FN static W merged(W old, W fresh, Merge merge) {
+    if (merge == Merge::Sum) return old + fresh;
+    return merge == Merge::Largest ? max_or_nan(old, fresh) : fresh;
+  }
+
+  static constexpr TileOps ops{sizeof(T), V::width, stage, stage_uniform, unstage<T>, unstage<Total>, clear<T>, clear<Total>, finish};
+};
 
 }  // namespace SLIMGRAD_ISA
 }  // namespace slimgrad::detail::cpu
