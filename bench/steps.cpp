@@ -30,7 +30,8 @@ double wide(int steps, Save save) {
   examples::Wide<> model(1 << 19);
   const Tensor x = Tensor::randn({128, 256});
   const Tensor y = sg::to<sg::Cpu>(Tensor::rand({128, 1}) < 0.5);
-  return time_steps(steps, [&] { sg::backward(sg::bce_with_logits(model(x), y), save, sg::update::InBackward{sg::Sgd{.lr = 0.1}}); });
+  return time_steps(
+      steps, [&] { sg::backward(sg::bce_with_logits(model(x), y), save, sg::update::InBackward{sg::Sgd{.lr = 0.1}}); });
 }
 
 template <sg::SavePolicy Save>
@@ -64,15 +65,18 @@ void report(const examples::Options& options) {
   const std::string& save = options.text("--save");
   const int steps = options.number("--steps", 1);
   if (save != "keep" && save != "recompute") throw std::invalid_argument("--save must be keep or recompute");
-  const double seconds = save == "keep" ? measure(workload, steps, sg::save::Keep{}) : measure(workload, steps, sg::save::Recompute{});
-  std::printf("{\"workload\": \"%s\", \"mode\": \"%s\", \"step_seconds\": %.9f, \"peak_mib\": %.1f}\n", workload.c_str(),
-              save.c_str(), seconds, examples::peak_resident_mib());
+  const double seconds =
+      save == "keep" ? measure(workload, steps, sg::save::Keep{}) : measure(workload, steps, sg::save::Recompute{});
+  std::printf("{\"workload\": \"%s\", \"mode\": \"%s\", \"step_seconds\": %.9f, \"peak_mib\": %.1f}\n",
+              workload.c_str(), save.c_str(), seconds, examples::peak_resident_mib());
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
   return examples::run(argc, argv, "Times one training step, and reports the peak resident set of the whole process.",
-                       {{"--workload", "wide", "wide, swish or tiny"}, {"--save", "keep", "keep or recompute"}, {"--steps", "5", "timed steps"}},
+                       {{"--workload", "wide", "wide, swish or tiny"},
+                        {"--save", "keep", "keep or recompute"},
+                        {"--steps", "5", "timed steps"}},
                        report);
 }

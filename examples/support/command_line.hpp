@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <exception>
 #include <iostream>
-#include <utility>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace examples {
@@ -29,7 +29,8 @@ class Options {
     for (std::size_t i = 0; i < words.size(); ++i) {
       const std::size_t equals = words[i].find('=');
       Option& option = known_[position(words[i].substr(0, equals))];
-      if (equals == std::string::npos && i + 1 == words.size()) throw std::invalid_argument(option.name + " needs a value");
+      if (equals == std::string::npos && i + 1 == words.size())
+        throw std::invalid_argument(option.name + " needs a value");
       option.value = equals == std::string::npos ? words[++i] : words[i].substr(equals + 1);
     }
   }
@@ -51,12 +52,14 @@ class Options {
 
   void print_help(std::string_view summary) const {
     std::cout << summary << "\n\n";
-    for (const Option& option : known_) std::cout << "  " << option.name << "  " << option.help << " (default " << option.value << ")\n";
+    for (const Option& option : known_)
+      std::cout << "  " << option.name << "  " << option.help << " (default " << option.value << ")\n";
   }
 
  private:
   [[nodiscard]] std::size_t position(const std::string& name) const {
-    const auto found = std::find_if(known_.begin(), known_.end(), [&](const Option& option) { return option.name == name; });
+    const auto found =
+        std::find_if(known_.begin(), known_.end(), [&](const Option& option) { return option.name == name; });
     if (found == known_.end()) throw std::invalid_argument("there is no option '" + name + "'; --help lists them");
     return found - known_.begin();
   }
@@ -70,7 +73,8 @@ int run(int argc, char** argv, std::string_view summary, std::vector<Option> kno
   try {
     Options options(std::move(known));
     const std::vector<std::string> words(argv + 1, argv + argc);
-    if (std::any_of(words.begin(), words.end(), [](const std::string& word) { return word == "--help" || word == "-h"; })) {
+    if (std::any_of(words.begin(), words.end(),
+                    [](const std::string& word) { return word == "--help" || word == "-h"; })) {
       options.print_help(summary);
       return 0;
     }

@@ -56,11 +56,13 @@ concept Printable = requires(std::ostream& out, const T& value) { out << value; 
 /// Anything printable, by reference. It spares the compiler a copy of the formatting code for every message.
 class Part {
  public:
-  Part(const char* text) : value_(text), print_([](std::ostream& out, const void* self) { out << static_cast<const char*>(self); }) {}
+  Part(const char* text)
+      : value_(text), print_([](std::ostream& out, const void* self) { out << static_cast<const char*>(self); }) {}
 
   template <Printable T>
     requires(!std::is_array_v<T>)
-  Part(const T& value) : value_(&value), print_([](std::ostream& out, const void* self) { out << *static_cast<const T*>(self); }) {}
+  Part(const T& value)
+      : value_(&value), print_([](std::ostream& out, const void* self) { out << *static_cast<const T*>(self); }) {}
 
   void print(std::ostream& out) const { print_(out, value_); }
 

@@ -55,7 +55,8 @@ class List {
   void clear() { size_ = 0; }
 
  private:
-  static constexpr Index inline_capacity = 512 / sizeof(T) + 1;  // NOLINT(bugprone-sizeof-expression): T may be a pointer
+  static constexpr Index inline_capacity =
+      512 / sizeof(T) + 1;  // NOLINT(bugprone-sizeof-expression): T may be a pointer
 
   [[nodiscard]] T* inline_data() { return reinterpret_cast<T*>(storage_); }
   static std::size_t bytes(Index count) { return count * sizeof(T); }  // NOLINT(bugprone-sizeof-expression)

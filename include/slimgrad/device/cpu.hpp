@@ -40,14 +40,14 @@ struct Backend<Cpu> {
   /// A target may be the same view as a source.
   template <int Sources, int Targets, Element T, std::copy_constructible Kernel>
   static void map(const Kernel& kernel, const Shape& shape, const Source<T>* sources, const Target<T>* targets) {
-    cpu::Map<T, Kernel, std::make_integer_sequence<int, Sources>, std::make_integer_sequence<int, Targets>>::run(kernel, shape, sources, targets);
+    cpu::Map<T, Kernel, std::make_integer_sequence<int, Sources>, std::make_integer_sequence<int, Targets>>::run(
+        kernel, shape, sources, targets);
   }
 
   /// c = a * b over the last two axes; the others broadcast, and are summed where `c` does.
   /// A bias has one element for each column, and needs Write::Store.
   template <Real T>
-  static void gemm(const View<const T>& a, const View<const T>& b, const Target<T>& c,
-                   const View<const T>& bias = {}) {
+  static void gemm(const View<const T>& a, const View<const T>& b, const Target<T>& c, const View<const T>& bias = {}) {
     cpu::gemm(a, b, c, bias);
   }
 

@@ -13,67 +13,97 @@ namespace detail {
 inline constexpr double saturation = 1000;
 
 template <Lane V>
-SLIMGRAD_FN V floored(V x) { return max(x, V(-saturation)); }
+SLIMGRAD_FN V floored(V x) {
+  return max(x, V(-saturation));
+}
 
 template <Lane V>
-SLIMGRAD_FN V bounded(V x) { return min(floored(x), V(saturation)); }
+SLIMGRAD_FN V bounded(V x) {
+  return min(floored(x), V(saturation));
+}
 
 struct Sigmoid {
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return V(1) / (V(1) + exp(-x)); }
+  SLIMGRAD_FN V value(V x) const {
+    return V(1) / (V(1) + exp(-x));
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V /*x*/, V y) const { return y * (V(1) - y); }
+  SLIMGRAD_FN V slope(V /*x*/, V y) const {
+    return y * (V(1) - y);
+  }
 };
 
 /// log(1 + e^x), arranged so that the exponential cannot overflow.
 struct Softplus {
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return max(x, V(0)) + log1p(exp(-abs(x))); }
+  SLIMGRAD_FN V value(V x) const {
+    return max(x, V(0)) + log1p(exp(-abs(x)));
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { return Sigmoid{}.value(x); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    return Sigmoid{}.value(x);
+  }
 };
 
 struct Relu {
   static constexpr bool selects = true;
 
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return max(x, V(0)); }
+  SLIMGRAD_FN V value(V x) const {
+    return max(x, V(0));
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { return where(x <= V(0), V(0), V(1)); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    return where(x <= V(0), V(0), V(1));
+  }
 };
 
 struct LeakyRelu {
   double leak;
 
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return where(x < V(0), scale_or_zero(V(leak), x), x); }
+  SLIMGRAD_FN V value(V x) const {
+    return where(x < V(0), scale_or_zero(V(leak), x), x);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { return where(x > V(0), V(1), V(leak)); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    return where(x > V(0), V(1), V(leak));
+  }
 };
 
 struct Elu {
   double alpha;
 
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return where(x > V(0), x, V(alpha) * expm1(x)); }
+  SLIMGRAD_FN V value(V x) const {
+    return where(x > V(0), x, V(alpha) * expm1(x));
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { return where(x > V(0), V(1), V(alpha) * exp(x)); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    return where(x > V(0), V(1), V(alpha) * exp(x));
+  }
 };
 
 struct Gelu {
   template <Lane V>
-  SLIMGRAD_FN static V gate(V x) { return V(0.5) + V(0.5) * erf(x * V(1 / std::numbers::sqrt2)); }
+  SLIMGRAD_FN static V gate(V x) {
+    return V(0.5) + V(0.5) * erf(x * V(1 / std::numbers::sqrt2));
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return floored(x) * gate(x); }
+  SLIMGRAD_FN V value(V x) const {
+    return floored(x) * gate(x);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { return gate(x) + bounded(x) * V(std::numbers::inv_sqrtpi / std::numbers::sqrt2) * exp(V(-0.5) * x * x); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    return gate(x) + bounded(x) * V(std::numbers::inv_sqrtpi / std::numbers::sqrt2) * exp(V(-0.5) * x * x);
+  }
 };
 
 /// It uses (1 + tanh(u)) / 2 = sigmoid(2u).
@@ -82,21 +112,34 @@ struct GeluTanh {
   static constexpr double cubic = 0.044715 * linear;
 
   template <Lane V>
-  SLIMGRAD_FN static V gate(V x) { return Sigmoid{}.value(x * fma(x * x, V(cubic), V(linear))); }
+  SLIMGRAD_FN static V gate(V x) {
+    return Sigmoid{}.value(x * fma(x * x, V(cubic), V(linear)));
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return floored(x) * gate(bounded(x)); }
+  SLIMGRAD_FN V value(V x) const {
+    return floored(x) * gate(bounded(x));
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { const V z = bounded(x); const V open = gate(z); return open + z * open * (V(1) - open) * fma(z * z, V(3 * cubic), V(linear)); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    const V z = bounded(x);
+    const V open = gate(z);
+    return open + z * open * (V(1) - open) * fma(z * z, V(3 * cubic), V(linear));
+  }
 };
 
 struct Swish {
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return floored(x) * Sigmoid{}.value(x); }
+  SLIMGRAD_FN V value(V x) const {
+    return floored(x) * Sigmoid{}.value(x);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { const V gate = Sigmoid{}.value(x); return gate * fma(bounded(x), V(1) - gate, V(1)); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    const V gate = Sigmoid{}.value(x);
+    return gate * fma(bounded(x), V(1) - gate, V(1));
+  }
 };
 
 struct Mish {
@@ -109,52 +152,81 @@ struct Mish {
   }
 
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return floored(x) * gate(x); }
+  SLIMGRAD_FN V value(V x) const {
+    return floored(x) * gate(x);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { const V open = gate(x); return open + bounded(x) * Sigmoid{}.value(x) * (V(1) - open * open); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    const V open = gate(x);
+    return open + bounded(x) * Sigmoid{}.value(x) * (V(1) - open * open);
+  }
 };
 
 struct HardSwish {
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return floored(x) * (min(max(x + V(3), V(0)), V(6)) / V(6)); }
+  SLIMGRAD_FN V value(V x) const {
+    return floored(x) * (min(max(x + V(3), V(0)), V(6)) / V(6));
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { return where(x <= V(-3), V(0), where(x >= V(3), V(1), x / V(3) + V(0.5))); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    return where(x <= V(-3), V(0), where(x >= V(3), V(1), x / V(3) + V(0.5)));
+  }
 };
 
 }  // namespace detail
 
 template <TensorLike X>
-auto sigmoid(const X& x) { return detail::combine("sigmoid", detail::Sigmoid{}, x); }
+auto sigmoid(const X& x) {
+  return detail::combine("sigmoid", detail::Sigmoid{}, x);
+}
 
 template <TensorLike X>
-auto softplus(const X& x) { return detail::combine("softplus", detail::Softplus{}, x); }
+auto softplus(const X& x) {
+  return detail::combine("softplus", detail::Softplus{}, x);
+}
 
 template <TensorLike X>
-auto relu(const X& x) { return detail::combine("relu", detail::Relu{}, x); }
+auto relu(const X& x) {
+  return detail::combine("relu", detail::Relu{}, x);
+}
 
 template <TensorLike X>
-auto gelu(const X& x) { return detail::combine("gelu", detail::Gelu{}, x); }
+auto gelu(const X& x) {
+  return detail::combine("gelu", detail::Gelu{}, x);
+}
 
 /// The tanh approximation, as in GPT-2.
 template <TensorLike X>
-auto gelu_tanh(const X& x) { return detail::combine("gelu_tanh", detail::GeluTanh{}, x); }
+auto gelu_tanh(const X& x) {
+  return detail::combine("gelu_tanh", detail::GeluTanh{}, x);
+}
 
 /// x * sigmoid(x), also called SiLU.
 template <TensorLike X>
-auto swish(const X& x) { return detail::combine("swish", detail::Swish{}, x); }
+auto swish(const X& x) {
+  return detail::combine("swish", detail::Swish{}, x);
+}
 
 template <TensorLike X>
-auto mish(const X& x) { return detail::combine("mish", detail::Mish{}, x); }
+auto mish(const X& x) {
+  return detail::combine("mish", detail::Mish{}, x);
+}
 
 template <TensorLike X>
-auto hard_swish(const X& x) { return detail::combine("hard_swish", detail::HardSwish{}, x); }
+auto hard_swish(const X& x) {
+  return detail::combine("hard_swish", detail::HardSwish{}, x);
+}
 
 template <TensorLike X>
-auto leaky_relu(const X& x, double negative_slope = 0.01) { return detail::combine("leaky_relu", detail::LeakyRelu{negative_slope}, x); }
+auto leaky_relu(const X& x, double negative_slope = 0.01) {
+  return detail::combine("leaky_relu", detail::LeakyRelu{negative_slope}, x);
+}
 
 template <TensorLike X>
-auto elu(const X& x, double alpha = 1) { return detail::combine("elu", detail::Elu{alpha}, x); }
+auto elu(const X& x, double alpha = 1) {
+  return detail::combine("elu", detail::Elu{alpha}, x);
+}
 
 }  // namespace slimgrad

@@ -10,10 +10,14 @@ struct Negate {
   static constexpr InputSet reads(int /*slope*/) { return 0; }
 
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return -x; }
+  SLIMGRAD_FN V value(V x) const {
+    return -x;
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V /*x*/, V /*y*/) const { return V(-1); }
+  SLIMGRAD_FN V slope(V /*x*/, V /*y*/) const {
+    return V(-1);
+  }
 };
 
 struct Add {
@@ -21,10 +25,14 @@ struct Add {
   static constexpr InputSet reads(int /*slope*/) { return 0; }
 
   template <Lane V>
-  SLIMGRAD_FN V value(V a, V b) const { return a + b; }
+  SLIMGRAD_FN V value(V a, V b) const {
+    return a + b;
+  }
 
   template <Lane V>
-  SLIMGRAD_FN Lanes<V, 2> slopes(V /*a*/, V /*b*/, V /*y*/) const { return {V(1), V(1)}; }
+  SLIMGRAD_FN Lanes<V, 2> slopes(V /*a*/, V /*b*/, V /*y*/) const {
+    return {V(1), V(1)};
+  }
 };
 
 struct Subtract {
@@ -32,10 +40,14 @@ struct Subtract {
   static constexpr InputSet reads(int /*slope*/) { return 0; }
 
   template <Lane V>
-  SLIMGRAD_FN V value(V a, V b) const { return a - b; }
+  SLIMGRAD_FN V value(V a, V b) const {
+    return a - b;
+  }
 
   template <Lane V>
-  SLIMGRAD_FN Lanes<V, 2> slopes(V /*a*/, V /*b*/, V /*y*/) const { return {V(1), V(-1)}; }
+  SLIMGRAD_FN Lanes<V, 2> slopes(V /*a*/, V /*b*/, V /*y*/) const {
+    return {V(1), V(-1)};
+  }
 };
 
 struct Multiply {
@@ -43,55 +55,81 @@ struct Multiply {
   static constexpr InputSet reads(int slope) { return input_bit(1 - slope); }
 
   template <Lane V>
-  SLIMGRAD_FN V value(V a, V b) const { return a * b; }
+  SLIMGRAD_FN V value(V a, V b) const {
+    return a * b;
+  }
 
   template <Lane V>
-  SLIMGRAD_FN Lanes<V, 2> slopes(V a, V b, V /*y*/) const { return {b, a}; }
+  SLIMGRAD_FN Lanes<V, 2> slopes(V a, V b, V /*y*/) const {
+    return {b, a};
+  }
 };
 
 struct Divide {
   static constexpr InputSet reads(int slope) { return slope == 0 ? input_bit(1) : all_inputs; }
 
   template <Lane V>
-  SLIMGRAD_FN V value(V a, V b) const { return a / b; }
+  SLIMGRAD_FN V value(V a, V b) const {
+    return a / b;
+  }
 
   template <Lane V>
-  SLIMGRAD_FN Lanes<V, 2> slopes(V /*a*/, V b, V y) const { return {V(1) / b, -y / b}; }
+  SLIMGRAD_FN Lanes<V, 2> slopes(V /*a*/, V b, V y) const {
+    return {V(1) / b, -y / b};
+  }
 };
 
 }  // namespace detail
 
 template <TensorLike X>
-auto operator-(const X& x) { return detail::combine("negate", detail::Negate{}, x); }
+auto operator-(const X& x) {
+  return detail::combine("negate", detail::Negate{}, x);
+}
 
 template <class A, class B>
   requires detail::Terms<A, B>
-auto operator+(const A& a, const B& b) { return detail::combine("add", detail::Add{}, a, b); }
+auto operator+(const A& a, const B& b) {
+  return detail::combine("add", detail::Add{}, a, b);
+}
 
 template <class A, class B>
   requires detail::Terms<A, B>
-auto operator-(const A& a, const B& b) { return detail::combine("subtract", detail::Subtract{}, a, b); }
+auto operator-(const A& a, const B& b) {
+  return detail::combine("subtract", detail::Subtract{}, a, b);
+}
 
 template <class A, class B>
   requires detail::Terms<A, B>
-auto operator*(const A& a, const B& b) { return detail::combine("multiply", detail::Multiply{}, a, b); }
+auto operator*(const A& a, const B& b) {
+  return detail::combine("multiply", detail::Multiply{}, a, b);
+}
 
 template <class A, class B>
   requires detail::Terms<A, B>
-auto operator/(const A& a, const B& b) { return detail::combine("divide", detail::Divide{}, a, b); }
+auto operator/(const A& a, const B& b) {
+  return detail::combine("divide", detail::Divide{}, a, b);
+}
 
 // These point the name at a new Tensor; other copies keep the old value.
 
 template <Element T, Device D, detail::Term X>
-Tensor<T, D>& operator+=(Tensor<T, D>& a, const X& b) { return a = a + b; }
+Tensor<T, D>& operator+=(Tensor<T, D>& a, const X& b) {
+  return a = a + b;
+}
 
 template <Element T, Device D, detail::Term X>
-Tensor<T, D>& operator-=(Tensor<T, D>& a, const X& b) { return a = a - b; }
+Tensor<T, D>& operator-=(Tensor<T, D>& a, const X& b) {
+  return a = a - b;
+}
 
 template <Element T, Device D, detail::Term X>
-Tensor<T, D>& operator*=(Tensor<T, D>& a, const X& b) { return a = a * b; }
+Tensor<T, D>& operator*=(Tensor<T, D>& a, const X& b) {
+  return a = a * b;
+}
 
 template <Element T, Device D, detail::Term X>
-Tensor<T, D>& operator/=(Tensor<T, D>& a, const X& b) { return a = a / b; }
+Tensor<T, D>& operator/=(Tensor<T, D>& a, const X& b) {
+  return a = a / b;
+}
 
 }  // namespace slimgrad

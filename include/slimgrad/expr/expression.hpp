@@ -138,8 +138,9 @@ concept HasValueAndSlope = requires(const F& function, cpu::Simd<float> x) {
 /// the value; both are templates over a Lane.
 template <std::copy_constructible F, TensorLike X>
 auto elementwise(const F& function, const X& x) {
-  static_assert(detail::HasValueAndSlope<F>,
-                "slimgrad: elementwise needs a struct with const value(x) and slope(x, y), templates over the lane type");
+  static_assert(
+      detail::HasValueAndSlope<F>,
+      "slimgrad: elementwise needs a struct with const value(x) and slope(x, y), templates over the lane type");
   return detail::combine("elementwise", function, x);
 }
 

@@ -26,7 +26,8 @@ struct FusedKernels {
   Needs (*needs)(int leaf);
   void (*forward)(const void* tree, const Shape& shape, const Source<T>* leaves, const Target<T>& result);
   /// The first source is the incoming gradient.
-  void (*backward)(const void* tree, double scale, const Shape& shape, const Source<T>* sources, const Target<T>* adjoints);
+  void (*backward)(const void* tree, double scale, const Shape& shape, const Source<T>* sources,
+                   const Target<T>* adjoints);
 };
 
 struct IsPeak {
@@ -54,7 +55,8 @@ class FusedOp : public Op {
         kernels_(kernels),
         fold_(fold) {
     for (int leaf = 0; leaf < kernels.leaves; ++leaf) {
-      input_of_[leaf] = static_cast<std::int8_t>(std::find(inputs.begin(), inputs.end(), leaves[leaf]) - inputs.begin());
+      input_of_[leaf] =
+          static_cast<std::int8_t>(std::find(inputs.begin(), inputs.end(), leaves[leaf]) - inputs.begin());
     }
   }
 
@@ -172,7 +174,8 @@ class Fused final : public FusedOp<T, D> {
   static void run_backward(const void* tree, double scale, const Shape& shape, const Source<T>* sources,
                            const Target<T>* adjoints) {
     if constexpr (Real<T>) {
-      Backend<D>::template map<Tree::leaves + 1, Tree::leaves>(Sweep<Tree>{*static_cast<const Tree*>(tree), scale}, shape, sources, adjoints);
+      Backend<D>::template map<Tree::leaves + 1, Tree::leaves>(Sweep<Tree>{*static_cast<const Tree*>(tree), scale},
+                                                               shape, sources, adjoints);
     }
   }
 

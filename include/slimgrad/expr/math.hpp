@@ -9,93 +9,136 @@ namespace detail {
 
 struct Exp {
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return exp(x); }
+  SLIMGRAD_FN V value(V x) const {
+    return exp(x);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V /*x*/, V y) const { return y; }
+  SLIMGRAD_FN V slope(V /*x*/, V y) const {
+    return y;
+  }
 };
 
 struct Log {
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return log(x); }
+  SLIMGRAD_FN V value(V x) const {
+    return log(x);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { return V(1) / x; }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    return V(1) / x;
+  }
 };
 
 struct Log1p {
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return log1p(x); }
+  SLIMGRAD_FN V value(V x) const {
+    return log1p(x);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { return V(1) / (V(1) + x); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    return V(1) / (V(1) + x);
+  }
 };
 
 struct Sqrt {
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return sqrt(x); }
+  SLIMGRAD_FN V value(V x) const {
+    return sqrt(x);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V /*x*/, V y) const { return V(0.5) / y; }
+  SLIMGRAD_FN V slope(V /*x*/, V y) const {
+    return V(0.5) / y;
+  }
 };
 
 struct Rsqrt {
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return V(1) / sqrt(x); }
+  SLIMGRAD_FN V value(V x) const {
+    return V(1) / sqrt(x);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V /*x*/, V y) const { return V(-0.5) * y * y * y; }
+  SLIMGRAD_FN V slope(V /*x*/, V y) const {
+    return V(-0.5) * y * y * y;
+  }
 };
 
 struct Abs {
   static constexpr bool exact = true;
 
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return abs(x); }
+  SLIMGRAD_FN V value(V x) const {
+    return abs(x);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { return where(x > V(0), V(1), where(x < V(0), V(-1), V(0))); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    return where(x > V(0), V(1), where(x < V(0), V(-1), V(0)));
+  }
 };
 
 struct Sin {
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return sin(x); }
+  SLIMGRAD_FN V value(V x) const {
+    return sin(x);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { return cos(x); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    return cos(x);
+  }
 };
 
 struct Cos {
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return cos(x); }
+  SLIMGRAD_FN V value(V x) const {
+    return cos(x);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { return -sin(x); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    return -sin(x);
+  }
 };
 
 struct Tanh {
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return tanh(x); }
+  SLIMGRAD_FN V value(V x) const {
+    return tanh(x);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V /*x*/, V y) const { return V(1) - y * y; }
+  SLIMGRAD_FN V slope(V /*x*/, V y) const {
+    return V(1) - y * y;
+  }
 };
 
 struct Erf {
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return erf(x); }
+  SLIMGRAD_FN V value(V x) const {
+    return erf(x);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { return V(2 * std::numbers::inv_sqrtpi) * exp(-x * x); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    return V(2 * std::numbers::inv_sqrtpi) * exp(-x * x);
+  }
 };
 
 struct Power {
   template <Lane V>
-  SLIMGRAD_FN V value(V base, V exponent) const { return pow(base, exponent); }
+  SLIMGRAD_FN V value(V base, V exponent) const {
+    return pow(base, exponent);
+  }
 
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 2> slopes(V base, V exponent, V y) const {
-    return {scale_or_zero(exponent, pow(base, exponent - V(1))), where(base == V(0) && exponent >= V(0), V(0), y * log(base))};
+    return {scale_or_zero(exponent, pow(base, exponent - V(1))),
+            where(base == V(0) && exponent >= V(0), V(0), y * log(base))};
   }
 };
 
@@ -112,40 +155,62 @@ struct FixedPower {
   }
 
   template <Lane V>
-  SLIMGRAD_FN V slope(V x, V /*y*/) const { return scale_or_zero(V(exponent), FixedPower{exponent - 1}.value(x)); }
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
+    return scale_or_zero(V(exponent), FixedPower{exponent - 1}.value(x));
+  }
 };
 
 }  // namespace detail
 
 template <TensorLike X>
-auto exp(const X& x) { return detail::combine("exp", detail::Exp{}, x); }
+auto exp(const X& x) {
+  return detail::combine("exp", detail::Exp{}, x);
+}
 
 template <TensorLike X>
-auto log(const X& x) { return detail::combine("log", detail::Log{}, x); }
+auto log(const X& x) {
+  return detail::combine("log", detail::Log{}, x);
+}
 
 template <TensorLike X>
-auto log1p(const X& x) { return detail::combine("log1p", detail::Log1p{}, x); }
+auto log1p(const X& x) {
+  return detail::combine("log1p", detail::Log1p{}, x);
+}
 
 template <TensorLike X>
-auto sqrt(const X& x) { return detail::combine("sqrt", detail::Sqrt{}, x); }
+auto sqrt(const X& x) {
+  return detail::combine("sqrt", detail::Sqrt{}, x);
+}
 
 template <TensorLike X>
-auto rsqrt(const X& x) { return detail::combine("rsqrt", detail::Rsqrt{}, x); }
+auto rsqrt(const X& x) {
+  return detail::combine("rsqrt", detail::Rsqrt{}, x);
+}
 
 template <TensorLike X>
-auto abs(const X& x) { return detail::combine("abs", detail::Abs{}, x); }
+auto abs(const X& x) {
+  return detail::combine("abs", detail::Abs{}, x);
+}
 
 template <TensorLike X>
-auto sin(const X& x) { return detail::combine("sin", detail::Sin{}, x); }
+auto sin(const X& x) {
+  return detail::combine("sin", detail::Sin{}, x);
+}
 
 template <TensorLike X>
-auto cos(const X& x) { return detail::combine("cos", detail::Cos{}, x); }
+auto cos(const X& x) {
+  return detail::combine("cos", detail::Cos{}, x);
+}
 
 template <TensorLike X>
-auto tanh(const X& x) { return detail::combine("tanh", detail::Tanh{}, x); }
+auto tanh(const X& x) {
+  return detail::combine("tanh", detail::Tanh{}, x);
+}
 
 template <TensorLike X>
-auto erf(const X& x) { return detail::combine("erf", detail::Erf{}, x); }
+auto erf(const X& x) {
+  return detail::combine("erf", detail::Erf{}, x);
+}
 
 template <class A, class B>
   requires detail::Terms<A, B>

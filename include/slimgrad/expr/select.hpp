@@ -31,7 +31,9 @@ struct Maximum {
   static constexpr bool selects = true;
 
   template <Lane V>
-  SLIMGRAD_FN V value(V a, V b) const { return max_or_nan(a, b); }
+  SLIMGRAD_FN V value(V a, V b) const {
+    return max_or_nan(a, b);
+  }
 
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 2> slopes(V a, V b, V /*y*/) const {
@@ -45,10 +47,14 @@ struct Minimum {
   static constexpr bool selects = true;
 
   template <Lane V>
-  SLIMGRAD_FN V value(V a, V b) const { return where(b < a || is_nan(b), b, a); }
+  SLIMGRAD_FN V value(V a, V b) const {
+    return where(b < a || is_nan(b), b, a);
+  }
 
   template <Lane V>
-  SLIMGRAD_FN Lanes<V, 2> slopes(V a, V b, V y) const { return Maximum{}.slopes(b, a, y); }
+  SLIMGRAD_FN Lanes<V, 2> slopes(V a, V b, V y) const {
+    return Maximum{}.slopes(b, a, y);
+  }
 };
 
 struct Clamp {
@@ -56,7 +62,9 @@ struct Clamp {
   static constexpr bool selects = true;
 
   template <Lane V>
-  SLIMGRAD_FN V value(V x, V low, V high) const { return Minimum{}.value(max_or_nan(x, low), high); }
+  SLIMGRAD_FN V value(V x, V low, V high) const {
+    return Minimum{}.value(max_or_nan(x, low), high);
+  }
 
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 3> slopes(V x, V low, V high, V /*y*/) const {
@@ -71,7 +79,9 @@ struct Where {
   static constexpr InputSet reads(int /*slope*/) { return input_bit(0); }
 
   template <Lane V>
-  SLIMGRAD_FN V value(V condition, V a, V b) const { return where(condition == V(0), b, a); }
+  SLIMGRAD_FN V value(V condition, V a, V b) const {
+    return where(condition == V(0), b, a);
+  }
 
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 3> slopes(V condition, V /*a*/, V /*b*/, V /*y*/) const {
@@ -85,47 +95,68 @@ struct Condition {
   static constexpr bool no_gradient = true;
 
   template <Lane V>
-  SLIMGRAD_FN V value(V x) const { return x; }
+  SLIMGRAD_FN V value(V x) const {
+    return x;
+  }
 };
 
 }  // namespace detail
 
 template <class A, class B>
   requires detail::Terms<A, B>
-auto operator==(const A& a, const B& b) { return detail::combine("compare", detail::Compare<detail::Relation::Equal>{}, a, b); }
+auto operator==(const A& a, const B& b) {
+  return detail::combine("compare", detail::Compare<detail::Relation::Equal>{}, a, b);
+}
 
 template <class A, class B>
   requires detail::Terms<A, B>
-auto operator!=(const A& a, const B& b) { return detail::combine("compare", detail::Compare<detail::Relation::NotEqual>{}, a, b); }
+auto operator!=(const A& a, const B& b) {
+  return detail::combine("compare", detail::Compare<detail::Relation::NotEqual>{}, a, b);
+}
 
 template <class A, class B>
   requires detail::Terms<A, B>
-auto operator<(const A& a, const B& b) { return detail::combine("compare", detail::Compare<detail::Relation::Less>{}, a, b); }
+auto operator<(const A& a, const B& b) {
+  return detail::combine("compare", detail::Compare<detail::Relation::Less>{}, a, b);
+}
 
 template <class A, class B>
   requires detail::Terms<A, B>
-auto operator<=(const A& a, const B& b) { return detail::combine("compare", detail::Compare<detail::Relation::LessEqual>{}, a, b); }
+auto operator<=(const A& a, const B& b) {
+  return detail::combine("compare", detail::Compare<detail::Relation::LessEqual>{}, a, b);
+}
 
 template <class A, class B>
   requires detail::Terms<A, B>
-auto operator>(const A& a, const B& b) { return detail::combine("compare", detail::Compare<detail::Relation::Less>{}, b, a); }
+auto operator>(const A& a, const B& b) {
+  return detail::combine("compare", detail::Compare<detail::Relation::Less>{}, b, a);
+}
 
 template <class A, class B>
   requires detail::Terms<A, B>
-auto operator>=(const A& a, const B& b) { return detail::combine("compare", detail::Compare<detail::Relation::LessEqual>{}, b, a); }
+auto operator>=(const A& a, const B& b) {
+  return detail::combine("compare", detail::Compare<detail::Relation::LessEqual>{}, b, a);
+}
 
 template <class A, class B>
   requires detail::Terms<A, B>
-auto minimum(const A& a, const B& b) { return detail::combine("minimum", detail::Minimum{}, a, b); }
+auto minimum(const A& a, const B& b) {
+  return detail::combine("minimum", detail::Minimum{}, a, b);
+}
 
 template <class A, class B>
   requires detail::Terms<A, B>
-auto maximum(const A& a, const B& b) { return detail::combine("maximum", detail::Maximum{}, a, b); }
+auto maximum(const A& a, const B& b) {
+  return detail::combine("maximum", detail::Maximum{}, a, b);
+}
 
 template <TensorLike X, detail::Term Low, detail::Term High>
-auto clamp(const X& x, const Low& low, const High& high) { return detail::combine("clamp", detail::Clamp{}, x, low, high); }
+auto clamp(const X& x, const Low& low, const High& high) {
+  return detail::combine("clamp", detail::Clamp{}, x, low, high);
+}
 
-/// `a` where `condition` is not 0, and `b` elsewhere. The branch that is not taken gets a gradient of 0, even if it is NaN.
+/// `a` where `condition` is not 0, and `b` elsewhere. The branch that is not taken gets a gradient of 0, even if it is
+/// NaN.
 template <TensorLike C, detail::Term A, detail::Term B>
 auto where(const C& condition, const A& a, const B& b) {
   return detail::combine("where", detail::Where{}, detail::combine("where", detail::Condition{}, condition), a, b);

@@ -10,7 +10,7 @@ namespace slimgrad {
 /// What a buffer is for.
 enum class Category : std::uint8_t {
   Parameter,
-  Gradient,        ///< Of parameters.
+  Gradient,  ///< Of parameters.
   OptimizerState,
   Activation,      ///< Forward values, saved or not.
   Input,           ///< The user's data.

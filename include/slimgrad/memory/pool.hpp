@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <new>
 #include <list>
+#include <new>
 #include <string_view>
 
 namespace slimgrad::detail {

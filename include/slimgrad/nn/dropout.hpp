@@ -10,7 +10,9 @@ struct Dropout {
   double p;
   bool training = true;
 
-  explicit Dropout(double probability = 0.5) : p(probability) { detail::require_fraction("Dropout", "the probability", p); }
+  explicit Dropout(double probability = 0.5) : p(probability) {
+    detail::require_fraction("Dropout", "the probability", p);
+  }
 
   template <TensorLike X>
   detail::TensorFor<X> operator()(const X& x) const {

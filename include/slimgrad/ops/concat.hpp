@@ -17,7 +17,8 @@ class Concat final : public Op {
         axis_(axis) {}
 
   void forward(const Call& call) const override {
-    for_each_part(call, call.output<T>(), [&](int i, const View<T>& part) { copy<T, D>(part.shape(), call.input<T>(i), part); });
+    for_each_part(call, call.output<T>(),
+                  [&](int i, const View<T>& part) { copy<T, D>(part.shape(), call.input<T>(i), part); });
   }
 
   [[nodiscard]] Needs needs(int /*input*/) const override { return {.differentiable = Real<T>}; }

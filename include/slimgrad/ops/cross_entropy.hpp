@@ -44,7 +44,8 @@ class SummarizeLogits final : public Op {
     const Ids labels = labels_of(call, 1, options_);
     if (const std::optional<Index> bad = Backend<D>::find_bad_id(labels, logits.shape()[1])) {
       fail<ValueError>("cross_entropy: label ", *bad, " is out of range; there are ", logits.shape()[1],
-                       " classes, so labels go from 0 to ", logits.shape()[1] - 1, ", or are the ignore_index ", options_.ignore_index);
+                       " classes, so labels go from 0 to ", logits.shape()[1] - 1, ", or are the ignore_index ",
+                       options_.ignore_index);
     }
     log_sum_exp<T, D>(logits, column(summary, Peak), column(summary, LogTotal));
     Backend<D>::gather(logits, labels, column(summary, Labelled));
@@ -107,7 +108,8 @@ class CrossEntropy final : public Op {
     const View<const T> summary = call.input<T>(2);
     const Rows rows = count_rows(call);
     map<T, D>(RowLoss{options_.label_smoothing, classes()}, rows.counted.shape(),
-              {rows.counted, column(summary, Peak), column(summary, LogTotal), column(summary, Labelled), column(summary, LogitSum)},
+              {rows.counted, column(summary, Peak), column(summary, LogTotal), column(summary, Labelled),
+               column(summary, LogitSum)},
               {call.output<T>()});
     if (options_.reduction == Reduction::Mean) divide<T, D>(call.output<T>(), rows.divisor);
   }
@@ -121,8 +123,8 @@ class CrossEntropy final : public Op {
     const Rows rows = count_rows(call);
     const View<T> factor = rows.counted;
     const View<T> label_factor = call.scratch_piece<T>(1, factor.shape());
-    map<T, D>(RowFactors{options_.label_smoothing}, factor.shape(), {rows.counted, call.output_gradient<T>(), rows.divisor},
-              {factor, label_factor});
+    map<T, D>(RowFactors{options_.label_smoothing}, factor.shape(),
+              {rows.counted, call.output_gradient<T>(), rows.divisor}, {factor, label_factor});
     map<T, D>(LogitGradient{options_.label_smoothing / classes()}, logits.shape(),
               {logits, column(summary, Peak), column(summary, LogTotal), factor}, {result});
     Backend<D>::template scatter_add<T>(label_factor, labels_of(call, 1, options_), result.view);
@@ -136,8 +138,11 @@ class CrossEntropy final : public Op {
 
   static Traits describe(const Shape& rows) {
     const std::size_t scratch = (2 * rows.elements() + 1) * sizeof(T);
-    return {.name = "cross_entropy", .cost = cost_of_passes(rows, 8), .in_place = input_bit(0),
-            .forward_scratch = scratch, .backward_scratch = scratch};
+    return {.name = "cross_entropy",
+            .cost = cost_of_passes(rows, 8),
+            .in_place = input_bit(0),
+            .forward_scratch = scratch,
+            .backward_scratch = scratch};
   }
 
   [[nodiscard]] double classes() const { return static_cast<double>(inputs[0].shape()[1]); }
@@ -173,13 +178,15 @@ detail::TensorFor<X> cross_entropy(const X& logits, const L& labels, CrossEntrop
   detail::require_fraction("cross_entropy", "label_smoothing", options.label_smoothing);
   detail::features_of("cross_entropy", logits.shape());
   if (labels.shape() != detail::drop_last(logits.shape())) {
-    detail::fail<ShapeError>("cross_entropy: the logits have shape ", logits.shape(), ", so the labels must have shape ",
-                             detail::drop_last(logits.shape()), " but have ", labels.shape());
+    detail::fail<ShapeError>("cross_entropy: the logits have shape ", logits.shape(),
+                             ", so the labels must have shape ", detail::drop_last(logits.shape()), " but have ",
+                             labels.shape());
   }
   const detail::Edge matrix = detail::as_matrix<T, D>(detail::edge_of(logits));
   const detail::Edge column = detail::reshaped<std::int64_t, D>(detail::edge_of(labels), {labels.size(), 1});
-  return detail::tensor_like<X>(detail::relabelled(detail::make_edge<detail::CrossEntropy<T, D>>(matrix, column, options),
-                                                   options.reduction == Reduction::None ? labels.shape() : Shape()));
+  return detail::tensor_like<X>(
+      detail::relabelled(detail::make_edge<detail::CrossEntropy<T, D>>(matrix, column, options),
+                         options.reduction == Reduction::None ? labels.shape() : Shape()));
 }
 
 }  // namespace slimgrad

@@ -70,10 +70,10 @@ detail::TensorFor<X> embedding(const X& table, const I& ids) {
   const Shape shape = detail::appended(ids.shape(), table.shape()[1]);
   detail::checked_elements("embedding", shape);
   detail::Edge column = detail::reshaped<std::int64_t, D>(detail::edge_of(ids), {ids.size(), 1});
-  return detail::tensor_like<X>(detail::relabelled(
-      detail::make_edge<detail::Gather<detail::ScalarOf<X>, D>>("embedding", Shape(ids.size(), shape[-1]),
-                                                                detail::edge_of(table), std::move(column), 0),
-      shape));
+  return detail::tensor_like<X>(
+      detail::relabelled(detail::make_edge<detail::Gather<detail::ScalarOf<X>, D>>(
+                             "embedding", Shape(ids.size(), shape[-1]), detail::edge_of(table), std::move(column), 0),
+                         shape));
 }
 
 }  // namespace slimgrad

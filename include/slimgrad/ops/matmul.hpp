@@ -30,8 +30,10 @@ class MatrixProduct final : public Op {
 
   void backward(const Call& call) const override {
     const View<const T> gradient = call.output_gradient<T>();
-    if (const Target<T> a = call.input_gradient<T>(0)) Backend<D>::template gemm<T>(gradient, transposed(call.input<T>(1)), a);
-    if (const Target<T> b = call.input_gradient<T>(1)) Backend<D>::template gemm<T>(transposed(call.input<T>(0)), gradient, b);
+    if (const Target<T> a = call.input_gradient<T>(0))
+      Backend<D>::template gemm<T>(gradient, transposed(call.input<T>(1)), a);
+    if (const Target<T> b = call.input_gradient<T>(1))
+      Backend<D>::template gemm<T>(transposed(call.input<T>(0)), gradient, b);
     if (const Target<T> bias = call.input_gradient<T>(2)) copy<T, D>(gradient.shape(), gradient, bias);
   }
 };
@@ -47,7 +49,8 @@ Edge times_matrix(std::string_view name, Edge x, Edge matrix, std::optional<Edge
   operands.push_back(std::move(matrix));
   if (bias) operands.push_back(std::move(*bias));
   const Shape rows = operands[0].shape();
-  return relabelled(make_edge<MatrixProduct<T, D>>(name, Shape(rows[0], shape[-1]), rows[1], std::move(operands)), shape);
+  return relabelled(make_edge<MatrixProduct<T, D>>(name, Shape(rows[0], shape[-1]), rows[1], std::move(operands)),
+                    shape);
 }
 
 template <Real T, Device D>
@@ -56,12 +59,12 @@ Edge linear(Edge x, Edge weight, std::optional<Edge> bias) {
     fail<ShapeError>("linear: the weight has shape ", weight.shape(), " but must be [outputs, inputs]");
   }
   if (features_of("linear", x.shape()) != weight.shape()[1]) {
-    fail<ShapeError>("linear: the input has ", x.shape()[-1], " features (shape ", x.shape(), ") but the weight expects ",
-                     weight.shape()[1], " (shape ", weight.shape(), ")");
+    fail<ShapeError>("linear: the input has ", x.shape()[-1], " features (shape ", x.shape(),
+                     ") but the weight expects ", weight.shape()[1], " (shape ", weight.shape(), ")");
   }
   if (bias && bias->shape() != Shape(weight.shape()[0])) {
-    fail<ShapeError>("linear: the bias has shape ", bias->shape(), " but the weight (shape ", weight.shape(), ") needs ",
-                     Shape(weight.shape()[0]));
+    fail<ShapeError>("linear: the bias has shape ", bias->shape(), " but the weight (shape ", weight.shape(),
+                     ") needs ", Shape(weight.shape()[0]));
   }
   weight.layout = weight.layout.transposed(0, 1);
   return times_matrix<T, D>("linear", std::move(x), std::move(weight), std::move(bias));
@@ -78,7 +81,8 @@ Edge matmul(Edge a, Edge b) {
                      " rows (shape ", right, ")");
   }
   if (right.rank() == 1) {
-    return relabelled(times_matrix<T, D>("matmul", std::move(a), reshaped<T, D>(std::move(b), {depth, 1}), {}), drop_last(left));
+    return relabelled(times_matrix<T, D>("matmul", std::move(a), reshaped<T, D>(std::move(b), {depth, 1}), {}),
+                      drop_last(left));
   }
   if (right.rank() == 2) return times_matrix<T, D>("matmul", std::move(a), std::move(b), {});
   if (left.rank() == 1) a = reshaped<T, D>(std::move(a), {1, depth});
@@ -96,7 +100,8 @@ template <TensorLike A, TensorLike B>
 detail::TensorFor<A> matmul(const A& a, const B& b) {
   detail::require_real<A, B>();
   detail::Edge left = detail::edge_of(a);
-  return detail::tensor_like<A>(detail::matmul<detail::ScalarOf<A>, detail::DeviceOf<A>>(std::move(left), detail::edge_of(b)));
+  return detail::tensor_like<A>(
+      detail::matmul<detail::ScalarOf<A>, detail::DeviceOf<A>>(std::move(left), detail::edge_of(b)));
 }
 
 /// x * transpose(weight) over the last axis of x, with a weight of shape [outputs, inputs].

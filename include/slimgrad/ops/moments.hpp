@@ -15,7 +15,9 @@ namespace slimgrad::detail {
 enum class Norm : std::uint8_t { Layer, Rms, Batch };
 
 /// The shape of one moment.
-inline Shape moment_shape(Norm norm, const Shape& matrix) { return with_length(matrix, norm == Norm::Batch ? 0 : 1, 1); }
+inline Shape moment_shape(Norm norm, const Shape& matrix) {
+  return with_length(matrix, norm == Norm::Batch ? 0 : 1, 1);
+}
 
 /// Moment 0 (the mean) or 1 (the biased variance) of a view of both.
 template <class T>

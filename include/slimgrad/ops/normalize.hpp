@@ -60,7 +60,8 @@ template <Real T, Device D>
 class Normalize final : public Op {
  public:
   Normalize(std::string_view name, Norm norm, double eps, const Shape& matrix, std::vector<Edge> operands)
-      : Op(type_of<T>, matrix, describe(name, matrix, moment_shape(norm, matrix).elements() * sizeof(T)), std::move(operands)),
+      : Op(type_of<T>, matrix, describe(name, matrix, moment_shape(norm, matrix).elements() * sizeof(T)),
+           std::move(operands)),
         norm_(norm),
         eps_(eps) {}
 
@@ -88,13 +89,18 @@ class Normalize final : public Op {
               {total, total_along, call.input_gradient<T>(2), call.input_gradient<T>(3)});
     if (!x_gradient) return;
     const NormalizeGradient kernel{1 / static_cast<double>(x.shape()[norm_ == Norm::Batch ? 0 : 1])};
-    map<T, D>(kernel, x.shape(), {gradient, x, mean, scale, weight, total ? Source<T>(total) : Source<T>(0), total_along}, {x_gradient});
+    map<T, D>(kernel, x.shape(),
+              {gradient, x, mean, scale, weight, total ? Source<T>(total) : Source<T>(0), total_along}, {x_gradient});
   }
 
  private:
   static Traits describe(std::string_view name, const Shape& matrix, std::size_t moment_bytes) {
-    return {.name = name, .cost = cost_of_passes(matrix, 2), .cheap = true, .in_place = input_bit(0),
-            .forward_scratch = moment_bytes, .backward_scratch = 3 * moment_bytes};
+    return {.name = name,
+            .cost = cost_of_passes(matrix, 2),
+            .cheap = true,
+            .in_place = input_bit(0),
+            .forward_scratch = moment_bytes,
+            .backward_scratch = 3 * moment_bytes};
   }
 
   [[nodiscard]] View<T> inverse_deviation(const Call& call) const {
@@ -110,8 +116,8 @@ class Normalize final : public Op {
 
 inline void check_per_feature(std::string_view op, const Shape& input, std::string_view what, const Shape& shape) {
   if (shape == Shape(features_of(op, input))) return;
-  fail<ShapeError>(op, ": the input has ", input[-1], " features (shape ", input, ") but the ", what, " has shape ", shape,
-                   "; it must be ", Shape(input[-1]));
+  fail<ShapeError>(op, ": the input has ", input[-1], " features (shape ", input, ") but the ", what, " has shape ",
+                   shape, "; it must be ", Shape(input[-1]));
 }
 
 template <Real T, Device D>
@@ -123,10 +129,11 @@ Edge normalize(std::string_view op, Norm norm, double eps, Edge x, Edge weight, 
   if (bias) check_per_feature(op, shape, "bias", bias->shape());
   const Edge matrix = as_matrix<T, D>(std::move(x));
   if (norm == Norm::Batch && matrix.shape()[0] < 2) {
-    fail<ShapeError>(op, ": training needs at least 2 values of each feature but shape ", shape, " has ", matrix.shape()[0],
-                     "; use a larger batch, or sg::set_training(model, false)");
+    fail<ShapeError>(op, ": training needs at least 2 values of each feature but shape ", shape, " has ",
+                     matrix.shape()[0], "; use a larger batch, or sg::set_training(model, false)");
   }
-  std::vector<Edge> operands = edges(matrix, make_edge<Moments<T, D>>(norm, matrix, std::move(running)), std::move(weight));
+  std::vector<Edge> operands =
+      edges(matrix, make_edge<Moments<T, D>>(norm, matrix, std::move(running)), std::move(weight));
   if (bias) operands.push_back(std::move(*bias));
   return relabelled(make_edge<Normalize<T, D>>(op, norm, eps, matrix.shape(), std::move(operands)), shape);
 }
@@ -138,7 +145,8 @@ template <TensorLike X, TensorLike W, TensorLike B>
 detail::TensorFor<X> layer_norm(const X& x, const W& weight, const B& bias, LayerNormOptions options = {}) {
   detail::require_real<X, W, B>();
   return detail::tensor_like<X>(detail::normalize<detail::ScalarOf<X>, detail::DeviceOf<X>>(
-      "layer_norm", detail::Norm::Layer, options.eps, detail::edge_of(x), detail::edge_of(weight), detail::edge_of(bias)));
+      "layer_norm", detail::Norm::Layer, options.eps, detail::edge_of(x), detail::edge_of(weight),
+      detail::edge_of(bias)));
 }
 
 /// Over the last axis.

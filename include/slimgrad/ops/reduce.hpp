@@ -44,7 +44,8 @@ inline ReducedShapes reduced_shapes(std::string_view op, const Shape& shape, con
   unsigned reduced = 0;
   for (const Index axis : axes.list) {
     const int position = checked_axis(op, shape, axis);
-    if ((reduced >> position & 1U) != 0) fail<ShapeError>(op, ": the axes ", axes.list, " name axis ", position, " twice");
+    if ((reduced >> position & 1U) != 0)
+      fail<ShapeError>(op, ": the axes ", axes.list, " name axis ", position, " twice");
     if (how == Fold::Max) require_something_to_compare(op, shape, shape[position]);
     reduced |= 1U << position;
   }
@@ -68,7 +69,8 @@ template <Element T, Device D>
 class Argmax final : public Op {
  public:
   explicit Argmax(const Edge& x)
-      : Op(Type::Int64, with_length(x.shape(), -1, 1), {.name = "argmax", .cost = cost_of_passes(x.shape(), 1)}, edges(x)) {}
+      : Op(Type::Int64, with_length(x.shape(), -1, 1), {.name = "argmax", .cost = cost_of_passes(x.shape(), 1)},
+           edges(x)) {}
 
   void forward(const Call& call) const override { Backend<D>::argmax(call.input<T>(0), call.output<std::int64_t>()); }
 };

@@ -96,7 +96,11 @@ class Softmax final : public Op {
     const std::string_view name = Log ? "log_softmax" : "softmax";
     features_of(name, shape);
     const std::size_t row_bytes = drop_last(shape).elements() * sizeof(T);
-    return {.name = name, .cost = cost_of_passes(shape, 6), .in_place = all_inputs, .forward_scratch = 2 * row_bytes, .backward_scratch = row_bytes};
+    return {.name = name,
+            .cost = cost_of_passes(shape, 6),
+            .in_place = all_inputs,
+            .forward_scratch = 2 * row_bytes,
+            .backward_scratch = row_bytes};
   }
 
   static View<T> per_row(const Call& call, int index) {

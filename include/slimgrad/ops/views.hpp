@@ -95,8 +95,8 @@ template <TensorLike X>
 detail::TensorFor<X> detach(const X& x) {
   const detail::Edge& edge = detail::edge_of(x);
   const detail::Node& node = *edge.node;
-  const bool detached = node.kind == detail::Node::Kind::Data ||
-                        (node.kind == detail::Node::Kind::Alias && !node.follows_parameter);
+  const bool detached =
+      node.kind == detail::Node::Kind::Data || (node.kind == detail::Node::Kind::Alias && !node.follows_parameter);
   if (!detached) return detail::tensor_like<X>(detail::alias_of<detail::ScalarOf<X>, detail::DeviceOf<X>>(edge, false));
   if (!node.is_leaf()) static_cast<detail::Alias&>(*edge.node).settle();
   return detail::tensor_like<X>(edge);

@@ -48,13 +48,16 @@ struct AdamRule {
     }
   }
 
-  [[nodiscard]] static std::vector<RuleState> state(const Shape& shape) { return {{"exp_avg", shape}, {"exp_avg_sq", shape}}; }
+  [[nodiscard]] static std::vector<RuleState> state(const Shape& shape) {
+    return {{"exp_avg", shape}, {"exp_avg_sq", shape}};
+  }
 
   template <Real T, Device D>
   void apply(const RuleCall<T, D>& call) const {
     const auto step = static_cast<double>(call.step);
-    call.template each<2>(AdamKernel{beta1, beta2, eps, Decoupled ? 0 : weight_decay, Decoupled ? 1 - lr * weight_decay : 1,
-                                     lr / (1 - std::pow(beta1, step)), 1 / std::sqrt(1 - std::pow(beta2, step))});
+    call.template each<2>(AdamKernel{beta1, beta2, eps, Decoupled ? 0 : weight_decay,
+                                     Decoupled ? 1 - lr * weight_decay : 1, lr / (1 - std::pow(beta1, step)),
+                                     1 / std::sqrt(1 - std::pow(beta2, step))});
   }
 };
 

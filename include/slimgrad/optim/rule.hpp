@@ -42,8 +42,8 @@ template <Real T, Device D = Cpu>
 struct RuleCall {
   View<T> weight;
   View<const T> gradient;
-  double gradient_scale = 1;   ///< From clipping. `each` applies it.
-  std::int64_t step = 1;       ///< 1 at the update that creates the state.
+  double gradient_scale = 1;       ///< From clipping. `each` applies it.
+  std::int64_t step = 1;           ///< 1 at the update that creates the state.
   std::span<const View<T>> state;  ///< In the order declared.
 
   /// One fused pass of `kernel(V& weight, V gradient, V&... state)` over lanes, with the first `States` buffers.
@@ -51,7 +51,8 @@ struct RuleCall {
   void each(const Kernel& kernel) const {
     for (int i = 0; i < States; ++i) {
       if (i < std::ssize(state) && state[i].shape() == weight.shape()) continue;
-      detail::fail<ShapeError>("RuleCall::each: the rule must declare ", States, " state buffers of shape ", weight.shape());
+      detail::fail<ShapeError>("RuleCall::each: the rule must declare ", States, " state buffers of shape ",
+                               weight.shape());
     }
     [&]<int... I>(std::integer_sequence<int, I...>) {
       detail::map<T, D>(detail::InPlaceKernel<Kernel>{kernel, gradient_scale}, weight.shape(),
@@ -96,8 +97,8 @@ inline std::size_t missing_state_bytes(const Slot& slot, std::string_view rule, 
     if (found == nullptr) {
       bytes += checked_elements(rule, state.shape) * size_of(slot.type);
     } else if (found->shape != state.shape) {
-      fail<ValueError>(rule, ": its state '", state.name, "' has shape ", found->shape, " but is now declared as ", state.shape,
-                       "; call sg::clear_state(model) first");
+      fail<ValueError>(rule, ": its state '", state.name, "' has shape ", found->shape, " but is now declared as ",
+                       state.shape, "; call sg::clear_state(model) first");
     }
   }
   return bytes;
@@ -123,8 +124,10 @@ void apply_rule(const R& rule, const update::Gradient<T, D>& gradient) {
   const std::vector<RuleState> wanted = rule.state(slot.shape());
   begin_update<D>(slot, R::name, wanted);
   List<View<T>> state;
-  for (const RuleState& declared : wanted) state.push_back({find_state(slot.state, declared.name)->buffer.template as<T>(), declared.shape});
-  rule.apply(RuleCall<T, D>{slot.edit<T>(), gradient.values(), gradient.scale(), slot.state.steps, {state.begin(), state.end()}});
+  for (const RuleState& declared : wanted)
+    state.push_back({find_state(slot.state, declared.name)->buffer.template as<T>(), declared.shape});
+  rule.apply(RuleCall<T, D>{
+      slot.edit<T>(), gradient.values(), gradient.scale(), slot.state.steps, {state.begin(), state.end()}});
 }
 
 }  // namespace detail

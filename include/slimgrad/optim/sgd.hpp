@@ -54,7 +54,8 @@ struct Sgd {
     detail::require_fraction(name, "dampening", dampening);
     detail::require_non_negative(name, "weight_decay", weight_decay);
     if (nesterov && (momentum == 0 || dampening != 0)) {
-      detail::fail<ValueError>("Sgd: nesterov needs a momentum above 0 and no dampening, but they are ", momentum, " and ", dampening);
+      detail::fail<ValueError>("Sgd: nesterov needs a momentum above 0 and no dampening, but they are ", momentum,
+                               " and ", dampening);
     }
   }
 
@@ -65,7 +66,8 @@ struct Sgd {
 
   template <Real T, Device D>
   void apply(const RuleCall<T, D>& call) const {
-    const detail::SgdKernel kernel{lr, momentum, call.step == 1 ? 1 : 1 - dampening, weight_decay, maximize ? -1.0 : 1.0, nesterov};
+    const detail::SgdKernel kernel{
+        lr, momentum, call.step == 1 ? 1 : 1 - dampening, weight_decay, maximize ? -1.0 : 1.0, nesterov};
     if (momentum == 0) return call.each(kernel);
     call.template each<1>(kernel);
   }

@@ -11,15 +11,13 @@ namespace slimgrad::detail {
 /// Lists the work of a pass: forward, then backward with whatever it has to redo. Frees and updates come later.
 class Emitter {
  public:
-  /// With `fresh_gradients`, gradients that parameters already hold are not added to.
-  static List<Step> emit(Graph& graph, bool fresh_gradients) {
-    Emitter emitter(graph, fresh_gradients);
+  static void emit(const Graph& graph, Schedule& schedule) {
+    Emitter emitter(graph, schedule);
     emitter.forward();
     if (graph.training) emitter.backward();
     for (int v = 0; v < graph.size(); ++v) {
       if (graph.vertices[v].effect) emitter.add(Action::Commit, v);
     }
-    return std::move(emitter.steps_);
   }
 
  private:
@@ -29,15 +27,16 @@ class Emitter {
     int writers = 0;  // In the step being emitted.
   };
 
-  Emitter(Graph& graph, bool fresh_gradients) : graph_(graph), states_(graph.size()) {
+  Emitter(const Graph& graph, Schedule& schedule) : graph_(graph), schedule_(schedule), states_(graph.size()) {
+    schedule.writes = List<Write>(graph.links.size());
     for (int v = 0; v < graph.size(); ++v) {
       const Vertex& vertex = graph.vertices[v];
-      states_[v].has_gradient = vertex.is_parameter() && !fresh_gradients && vertex.slot().gradient;
+      states_[v].has_gradient = vertex.is_parameter() && !schedule.measuring && vertex.slot().gradient;
     }
   }
 
   void add(Action action, int vertex = -1, int input = -1) {
-    steps_.push_back({.action = action, .vertex = vertex, .input = input});
+    schedule_.steps.push_back({.action = action, .vertex = vertex, .input = input});
   }
 
   void forward() {
@@ -51,9 +50,9 @@ class Emitter {
 
   void backward() {
     add(Action::EndForward);
-    Link& loss = graph_.roots[0];
+    const Link& loss = graph_.roots[0];
     if (!loss.gradient) return;
-    loss.write = open_gradient(loss, false);
+    open_gradient(loss, true);
     add(Action::Seed, loss.from);
     for (int v = graph_.size() - 1; v >= 0; --v) {
       const Vertex& vertex = graph_.vertices[v];
@@ -71,10 +70,10 @@ class Emitter {
   void differentiate(int v, int input) {
     graph_.for_each_backward_read(v, input, [this](int read) { want(read); });
     redo_wanted();
-    const std::span<Link> links = input < 0 ? graph_.inputs(v) : graph_.inputs(v).subspan(input, 1);
+    const std::span<const Link> links = input < 0 ? graph_.inputs(v) : graph_.inputs(v).subspan(input, 1);
     for (const Link& link : links) states_[link.from].writers += link.gradient ? 1 : 0;
-    for (Link& link : links) {
-      if (link.gradient) link.write = open_gradient(link, states_[link.from].writers > 1);
+    for (const Link& link : links) {
+      if (link.gradient) schedule_.writes[graph_.index_of(link)] = open_gradient(link, states_[link.from].writers > 1);
     }
     for (const Link& link : links) states_[link.from].writers = 0;
     add(Action::Differentiate, v, input);
@@ -103,10 +102,10 @@ class Emitter {
     wanted_.clear();
   }
 
-  Graph& graph_;
+  const Graph& graph_;
+  Schedule& schedule_;
   List<State> states_;
   List<int> wanted_;
-  List<Step> steps_;
 };
 
 }  // namespace slimgrad::detail

@@ -15,24 +15,22 @@ namespace slimgrad::detail {
 template <Device D>
 class Executor {
  public:
-  /// A measuring pass leaves every node as it found it.
-  explicit Executor(const Graph& graph, bool measuring = false)
-      : graph_(graph), measuring_(measuring), cells_(graph.size()) {
+  Executor(const Graph& graph, const Schedule& schedule) : graph_(graph), schedule_(schedule), cells_(graph.size()) {
     for (Leaf* leaf : pending_leaves(graph)) leaf->materialize();
     for (int v = 0; v < graph.size(); ++v) {
       const Vertex& vertex = graph.vertices[v];
       if (vertex.resident) cells_[v].value_data = vertex.node->value.data();
-      if (vertex.is_parameter() && !measuring) cells_[v].gradient_data = vertex.slot().gradient.data();
+      if (vertex.is_parameter() && !schedule.measuring) cells_[v].gradient_data = vertex.slot().gradient.data();
     }
   }
 
-  /// `update(slot, gradient)` gets the buffer that this pass made, which is empty if it added to the slot's own.
+  /// `update(parameter, gradient)` gets the buffer that this pass made, which is empty if it added to the slot's own.
   template <std::invocable<const Vertex&, Buffer> Update>
-  void run(const Schedule& schedule, Update update) {
-    for (const Step& step : schedule.steps) {
+  void run(Update update) {
+    for (const Step& step : schedule_.steps) {
       if (step.action == Action::Update) {
-        changed_model_ = !measuring_;
-        update(graph_.vertices[step.vertex], std::move(cells_[step.vertex].gradient));
+        changed_model_ = !schedule_.measuring;
+        update(graph_.vertices[step.vertex], std::exchange(cells_[step.vertex].gradient, {}));
       } else {
         carry_out(step);
       }
@@ -85,7 +83,7 @@ class Executor {
       case Action::ZeroGradient:
         return set_gradient(step.vertex, vertex.node->layout, 0, Write::Store);
       case Action::Seed:
-        return set_gradient(step.vertex, *graph_.roots[0].layout, 1, graph_.roots[0].write);
+        return set_gradient(step.vertex, *graph_.roots[0].layout, 1, Write::Add);
       case Action::Differentiate:
         return differentiate(step.vertex, step.input);
       case Action::FreeValue:
@@ -95,7 +93,7 @@ class Executor {
         cell.gradient = {};
         return;
       case Action::Commit:
-        if (!measuring_) vertex.op().commit({.inputs = {}, .result = {&vertex.node->layout, cell.value_data}});
+        if (!schedule_.measuring) vertex.op().commit({.inputs = {}, .result = {&vertex.node->layout, cell.value_data}});
         return;
       default:
         return;
@@ -131,7 +129,7 @@ class Executor {
       const bool wanted = links[i].gradient && (only < 0 || only == i);
       changed_model_ = changed_model_ || (wanted && !cell.gradient);
       operands_.push_back({links[i].layout, (needs.inputs & input_bit(i)) != 0 ? cell.value_data : nullptr,
-                           wanted ? cell.gradient_data : nullptr, links[i].write});
+                           wanted ? cell.gradient_data : nullptr, schedule_.writes[graph_.index_of(links[i])]});
     }
     const Buffer scratch = scratch_of(op.traits.backward_scratch);
     const Operand result{&op.layout, needs.output ? cells_[v].value_data : nullptr, cells_[v].gradient_data};
@@ -157,7 +155,7 @@ class Executor {
   }
 
   const Graph& graph_;
-  bool measuring_;
+  const Schedule& schedule_;
   bool changed_model_ = false;
   std::vector<Cell> cells_;
   List<Operand> operands_;

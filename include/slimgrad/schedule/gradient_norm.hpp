@@ -19,8 +19,7 @@ class GradientNorm {
         return buffer ? Source<T>(View<T>(buffer.as<T>(), slot.layout)) : Source<T>();
       };
       const Buffer sum = make_buffer<T, D>(1, Category::Temporary);
-      map<T, D>(SquaredSum{}, slot.shape(), {source(slot.gradient), source(fresh)},
-                                  {View<T>(sum.as<T>(), Shape())});
+      map<T, D>(SquaredSum{}, slot.shape(), {source(slot.gradient), source(fresh)}, {View<T>(sum.as<T>(), Shape())});
       return download_one<T, D>(sum.as<T>());
     });
   }

@@ -15,7 +15,6 @@ struct Link {
   const Layout* layout = nullptr;
   bool gradient = false;  // Whether a gradient flows back along it.
   Needs needs{};
-  Write write = Write::Store;  // Set by the schedule.
 };
 
 /// A node's part in one pass.
@@ -55,6 +54,8 @@ struct Graph {
   [[nodiscard]] std::span<Link> inputs(int vertex) {
     return {links.begin() + vertices[vertex].first_link, static_cast<std::size_t>(vertices[vertex].link_count)};
   }
+
+  [[nodiscard]] Index index_of(const Link& link) const { return &link - links.begin(); }
 
   [[nodiscard]] bool covers_all(const Link& link) const {
     return link.layout->shape.elements() == vertices[link.from].node->shape().elements();

@@ -12,15 +12,15 @@ namespace slimgrad::detail {
 /// frees the buffer, hands it to the step's result, or (for a parameter) runs the update.
 class Lifetimes {
  public:
-  static List<Step> insert(const Graph& graph, List<Step> work) {
-    Lifetimes scan(graph);
+  static void insert(const Graph& graph, Schedule& schedule) {
+    Lifetimes scan(graph, schedule.writes);
+    List<Step>& work = schedule.steps;
     while (!work.empty()) {
       Step step = work.pop_back();
       scan.visit(step);
       scan.reversed_.push_back(step);
     }
     while (!scan.reversed_.empty()) work.push_back(scan.reversed_.pop_back());
-    return work;
   }
 
  private:
@@ -33,7 +33,7 @@ class Lifetimes {
     bool from_gradient = false;
   };
 
-  explicit Lifetimes(const Graph& graph) : graph_(graph), states_(graph.size()) {
+  Lifetimes(const Graph& graph, const List<Write>& writes) : graph_(graph), writes_(writes), states_(graph.size()) {
     for (int v = 0; v < graph.size(); ++v) states_[v].value = graph.vertices[v].resident || graph.vertices[v].root;
   }
 
@@ -84,7 +84,7 @@ class Lifetimes {
       if (writes(i)) touch(inputs[i].from);
     }
     for (int i = 0; i < std::ssize(inputs); ++i) {
-      if (writes(i) && inputs[i].write == Write::Store) find_donor(step, i);
+      if (writes(i) && writes_[graph_.index_of(inputs[i])] == Write::Store) find_donor(step, i);
     }
     if (!std::exchange(states_[v].gradient, true)) add(Action::FreeGradient, v);
     graph_.for_each_backward_read(v, step.input, [this](int read) { use_value(read); });
@@ -129,6 +129,7 @@ class Lifetimes {
   void add(Action action, int v) { reversed_.push_back({.action = action, .vertex = v}); }
 
   const Graph& graph_;
+  const List<Write>& writes_;
   List<State> states_;
   List<Step> reversed_;
 };

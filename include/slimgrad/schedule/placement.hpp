@@ -24,7 +24,9 @@ inline void place_values(Graph& graph, const SaveTag& untagged) {
     order.push_back(v);
   }
   if (tagged) {
-    const auto by_tag = [&](int a, int b) { return entries[a].tag == entries[b].tag ? a < b : std::less<>()(entries[a].tag, entries[b].tag); };
+    const auto by_tag = [&](int a, int b) {
+      return entries[a].tag == entries[b].tag ? a < b : std::less<>()(entries[a].tag, entries[b].tag);
+    };
     heap_sort(order, by_tag);
   }
 
@@ -42,7 +44,8 @@ inline void place_values(Graph& graph, const SaveTag& untagged) {
       const Vertex& vertex = graph.vertices[*v];
       const Traits& traits = vertex.op().traits;
       entries[*v].position = values.size();
-      values.push_back({traits.name, vertex.bytes, traits.cost, traits.cheap, entries[*v].needed, {start, next_operand}});
+      values.push_back(
+          {traits.name, vertex.bytes, traits.cost, traits.cheap, entries[*v].needed, {start, next_operand}});
     }
     const SaveTag& policy = tag ? *tag : untagged;
     policy.place(policy.policy.get(), {values.begin(), values.end()});

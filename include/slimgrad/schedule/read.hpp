@@ -12,11 +12,11 @@ template <Device D>
 void read(std::span<const Edge> roots) {
   if (roots.size() == 1 && roots[0].node->is_leaf()) return static_cast<Leaf&>(*roots[0].node).materialize();
   if (roots.size() == 1 && roots[0].node->value) return;
-  Graph graph = Tracer::trace(roots, false, {}, [](const Slot&) { return update::Intent{.wanted = false}; });
+  const Graph graph = Tracer::trace(roots, false, {}, [](const Slot&) { return update::Intent{.wanted = false}; });
   const Schedule schedule = make_schedule(graph);
   allocator<D>().require_room("reading a Tensor", schedule.growth);
-  Executor<D> executor(graph);
-  executor.run(schedule, [](const Vertex&, const Buffer&) {});
+  Executor<D> executor(graph, schedule);
+  executor.run([](const Vertex&, const Buffer&) {});
   executor.keep_roots(roots);
 }
 

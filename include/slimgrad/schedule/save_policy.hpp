@@ -27,7 +27,7 @@ struct Value {
   bool needed = false;            ///< Whether backward reads it.
   std::span<const int> operands;  ///< Positions of earlier values. Parameters and data are always there, and left out.
 
-  Place place = Place::Keep;      ///< The policy's answer. It matters only if the value is wanted after forward.
+  Place place = Place::Keep;  ///< The policy's answer. It matters only if the value is wanted after forward.
 };
 
 }  // namespace save

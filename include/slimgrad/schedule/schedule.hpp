@@ -30,7 +30,7 @@ namespace slimgrad::detail {
 }
 
 /// Follows the steps with byte counts in place of buffers.
-inline std::size_t predict_growth(const Graph& graph, const List<Step>& steps, bool measuring) {
+inline std::size_t predict_growth(const Graph& graph, const Schedule& schedule) {
   std::int64_t live = 0;
   for (const Leaf* leaf : pending_leaves(graph)) live += static_cast<std::int64_t>(leaf->bytes());
   std::int64_t peak = live;
@@ -39,7 +39,7 @@ inline std::size_t predict_growth(const Graph& graph, const List<Step>& steps, b
     peak = std::max(peak, live + static_cast<std::int64_t>(passing));
     live -= static_cast<std::int64_t>(freed);
   };
-  for (const Step& step : steps) {
+  for (const Step& step : schedule.steps) {
     if (step.vertex < 0) continue;
     const Vertex& vertex = graph.vertices[step.vertex];
     const std::size_t fresh = step.donor < 0 ? vertex.bytes : 0;
@@ -48,7 +48,7 @@ inline std::size_t predict_growth(const Graph& graph, const List<Step>& steps, b
     if (step.action == Action::Differentiate) change(0, vertex.op().traits.backward_scratch, 0);
     if (step.action == Action::FreeValue || step.action == Action::FreeGradient) change(0, 0, vertex.bytes);
     if (step.action != Action::Update) continue;
-    if (measuring) {
+    if (schedule.measuring) {
       change(0, size_of(vertex.node->type), vertex.gradient ? vertex.bytes : 0);
     } else {
       change(vertex.intent.state_bytes, 0, vertex.intent.keeps_gradient ? 0 : vertex.bytes);
@@ -57,10 +57,12 @@ inline std::size_t predict_growth(const Graph& graph, const List<Step>& steps, b
   return static_cast<std::size_t>(peak);
 }
 
-/// With `measuring`, the pass only finds the norm of the gradients, and leaves those that are stored alone.
-inline Schedule make_schedule(Graph& graph, bool measuring = false) {
-  Schedule schedule{Lifetimes::insert(graph, Emitter::emit(graph, measuring))};
-  schedule.growth = predict_growth(graph, schedule.steps, measuring);
+inline Schedule make_schedule(const Graph& graph, bool measuring = false) {
+  Schedule schedule;
+  schedule.measuring = measuring;
+  Emitter::emit(graph, schedule);
+  Lifetimes::insert(graph, schedule);
+  schedule.growth = predict_growth(graph, schedule);
   return schedule;
 }
 

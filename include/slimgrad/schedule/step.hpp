@@ -8,16 +8,16 @@
 namespace slimgrad::detail {
 
 enum class Action : std::uint8_t {
-  Compute,        // Runs an op's forward, into a new buffer or into `donor`'s.
-  EndForward,     // Checks the loss. Nothing that a user can see has changed before this.
-  NewGradient,    // Gives a vertex a gradient buffer: a new one, or the one `donor` names.
+  Compute,      // Runs an op's forward, into a new buffer or into `donor`'s.
+  EndForward,   // Checks the loss. Nothing that a user can see has changed before this.
+  NewGradient,  // Gives a vertex a gradient buffer: a new one, or the one `donor` names.
   ZeroGradient,
-  Seed,           // Sets the gradient of the loss to 1.
+  Seed,           // Adds 1 to the gradient of the loss.
   Differentiate,  // Runs an op's backward, for `input` or for all its inputs.
   FreeValue,
   FreeGradient,
-  Update,         // Hands a parameter's complete gradient to the update policy.
-  Commit,         // Moves running statistics.
+  Update,  // Hands a parameter's complete gradient to the update policy.
+  Commit,  // Moves running statistics.
 };
 
 struct Step {
@@ -31,6 +31,8 @@ struct Step {
 /// A whole pass as plain data.
 struct Schedule {
   List<Step> steps;
+  List<Write> writes;      // How the gradient along each link meets what is there.
+  bool measuring = false;  // The pass only finds the norm of the gradients, and leaves every node as it is.
   std::size_t growth = 0;  // The most that live bytes will exceed what was live before the pass.
 };
 

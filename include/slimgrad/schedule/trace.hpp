@@ -136,11 +136,12 @@ class Tracer {
     const Vertex& vertex = graph_.vertices[v];
     const int* stale = std::lower_bound(stale_links_.begin(), stale_links_.end(), vertex.first_link);
     if (stale == stale_links_.end() || *stale >= vertex.first_link + vertex.link_count) return;
-    fail<StaleError>(vertex.op().traits.name, ": it reads a parameter of shape ",
-                     graph_.vertices[graph_.links[*stale].from].node->shape(),
-                     " that has changed since this Tensor was built. Build the Tensor again, or have it computed before ",
-                     "the update with sg::keeping(loss, tensor) or sg::compute(tensor); pass it through sg::detach to ",
-                     "use it in a later loss");
+    fail<StaleError>(
+        vertex.op().traits.name, ": it reads a parameter of shape ",
+        graph_.vertices[graph_.links[*stale].from].node->shape(),
+        " that has changed since this Tensor was built. Build the Tensor again, or have it computed before ",
+        "the update with sg::keeping(loss, tensor) or sg::compute(tensor); pass it through sg::detach to ",
+        "use it in a later loss");
   }
 
   int root_count_;

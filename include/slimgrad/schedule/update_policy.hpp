@@ -42,9 +42,8 @@ class Gradient {
 /// `update` is called once for each parameter that has a gradient. Unless the policy also has
 /// `Intent intend(const auto& parameter)`, every trainable parameter is wanted and its gradient stays stored.
 template <class Policy>
-concept UpdatePolicy = requires(Policy& policy, const update::Gradient<float, Cpu>& gradient) {
-  policy.update(gradient);
-};
+concept UpdatePolicy =
+    requires(Policy& policy, const update::Gradient<float, Cpu>& gradient) { policy.update(gradient); };
 
 namespace detail {
 

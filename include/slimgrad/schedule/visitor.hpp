@@ -56,14 +56,15 @@ class Backward {
         roots, true, extra, [this](const detail::Slot& slot) { return detail::intent_of(update_, slot); });
     detail::place_values(graph, detail::borrowed_tag(save_));
 
-    const std::optional<double> max_norm = detail::max_norm_of(update_);
-    const double scale = max_norm ? measure<D>(graph).clip_factor("clip_norm", *max_norm) : 1;
-
     const detail::Schedule schedule = detail::make_schedule(graph);
-    detail::allocator<D>().require_room("this step", schedule.growth);
-    detail::Executor<D> executor(graph);
+    const std::optional<double> max_norm = detail::max_norm_of(update_);
+    const detail::Schedule trial = max_norm ? detail::make_schedule(graph, true) : detail::Schedule();
+    detail::allocator<D>().require_room("this step", std::max(schedule.growth, trial.growth));
+
+    const double scale = max_norm ? measure<D>(graph, trial).clip_factor("clip_norm", *max_norm) : 1;
+    detail::Executor<D> executor(graph, schedule);
     try {
-      executor.run(schedule, [&](const detail::Vertex& parameter, detail::Buffer fresh) {
+      executor.run([&](const detail::Vertex& parameter, detail::Buffer fresh) {
         if (fresh) parameter.slot().gradient = std::move(fresh);
         detail::hand_over<D>(update_, parameter.slot(), parameter.intent, scale);
       });
@@ -77,11 +78,9 @@ class Backward {
  private:
   /// Runs the whole step without its updates, so that clipping needs no stored gradients.
   template <Device D>
-  static detail::GradientNorm<D> measure(detail::Graph& graph) {
-    const detail::Schedule schedule = detail::make_schedule(graph, true);
-    detail::allocator<D>().require_room("this step", schedule.growth);
+  static detail::GradientNorm<D> measure(const detail::Graph& graph, const detail::Schedule& trial) {
     detail::GradientNorm<D> norm;
-    detail::Executor<D>(graph, true).run(schedule, [&](const detail::Vertex& parameter, const detail::Buffer& fresh) {
+    detail::Executor<D>(graph, trial).run([&](const detail::Vertex& parameter, const detail::Buffer& fresh) {
       norm.add(parameter.slot(), fresh);
     });
     return norm;

@@ -66,7 +66,8 @@ struct FieldWalker {
         if (training) field.training = *training;
       }
       field.fields([&]<class Field>(std::string_view name, Field& inner) {
-        static_assert(Module<Field>, "slimgrad: a field must be a Parameter, a module, or a vector or optional of them");
+        static_assert(Module<Field>,
+                      "slimgrad: a field must be a Parameter, a module, or a vector or optional of them");
         if constexpr (Module<Field>) walk(child(name), const_cast<std::remove_const_t<Field>&>(inner));
       });
     } else if constexpr (requires { field.has_value(); }) {

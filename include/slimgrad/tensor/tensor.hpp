@@ -82,7 +82,8 @@ class Tensor : public detail::Readable<Tensor<T, D>, T, D> {
   friend detail::Access;
 
   Tensor(detail::Access /*key*/, detail::Edge edge)
-      : edge_(edge.node->kind == detail::Node::Kind::Parameter ? detail::alias_of<T, D>(edge, true) : std::move(edge)) {}
+      : edge_(edge.node->kind == detail::Node::Kind::Parameter ? detail::alias_of<T, D>(edge, true) : std::move(edge)) {
+  }
 
   static Tensor filled(std::string_view op, const Shape& shape, const detail::Fill& fill) {
     detail::checked_elements(op, shape);
@@ -112,8 +113,9 @@ TensorFor<Like> tensor_like(Edge edge) {
 
 template <TensorLike X>
 constexpr void require_tensor() {
-  static_assert(std::derived_from<X, TensorFor<X>> || requires(const X& x) { Access::slot(x); },
-                "slimgrad: an expression cannot hold a value; name it first, as in sg::Tensor t = a + b");
+  static_assert(
+      std::derived_from<X, TensorFor<X>> || requires(const X& x) { Access::slot(x); },
+      "slimgrad: an expression cannot hold a value; name it first, as in sg::Tensor t = a + b");
 }
 
 }  // namespace detail

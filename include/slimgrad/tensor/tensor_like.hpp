@@ -72,7 +72,8 @@ constexpr void require_alike() {
 
 template <TensorLike First, TensorLike... Rest>
 constexpr void require_real() {
-  static_assert(Real<ScalarOf<First>>, "slimgrad: this needs a float or double tensor; convert with sg::cast<float>(x)");
+  static_assert(Real<ScalarOf<First>>,
+                "slimgrad: this needs a float or double tensor; convert with sg::cast<float>(x)");
   require_alike<First, Rest...>();
 }
 
@@ -129,7 +130,8 @@ class Readable : public TensorBase {
 
   void copy_to(std::span<T> values) const {
     if (std::ssize(values) != size()) {
-      fail<ShapeError>("copy_to: the span has ", values.size(), " elements but shape ", self().shape(), " has ", size());
+      fail<ShapeError>("copy_to: the span has ", values.size(), " elements but shape ", self().shape(), " has ",
+                       size());
     }
     const Edge& edge = Access::edge(self());
     download(read_view<T, D>(edge), values.data());

@@ -43,7 +43,8 @@ auto with_roots(const X& objective, Use use) {
   const auto checked = [&]<TensorLike Loss>(std::type_identity<Loss> type, std::span<const Edge> roots) {
     require_real<Loss>();
     if (roots[0].shape().elements() != 1) {
-      fail<ShapeError>("backward: the loss has shape ", roots[0].shape(), " but must be one number; reduce it with sg::sum or sg::mean");
+      fail<ShapeError>("backward: the loss has shape ", roots[0].shape(),
+                       " but must be one number; reduce it with sg::sum or sg::mean");
     }
     return use(type, roots);
   };

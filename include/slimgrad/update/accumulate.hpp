@@ -17,7 +17,9 @@ class Accumulate {
 
   explicit Accumulate(std::initializer_list<ParameterHandle> chosen) : selection_({chosen.begin(), chosen.size()}) {}
 
-  [[nodiscard]] Intent intend(const detail::Slot& parameter) const { return {.wanted = selection_.contains(parameter)}; }
+  [[nodiscard]] Intent intend(const detail::Slot& parameter) const {
+    return {.wanted = selection_.contains(parameter)};
+  }
 
   template <Real T, Device D>
   void update(const Gradient<T, D>& /*gradient*/) const {}

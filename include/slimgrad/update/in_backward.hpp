@@ -55,7 +55,8 @@ class InBackward {
         int count = 0;
         for_each_group([&](const auto& other) { count += other.selection.contains(*slot) ? 1 : 0; });
         if (count == 1) continue;
-        detail::fail<ValueError>("group: the parameter of shape ", slot->shape(), " is in ", count, " groups but may be in only one");
+        detail::fail<ValueError>("group: the parameter of shape ", slot->shape(), " is in ", count,
+                                 " groups but may be in only one");
       }
     });
   }

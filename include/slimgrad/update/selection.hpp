@@ -20,7 +20,8 @@ class Selection {
   }
 
   [[nodiscard]] bool contains(const Slot& slot) const {
-    const auto found = std::partition_point(slots_.begin(), slots_.end(), [&](const auto& own) { return own->sequence < slot.sequence; });
+    const auto found = std::partition_point(slots_.begin(), slots_.end(),
+                                            [&](const auto& own) { return own->sequence < slot.sequence; });
     return everything_ || (found != slots_.end() && found->get() == &slot);
   }
 

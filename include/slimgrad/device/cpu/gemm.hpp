@@ -27,12 +27,8 @@ struct Product {
   }
 
   [[nodiscard]] Product part(Range down, Range across) const {
-    return {down.end - down.begin,
-            across.end - across.begin,
-            depth,
-            a.from(down.begin, 0),
-            b.from(0, across.begin),
-            start.from(down.begin, across.begin),
+    return {down.end - down.begin,           across.end - across.begin, depth,
+            a.from(down.begin, 0),           b.from(0, across.begin),   start.from(down.begin, across.begin),
             c.from(down.begin, across.begin)};
   }
 

@@ -102,7 +102,8 @@ class MapTask {
     for (int i = plan_.source_count; i < plan_.operand_count; ++i) {
       if (pointers[i] != stage(i)) continue;
       if (plan_.is_private(i)) {
-        ops_.unstage_to_totals(stage(i), tile_of(i, rows, columns), plan_.merges[i], totals_ + 8 * (plan_.private_start[i] + offsets[i]));
+        ops_.unstage_to_totals(stage(i), tile_of(i, rows, columns), plan_.merges[i],
+                               totals_ + 8 * (plan_.private_start[i] + offsets[i]));
       } else {
         ops_.unstage(stage(i), tile_of(i, rows, columns), plan_.merges[i], address(i, offsets[i]));
       }
@@ -139,7 +140,9 @@ class MapTask {
   }
 
   [[nodiscard]] char* stage(int i) const { return room_ + i * stage_bytes; }
-  [[nodiscard]] char* address(int i, Index offset) const { return static_cast<char*>(plan_.operands[i].data) + offset * ops_.size; }
+  [[nodiscard]] char* address(int i, Index offset) const {
+    return static_cast<char*>(plan_.operands[i].data) + offset * ops_.size;
+  }
 
   [[nodiscard]] Tile tile_of(int i, Index rows, Index columns) const {
     return {rows, columns, plan_.strides[i][1], plan_.strides[i][0]};
@@ -163,23 +166,28 @@ void for_each_run(const MapOperand& target, Index element_size, Visit visit) {
   const Index length = layout.shape[-1];
   Odometer row(drop_last(layout.shape));
   for (Index first = 0; first < size; first += length, row.advance()) {
-    visit(static_cast<char*>(target.data) + row.offset(layout.strides) * element_size, first, length, layout.strides[layout.shape.rank() - 1]);
+    visit(static_cast<char*>(target.data) + row.offset(layout.strides) * element_size, first, length,
+          layout.strides[layout.shape.rank() - 1]);
   }
 }
 
-[[gnu::noinline]] inline void drive_map(MapLoop loop, const Shape& shape, const MapOperand* operands, int sources, int targets, const TileOps& ops) {
+[[gnu::noinline]] inline void drive_map(MapLoop loop, const Shape& shape, const MapOperand* operands, int sources,
+                                        int targets, const TileOps& ops) {
   const MapPlan plan(shape, operands, sources, targets, ops);
   thread_local List<std::int64_t> room;
   if (room.size() < plan.tasks * plan.private_size) room = List<std::int64_t>(plan.tasks * plan.private_size);
   char* totals = reinterpret_cast<char*>(room.begin());
-  const auto totals_of = [&](int task, int i) { return totals + 8 * (task * plan.private_size + plan.private_start[i]); };
+  const auto totals_of = [&](int task, int i) {
+    return totals + 8 * (task * plan.private_size + plan.private_start[i]);
+  };
 
   for (int i = sources; i < plan.operand_count; ++i) {
     for (int task = 0; plan.is_private(i) && task < plan.tasks; ++task) {
       ops.clear_totals(plan.merges[i], totals_of(task, i), operands[i].layout->shape.elements(), 1);
     }
     if (plan.is_private(i) || plan.merges[i] == Merge::Replace || operands[i].write == Write::Add) continue;
-    for_each_run(operands[i], ops.size, [&](void* to, Index, Index count, Index stride) { ops.clear(plan.merges[i], to, count, stride); });
+    for_each_run(operands[i], ops.size,
+                 [&](void* to, Index, Index count, Index stride) { ops.clear(plan.merges[i], to, count, stride); });
   }
   if (shape.elements() > 0) {
     run_tasks(plan.tasks, [&](int task) { MapTask(plan, loop, totals + 8 * plan.private_size * task).run(task); });
@@ -187,7 +195,8 @@ void for_each_run(const MapOperand& target, Index element_size, Visit visit) {
   for (int i = sources; i < plan.operand_count; ++i) {
     if (!plan.is_private(i)) continue;
     for_each_run(operands[i], ops.size, [&](void* to, Index first, Index count, Index stride) {
-      ops.finish(totals_of(0, i) + 8 * first, {plan.tasks, count, plan.private_size, stride}, plan.merges[i], operands[i].write == Write::Add, to);
+      ops.finish(totals_of(0, i) + 8 * first, {plan.tasks, count, plan.private_size, stride}, plan.merges[i],
+                 operands[i].write == Write::Add, to);
     });
   }
 }

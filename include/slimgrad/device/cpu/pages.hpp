@@ -47,7 +47,7 @@ inline void release_pages(void* data, std::size_t bytes) noexcept {
 
 /// Memory and swap together.
 inline std::size_t installed_bytes() {
-  struct sysinfo info {};
+  struct sysinfo info{};
   if (sysinfo(&info) != 0) return std::numeric_limits<std::size_t>::max();
   return (info.totalram + info.totalswap) * info.mem_unit;
 }

@@ -73,7 +73,8 @@ struct Tiles {
     }
   }
 
-  static void stage_uniform([[maybe_unused]] const std::uint32_t* words, [[maybe_unused]] Index count, [[maybe_unused]] void* room) {
+  static void stage_uniform([[maybe_unused]] const std::uint32_t* words, [[maybe_unused]] Index count,
+                            [[maybe_unused]] void* room) {
     if constexpr (Real<T>) {
       for (Index i = 0; i < count; ++i) static_cast<T*>(room)[i] = to_uniform<T>(words[i]);
     }
@@ -155,7 +156,8 @@ struct Tiles {
     return merge == Merge::Largest ? max_or_nan(old, fresh) : fresh;
   }
 
-  static constexpr TileOps ops{sizeof(T), V::width, stage, stage_uniform, unstage<T>, unstage<Total>, clear<T>, clear<Total>, finish};
+  static constexpr TileOps ops{sizeof(T),      V::width, stage,        stage_uniform, unstage<T>,
+                               unstage<Total>, clear<T>, clear<Total>, finish};
 };
 
 }  // namespace SLIMGRAD_ISA

@@ -1,0 +1,81 @@
+#!/usr/bin/env python3
+"""Runs each workload in PyTorch and in slimgrad in turn, and prints a table of times, ratios and peak memory.
+
+Start it through bench/run.sh, which builds the programs and finds a Python that has PyTorch.
+"""
+
+import argparse
+import json
+import os
+import pathlib
+import statistics
+import subprocess
+import sys
+
+# Timed steps in one run, PyTorch's modes, and our save policies.
+WORKLOADS = {
+    "wide": (5, ["eager", "lean", "compiled"], ["keep", "recompute"]),
+    "swish": (9, ["eager", "lean", "compiled"], ["keep"]),
+    "tiny": (5000, ["eager", "lean", "compiled"], ["keep"]),
+}
+
+
+def measure(command, environment):
+    """The JSON line that the command prints, or None if it fails."""
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if result.returncode == 0:
+        return json.loads(result.stdout.splitlines()[-1])
+    print(f"failed: {' '.join(command)}\n{result.stderr[-500:]}", file=sys.stderr)
+    return None
+
+
+def duration(seconds):
+    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds:.3f} s"
+
+
+def compare(workload, args):
+    """Prints the workload's rows, and returns whether every run succeeded."""
+    steps, modes, policies = WORKLOADS[workload]
+    ours = dict(os.environ, OMP_NUM_THREADS=str(args.threads))
+    # Huge pages, and OpenBLAS left to pick its own kernels, are PyTorch's best.
+    theirs = {name: value for name, value in ours.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    theirs["THP_MEM_ALLOC_ENABLE"] = "1"
+    script = str(pathlib.Path(__file__).with_name("pytorch_steps.py"))
+    jobs = {f"PyTorch {mode}": ([sys.executable, script, workload, mode], theirs) for mode in modes}
+    jobs |= {f"slimgrad {save}": ([args.program, "--workload", workload, "--save", save], ours) for save in policies}
+
+    runs = {name: [] for name in jobs}
+    for _ in range(args.rounds):
+        for name, (command, environment) in jobs.items():
+            runs[name].append(measure([*command, "--steps", str(steps)], environment))
+    seconds = {name: statistics.median(run["step_seconds"] for run in each) for name, each in runs.items() if all(each)}
+    fastest = min((time for name, time in seconds.items() if name.startswith("PyTorch")), default=float("nan"))
+    for name, each in runs.items():
+        if name not in seconds:
+            print(f"| {workload} | {name} | failed | | |", flush=True)
+            continue
+        peak = max(run["peak_mib"] for run in each)
+        print(f"| {workload} | {name} | {duration(seconds[name])} | {fastest / seconds[name]:.2f}x | {peak:,.0f} |", flush=True)
+    return len(seconds) == len(runs)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="bench/run.sh", description=__doc__.splitlines()[0])
+    parser.add_argument("workloads", nargs="*", help=f"some of {', '.join(WORKLOADS)}; by default all")
+    parser.add_argument("--program", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each row, taken in turn; the median counts")
+    parser.add_argument("--threads", type=int, default=2)
+    args = parser.parse_args()
+    if unknown := set(args.workloads) - set(WORKLOADS):
+        parser.error(f"there is no workload {unknown.pop()}")
+    if min(args.rounds, args.threads) < 1:
+        parser.error("--rounds and --threads must be at least 1")
+
+    print("Speed is relative to PyTorch's fastest mode. Memory is the peak resident set: slimgrad's whole process, and")
+    print("PyTorch's without what it holds before the model exists.\n")
+    print("| Workload | Run | Step | Speed | Peak MiB |\n|---|---|---|---|---|")
+    sys.exit(0 if all([compare(workload, args) for workload in args.workloads or WORKLOADS]) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+# Settings for this project's own tests, examples and benchmarks. Users of the library get none of them.
+include(CheckCXXCompilerFlag)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+
+add_library(slimgrad_program INTERFACE)
+target_link_libraries(slimgrad_program INTERFACE slimgrad::slimgrad)
+target_compile_options(slimgrad_program INTERFACE -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${SLIMGRAD_WERROR}>:-Werror>)
+check_cxx_compiler_flag(-march=native SLIMGRAD_HAS_MARCH_NATIVE)
+if(SLIMGRAD_NATIVE AND SLIMGRAD_HAS_MARCH_NATIVE)
+  target_compile_options(slimgrad_program INTERFACE -march=native)
+endif()
+
+function(slimgrad_add_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE slimgrad_program)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+endfunction()
+
+# For the gzipped data of the fashion_mnist example.
+find_package(ZLIB)
+if(NOT ZLIB_FOUND)
+  message(STATUS "slimgrad: zlib was not found, so the fashion_mnist example and its tests are left out")
+endif()

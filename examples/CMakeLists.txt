@@ -1,0 +1,8 @@
+foreach(name memory_policies optimizer_in_backward extending)
+  slimgrad_add_program(${name} ${name}.cpp)
+endforeach()
+
+if(ZLIB_FOUND)
+  slimgrad_add_program(fashion_mnist fashion_mnist.cpp)
+  target_link_libraries(fashion_mnist PRIVATE ZLIB::ZLIB)
+endif()

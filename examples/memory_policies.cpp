@@ -1,0 +1,73 @@
+// Trains one wide model under each pair of policies. The model code and the losses stay the same; memory does not.
+
+#include <algorithm>
+#include <cstdio>
+#include <slimgrad/slimgrad.hpp>
+#include <vector>
+
+#include "support/command_line.hpp"
+#include "support/measure.hpp"
+#include "support/models.hpp"
+
+namespace sg = slimgrad;
+using examples::mebibytes;
+
+namespace {
+
+constexpr sg::Index batch = 128;
+
+template <sg::Real T, sg::Device D, sg::SavePolicy Save, sg::UpdatePolicy Update>
+void train(const char* name, Save save, Update update, const sg::Sgd& sgd, sg::Index width, int steps) {
+  sg::seed(0);
+  examples::Wide<T, D> model(width);
+  // Two classes, on either side of a random plane.
+  const auto x = sg::Tensor<T, D>::randn({batch, model.features});
+  const auto y = sg::to<D>(sg::matmul(x, sg::Tensor<T, D>::randn({model.features, 1})) > 0);
+  // Weights take memory at their first use. Using them now keeps that out of the first step.
+  sg::compute(model.up.weight, model.up.bias, model.norm.weight, model.norm.bias, model.norm.running_mean,
+              model.norm.running_var, model.down.weight, model.down.bias);
+  const std::size_t after_data = sg::live_bytes<D>();
+
+  const sg::MemoryProfile<D> profile;
+  std::size_t after_backward = 0;
+  std::vector<double> losses;
+  std::vector<double> seconds;
+  seconds.reserve(steps);
+  for (int step = 0; step < steps; ++step) {
+    seconds.push_back(examples::seconds_of([&] {
+      losses.push_back(sg::backward(sg::bce_with_logits(model(x), y), save, update).item());
+      after_backward = sg::live_bytes<D>();
+      sg::step(model, sgd);  // InBackward leaves it nothing to do.
+    }));
+  }
+  std::printf("%-22s %7.0f %8.0f %9.0f %7.0f %7.0f %8.2f s   %.3f -> %.3f\n", name, mebibytes(after_data),
+              mebibytes(profile.bytes_after_forward()), mebibytes(after_backward), mebibytes(sg::live_bytes<D>()),
+              mebibytes(profile.peak_bytes()), examples::median(seconds), losses.front(), losses.back());
+  std::fflush(stdout);
+}
+
+template <sg::Real T, sg::Device D>
+void compare(const examples::Options& options) {
+  const auto width = options.number<sg::Index>("--width", 1);
+  const int steps = options.number("--steps", 1);
+  // Every hidden feature moves the output, so the rate has to shrink as the layer widens.
+  const sg::Sgd sgd{.lr = std::min(0.1, 25.0 / static_cast<double>(width))};
+
+  std::printf("Linear(256, %lld), Swish, BatchNorm, Linear; batch %lld; %d steps of SGD\n\n",
+              static_cast<long long>(width), static_cast<long long>(batch), steps);
+  std::printf("%-22s %s\n", "", "------- MiB live after -------------");
+  std::printf("%-22s %7s %8s %9s %7s %7s %10s   %s\n", "policies", "data", "forward", "backward", "step", "peak",
+              "step time", "loss");
+  train<T, D>("Keep, Accumulate", sg::save::Keep{}, sg::update::Accumulate{}, sgd, width, steps);
+  train<T, D>("Keep, InBackward", sg::save::Keep{}, sg::update::InBackward{sgd}, sgd, width, steps);
+  train<T, D>("Recompute, Accumulate", sg::save::Recompute{}, sg::update::Accumulate{}, sgd, width, steps);
+  train<T, D>("Recompute, InBackward", sg::save::Recompute{}, sg::update::InBackward{sgd}, sgd, width, steps);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return examples::run(argc, argv, "Trains a wide model under each pair of policies, and shows where the memory goes.",
+                       {{"--width", "524288", "hidden features"}, {"--steps", "5", "steps for each pair"}},
+                       compare<float, sg::Cpu>);
+}

@@ -1,0 +1,36 @@
+# shellcheck shell=bash
+# Shared by the other scripts, which run it from the root of the repository.
+
+apt_install() {
+  local as_root=()
+  if ((EUID != 0)); then as_root=(sudo); fi
+  echo "Installing $*" >&2
+  "${as_root[@]}" apt-get update -qq >&2 &&
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# Installs the compiler, CMake, Eigen and any Debian packages named, if they are missing. Where that cannot be done it
+# goes on, because CMake can fetch the headers itself.
+install_missing() {
+  local tools=() missing=() package
+  command -v "${CXX:-c++}" >/dev/null || tools+=(g++)
+  command -v cmake >/dev/null || tools+=(cmake)
+  command -v make >/dev/null || tools+=(make)
+  if command -v apt-get >/dev/null; then
+    for package in libeigen3-dev "$@"; do
+      dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+    done
+    if ((${#tools[@]} + ${#missing[@]} == 0)) || apt_install "${tools[@]}" "${missing[@]}"; then return; fi
+    echo "The packages could not be installed." >&2
+  fi
+  if ((${#tools[@]} > 0)); then
+    echo "Please install: ${tools[*]}" >&2
+    return 1
+  fi
+}
+
+# build PRESET [TARGET]
+build() {
+  cmake --preset "$1" --log-level=WARNING >/dev/null
+  cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}" --target "${2:-all}" >&2
+}

@@ -1,0 +1,77 @@
+#include <Eigen/Core>
+#include <random>
+
+#include "support/support.hpp"
+
+namespace {
+
+/// A matrix of small whole numbers that is row-major, column-major or neither, with gaps.
+template <class T>
+struct Strided {
+  using Strides = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
+  using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+  sg::detail::Layout layout;
+  std::vector<T> data;
+
+  Strided(std::mt19937& random, Index rows, Index columns) : layout(Shape{rows, columns}) {
+    const Index gap = static_cast<Index>(random() % 2);
+    const auto order = random() % 5;
+    layout.strides = {columns + gap, 1};
+    if (order < 2) layout.strides = {1, rows + gap};
+    if (order == 2) layout.strides = {2 * columns, 2};
+    data.resize(rows * layout.strides[0] + columns * layout.strides[1]);
+    for (T& value : data) value = static_cast<T>(static_cast<int>(random() % 7) - 3);
+  }
+
+  sg::View<T> view() { return {data.data(), layout}; }
+  auto map() {
+    return Eigen::Map<Matrix, 0, Strides>(data.data(), layout.shape[0], layout.shape[1],
+                                          {layout.strides[0], layout.strides[1]});
+  }
+};
+
+template <class T>
+void check_product(std::mt19937& random, Index rows, Index columns, Index depth) {
+  Strided<T> a(random, rows, depth);
+  Strided<T> b(random, depth, columns);
+  Strided<T> c(random, rows, columns);
+  Strided<T> bias(random, 1, columns);
+  Strided<T> expected = c;
+  const auto mode = random() % 3;
+  if (mode == 0) expected.map().setZero();
+  if (mode == 1) expected.map() = bias.map().replicate(rows, 1);
+  expected.map() += a.map().lazyProduct(b.map());
+  const sg::View<const T> row(bias.data.data(), bias.layout.reshaped({columns}).value_or(bias.layout));
+  sg::detail::Backend<sg::Cpu>::gemm<T>(a.view(), b.view(),
+                                        {c.view(), mode == 2 ? sg::detail::Write::Add : sg::detail::Write::Store},
+                                        mode == 1 ? row : sg::View<const T>());
+  INFO(rows, " x ", columns, " x ", depth);
+  REQUIRE(c.data == expected.data);
+}
+
+}  // namespace
+
+TEST_CASE_TEMPLATE("the matrix product equals Eigen's for any shape, order and thread count", T, float, double) {
+  std::mt19937 random(3);
+  const auto up_to = [&](unsigned most) { return static_cast<Index>(1 + random() % most); };
+  for (int trial = 0; trial < 300; ++trial) check_product<T>(random, up_to(20), up_to(80), up_to(40));
+  for (const int threads : {1, 2, 6}) {
+    const Threads scope(threads);
+    for (int trial = 0; trial < 3; ++trial) {
+      check_product<T>(random, 73 + up_to(9), 70 + up_to(9), 400 + up_to(9));
+      check_product<T>(random, 7, 700 + up_to(9), 390);
+      check_product<T>(random, up_to(4), 2100, 130);
+      check_product<T>(random, 70, up_to(4), 1100);
+      check_product<T>(random, 2, 5, 17'000);
+    }
+  }
+}
+
+TEST_CASE("a batch of products is shared among threads") {
+  const Threads scope(3);
+  const Tensor a = Tensor::randn({13, 40, 41});
+  const Tensor b = Tensor::randn({13, 41, 42});
+  const Tensor expected = sg::sum(sg::reshape(a, {13, 40, 41, 1}) * sg::reshape(b, {13, 1, 41, 42}), 2);
+  CHECK_CLOSE(sg::matmul(a, b), 1e-4, (values_of(expected)));
+}

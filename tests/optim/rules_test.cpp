@@ -1,0 +1,84 @@
+#include "support/reference.hpp"
+
+namespace {
+
+template <class T, class Rule>
+void check_rule(const std::string& name, const Rule& rule) {
+  INFO(name);
+  for_each_policy_pair([&](auto train) {
+    const sg::Parameter<T> w(reference_tensor<T>("rules", "start"));
+    for (int step = 1; step <= 5; ++step) train(sg::sum(sg::sin(w * step) * w), w, rule);
+    CHECK_CLOSE(w, (std::is_same_v<T, float> ? 2e-4 : 1e-9), (reference("rules", name).values));
+  });
+}
+
+/// Keeps one number for each parameter, and works on the views.
+struct CountingRule {
+  static constexpr std::string_view name = "CountingRule";
+
+  static std::vector<sg::RuleState> state(const Shape& /*shape*/) { return {{"total", {}}}; }
+
+  template <class T>
+  void apply(const sg::RuleCall<T>& call) const {
+    call.state[0]() += call.gradient();
+    call.weight() = call.state[0]() + static_cast<T>(100 * call.step);
+  }
+};
+
+}  // namespace
+
+TEST_CASE_TEMPLATE("rules agree with PyTorch", T, float, double) {
+  check_rule<T>("sgd", sg::Sgd{.lr = 0.1});
+  check_rule<T>("sgd_momentum", sg::Sgd{.lr = 0.1, .momentum = 0.9, .dampening = 0.3, .weight_decay = 0.05});
+  check_rule<T>("sgd_nesterov",
+                sg::Sgd{.lr = 0.1, .momentum = 0.8, .weight_decay = 0.05, .nesterov = true, .maximize = true});
+  check_rule<T>("adam", sg::Adam{});
+  check_rule<T>("adam_options", sg::Adam{.lr = 0.1, .beta1 = 0.8, .beta2 = 0.9, .eps = 1e-3, .weight_decay = 0.2});
+  check_rule<T>("adamw", sg::AdamW{});
+  check_rule<T>("adamw_options", sg::AdamW{.lr = 0.1, .beta1 = 0.8, .beta2 = 0.9, .eps = 1e-3, .weight_decay = 0.2});
+}
+
+TEST_CASE("state appears at the first update, and the gradient is freed at once") {
+  const Parameter w(Tensor::ones({10}));
+  sg::backward(sg::sum(w));
+  CHECK(sg::live_bytes(Category::OptimizerState) == 0);
+  sg::step(w, sg::Sgd{.lr = 0.1});
+  CHECK(sg::live_bytes() == 40);
+  sg::backward(sg::sum(w), sg::save::Keep{},
+               sg::update::InBackward{sg::Sgd{.lr = 0.1, .momentum = 0.9, .dampening = 1}});
+  CHECK(sg::live_bytes(Category::OptimizerState) == 40);
+  CHECK(sg::live_bytes() == 80);
+  CHECK_CLOSE(w, 1e-6, (10, 0.8));
+}
+
+TEST_CASE("bad settings, and another rule's state, are refused before anything changes") {
+  const Parameter fresh(scalar(1));
+  const Parameter used(scalar(1));
+  sg::backward(used, sg::save::Keep{}, sg::update::InBackward{sg::Adam{.lr = 0}});
+  const auto refuse = [&](const char* text, const auto& rule) {
+    CHECK_FAILS(ValueError, text, sg::backward(fresh * used, sg::save::Keep{}, sg::update::InBackward{rule}));
+    sg::backward(fresh * used);
+    CHECK_FAILS(ValueError, text, sg::step(sg::group({fresh, used}, rule)));
+    CHECK(fresh.item() + used.item() == 2);
+    CHECK(fresh.has_grad());
+  };
+  refuse("Sgd: lr is -0.1", sg::Sgd{.lr = -0.1});
+  refuse("lr is nan", sg::Sgd{.lr = not_a_number});
+  refuse("momentum is -1", sg::Sgd{.momentum = -1});
+  refuse("nesterov needs", sg::Sgd{.nesterov = true});
+  refuse("Adam: lr is -1", sg::Adam{.lr = -1});
+  refuse("below 1", sg::Adam{.beta2 = 1});
+  refuse("eps is -1", sg::Adam{.eps = -1});
+  refuse("weight_decay is -1", sg::AdamW{.weight_decay = -1});
+  refuse("holds the state of Adam; call sg::clear_state", sg::AdamW{});
+  refuse("holds the state of Adam", sg::Sgd{});
+}
+
+TEST_CASE("a user's rule declares its own state") {
+  for_each_policy_pair([](auto train) {
+    const Parameter w(scalar(0));
+    train(w * 3, w, CountingRule{});
+    train(w * 4, w, CountingRule{});
+    CHECK(w.item() == 207);
+  });
+}

@@ -1,0 +1,172 @@
+#!/usr/bin/env python3
+"""Writes pytorch.txt, the numbers that the tests compare with. Needs only PyTorch.
+
+Each line is `case role rank lengths... values...`. For an op the roles are in0, in1, ..., out, grad0, grad1, ...;
+the gradients are those of sum(out * cos(0.4 + 1.3 * position)). Lengths are chosen to fit no SIMD packet.
+"""
+
+import pathlib
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.set_default_dtype(torch.float64)
+torch.manual_seed(0)
+lines = []
+
+
+def write(case, role, tensor):
+    values = " ".join(f"{value:.11g}" for value in tensor.detach().flatten().tolist())
+    lines.append(" ".join([case, role, str(tensor.dim()), *map(str, tensor.shape), values]).strip())
+
+
+def real(*shape):
+    return (2 * torch.randn(shape)).round(decimals=3)
+
+
+def positive(*shape):
+    return (0.1 + 3 * torch.rand(shape)).round(decimals=3)
+
+
+def unit(*shape):
+    return torch.rand(shape).round(decimals=3)
+
+
+def op(case, function, *inputs):
+    for i, tensor in enumerate(inputs):
+        write(case, f"in{i}" if tensor.is_floating_point() else "ids", tensor)
+    inputs = [tensor.clone().requires_grad_(tensor.is_floating_point()) for tensor in inputs]
+    out = function(*inputs)
+    write(case, "out", out)
+    (out * torch.cos(0.4 + 1.3 * torch.arange(out.numel()).double()).reshape(out.shape)).sum().backward()
+    for i, tensor in enumerate(inputs):
+        if tensor.grad is not None:
+            write(case, f"grad{i}", tensor.grad)
+
+
+def elementwise():
+    for name in ["log", "log1p", "sqrt", "rsqrt"]:
+        op(name, getattr(torch, name), positive(19))
+    for name in ["exp", "abs", "sin", "cos", "tanh", "erf", "sigmoid", "neg"]:
+        op(name, getattr(torch, name), real(19))
+    activations = {
+        "softplus": F.softplus, "relu": F.relu, "leaky_relu": F.leaky_relu, "elu": F.elu, "gelu": F.gelu,
+        "leaky_relu_0.2": lambda x: F.leaky_relu(x, 0.2), "elu_0.5": lambda x: F.elu(x, 0.5),
+        "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"), "swish": F.silu, "mish": F.mish,
+        "hard_swish": F.hardswish, "swish_written_out": lambda x: x * torch.sigmoid(x),
+    }
+    for name, function in activations.items():
+        op(name, function, real(19))
+    kinks = torch.tensor([-3.0, -1, 0, 1, 3])
+    for name in ["relu", "leaky_relu", "elu", "hard_swish"]:
+        op(f"kinks_{name}", activations[name], kinks)
+    op("kinks_abs", torch.abs, kinks)
+    op("kinks_clamp", lambda x: x.clamp(-1, 1), kinks)
+    op("kinks_maximum", lambda x: torch.maximum(x, -x) + 3 * torch.minimum(x, torch.tensor(1.0)), kinks)
+    op("kinks_pow", lambda x: x**0 + x**1 + x**2, kinks)
+    op("kinks_max", lambda x: x.abs().amax(), kinks)
+    for name in ["add", "sub", "mul", "div", "minimum", "maximum"]:
+        op(name, getattr(torch, name), real(3, 1, 5), positive(2, 1))
+    op("scalars", lambda x: (2 - x) * 3 / (1.5 + x) + 1 / x - 4, positive(19))
+    op("pow", torch.pow, positive(3, 5), real(5))
+    op("pow_fixed", lambda x: x**3 + x**-2 + x**1.7 + 2**x, positive(19))
+    op("clamp", lambda x: x.clamp(-1, 0.5), real(19))
+    op("clamp_tensors", lambda x, a, b: x.clamp(-a, b), real(3, 7), positive(7), positive(3, 1))
+    op("where", lambda a, b: torch.where(a > b, a * a, 3 * b), real(3, 7), real(7))
+    op("compare", lambda a, b: a * ((a < b) + 2 * (a <= 0.5) + 4 * (a > b) + 8 * (b >= 1) + 16 * (a == a) + 32 * (a != b)) + 0 * b,
+       real(19), real(19))
+    op("large_tree", lambda a, b: sum(torch.tanh(a * k + b) * a for k in range(1, 8)), real(3, 7), real(7))
+    op("aliased_views", lambda x: x * x.T + x[1:2] * x[:, 2:3], real(5, 5))
+
+
+def ops():
+    for name, function in [("sum", torch.sum), ("mean", torch.mean), ("max", torch.amax)]:
+        op(name, lambda x: function(x, (0, 1, 2)), real(3, 2, 5))
+        op(f"{name}_axis", lambda x: function(x, 1), real(3, 2, 5))
+        op(f"{name}_axes", lambda x, y: function(x * y, (0, -1), keepdim=True), real(3, 2, 5), real(5))
+    op("reshape", lambda x: x.reshape(5, -1), real(3, 2, 5))
+    op("reshape_copying", lambda x: x.transpose(0, 2).reshape(6, 5), real(3, 2, 5))
+    op("transpose", lambda x: x.transpose(0, -1), real(3, 2, 5))
+    op("slice", lambda x: x[:, 1:5] * x[:, -4:], real(3, 7))
+    op("concat", lambda a, b: torch.cat([a, b, a], 1), real(3, 2, 3), real(3, 1, 3))
+    op("detach", lambda x: x * x.detach().sin(), real(7))
+    op("gather", lambda x, ids: x.gather(1, ids), real(3, 5), torch.tensor([[4, 0, 4], [1, 1, 2]]))
+    op("embedding", lambda table, ids: F.embedding(ids, table), real(5, 7), torch.tensor([[4, 0, 4], [1, 1, 2]]))
+    for name, a, b in [("", (7, 5), (5, 9)), ("_rows", (2, 3, 5), (5, 3)), ("_batched", (2, 1, 3, 5), (3, 5, 2)),
+                       ("_shared_left", (3, 5), (2, 5, 3)), ("_dot", (19,), (19,)), ("_vector_left", (5,), (2, 5, 3)),
+                       ("_vector_right", (2, 3, 5), (5,))]:
+        op(f"matmul{name}", torch.matmul, real(*a), real(*b))
+    op("matmul_self", lambda x: x @ x.T, real(5, 7))
+    op("linear", F.linear, real(2, 3, 7), real(5, 7), real(5))
+    op("linear_no_bias", F.linear, real(7), real(5, 7))
+    op("softmax", lambda x: F.softmax(x, -1), real(3, 19))
+    op("log_softmax", lambda x: F.log_softmax(x, -1), real(3, 19))
+    op("layer_norm", lambda x, w, b: F.layer_norm(x, (7,), w, b, 1e-3), real(2, 3, 7), real(7), real(7))
+    op("rms_norm", lambda x, w: F.rms_norm(x, (7,), w, 1e-3), real(2, 3, 7), real(7))
+    op("batch_norm", lambda x, w, b: F.batch_norm(x.flatten(0, 1), None, None, w, b, True).reshape(x.shape),
+       real(2, 3, 7), real(7), real(7))
+    for reduction in ["mean", "sum", "none"]:
+        op(f"mse_{reduction}", lambda a, b: F.mse_loss(a, b, reduction=reduction), real(3, 7), real(3, 7))
+        op(f"bce_{reduction}", lambda a, b: F.binary_cross_entropy_with_logits(a, b, reduction=reduction), real(3, 7), unit(3, 7))
+        op(f"cross_entropy_{reduction}",
+           lambda x, ids: F.cross_entropy(x.transpose(1, 2), ids, reduction=reduction, ignore_index=2, label_smoothing=0.1),
+           real(2, 3, 7), torch.tensor([[4, 0, 2], [6, 2, 1]]))
+    op("cross_entropy", F.cross_entropy, real(3, 19), torch.tensor([18, -100, 0]))
+
+
+def rules():
+    """Five steps on the loss sum(sin(w * step) * w)."""
+    optim = torch.optim
+    start = real(19)
+    write("rules", "start", start)
+    for name, make in {
+        "sgd": lambda p: optim.SGD(p, lr=0.1),
+        "sgd_momentum": lambda p: optim.SGD(p, lr=0.1, momentum=0.9, dampening=0.3, weight_decay=0.05),
+        "sgd_nesterov": lambda p: optim.SGD(p, lr=0.1, momentum=0.8, weight_decay=0.05, nesterov=True, maximize=True),
+        "adam": lambda p: optim.Adam(p),
+        "adam_options": lambda p: optim.Adam(p, lr=0.1, betas=(0.8, 0.9), eps=1e-3, weight_decay=0.2),
+        "adamw": lambda p: optim.AdamW(p),
+        "adamw_options": lambda p: optim.AdamW(p, lr=0.1, betas=(0.8, 0.9), eps=1e-3, weight_decay=0.2),
+    }.items():
+        weight = start.clone().requires_grad_()
+        optimizer = make([weight])
+        for step in range(1, 6):
+            optimizer.zero_grad()
+            (torch.sin(weight * step) * weight).sum().backward()
+            optimizer.step()
+        write("rules", name, weight)
+
+
+def network():
+    """Four clipped AdamW steps of a small Wide model, then its output in evaluation mode."""
+    model = nn.ModuleDict({"up": nn.Linear(5, 11), "norm": nn.BatchNorm1d(11), "down": nn.Linear(11, 1)})
+    x, y = real(7, 5), unit(7, 1)
+    write("network", "x", x)
+    write("network", "y", y)
+    for name, parameter in model.named_parameters():
+        parameter.data = parameter.data.round(decimals=3)
+        write("network", name, parameter)
+
+    def forward():
+        return model["down"](model["norm"](F.silu(model["up"](x))))
+
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.05)
+    losses = []
+    for _ in range(4):
+        optimizer.zero_grad()
+        losses.append(F.binary_cross_entropy_with_logits(forward(), y))
+        losses[-1].backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.3)
+        optimizer.step()
+    model.eval()
+    write("network", "losses", torch.stack(losses))
+    write("network", "running_var", model["norm"].running_var)
+    write("network", "evaluated", forward())
+
+
+elementwise()
+ops()
+rules()
+network()
+pathlib.Path(__file__).with_name("pytorch.txt").write_text(f"# PyTorch {torch.__version__}\n" + "\n".join(lines) + "\n")

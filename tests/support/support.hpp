@@ -1,0 +1,154 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <doctest/doctest.h>
+#include <functional>
+#include <limits>
+#include <slimgrad/slimgrad.hpp>
+#include <string>
+#include <vector>
+
+namespace sg = slimgrad;
+using doctest::Approx;
+using sg::Category;
+using sg::Index;
+using sg::Shape;
+using Tensor = sg::Tensor<>;
+using Parameter = sg::Parameter<>;
+using Labels = sg::Tensor<std::int64_t>;
+using Values = std::vector<double>;
+
+inline constexpr double inf = std::numeric_limits<double>::infinity();
+inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
+inline Tensor scalar(float value) { return Tensor::full({}, value); }
+inline Tensor vector_of(const Values& values) { return Tensor::from(values, {values.size()}); }
+
+template <class X>
+Values values_of(const X& x) {
+  const auto values = x.to_vector();
+  return {values.begin(), values.end()};
+}
+
+/// Empty if every element is within `tolerance * (1 + |expected|)`, or is the same infinity or NaN.
+std::string difference(const Values& actual, const Values& expected, double tolerance);
+
+#define CHECK_CLOSE(x, tolerance, ...) CHECK(difference(values_of(x), Values __VA_ARGS__, tolerance) == "")
+
+/// The message of the E that `action` throws.
+template <class E>
+std::string message_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const E& error) {
+    return error.what();
+  }
+  return "nothing was thrown";
+}
+
+/// Checks the type of the error, and that its message holds `text`.
+#define CHECK_FAILS(E, text, ...)                                             \
+  {                                                                           \
+    const std::string said = message_of<sg::E>([&] { (void)(__VA_ARGS__); }); \
+    CHECK_MESSAGE(said.find(text) != std::string::npos, said);                \
+  }
+
+/// Redoes every value, which no built-in policy does.
+struct RedoAll {
+  static void place(std::span<sg::save::Value> values) {
+    for (auto& value : values) value.place = sg::save::Place::Recompute;
+  }
+};
+
+struct KeepAll {
+  static void place(std::span<sg::save::Value> /*values*/) {}
+};
+
+template <class Test>
+void for_each_save_policy(Test test) {
+  const auto run = [&](std::string name, auto policy) {
+    INFO("save policy: ", name);
+    test(policy);
+  };
+  run("Keep", sg::save::Keep{});
+  run("Recompute", sg::save::Recompute{});
+  run("RedoAll", RedoAll{});
+  run("KeepAll", KeepAll{});
+}
+
+/// Calls `test(train)` for each pair of policies, where `train(loss, model, rule)` is one whole step.
+template <class Test>
+void for_each_policy_pair(Test test) {
+  for_each_save_policy([&](auto save) {
+    for (const bool in_backward : {false, true}) {
+      INFO("in backward: ", in_backward);
+      test([&](const auto& loss, const auto& model, const auto& rule) {
+        if (in_backward) return sg::backward(loss, save, sg::update::InBackward{rule});
+        auto result = sg::backward(loss, save);
+        sg::step(model, rule);
+        return result;
+      });
+    }
+  });
+}
+
+/// Holds a memory limit for one scope.
+struct MemoryLimit {
+  explicit MemoryLimit(std::size_t bytes) { sg::set_memory_limit(bytes); }
+  MemoryLimit(const MemoryLimit&) = delete;
+  MemoryLimit& operator=(const MemoryLimit&) = delete;
+  ~MemoryLimit() { sg::set_memory_limit(0); }
+};
+
+/// Holds a thread count for one scope.
+struct Threads {
+  int before = sg::detail::cpu::chosen_threads;
+
+  explicit Threads(int count) { sg::set_threads(count); }
+  Threads(const Threads&) = delete;
+  Threads& operator=(const Threads&) = delete;
+  ~Threads() { sg::detail::cpu::chosen_threads = before; }
+};
+
+/// Blocks of x + down(gelu(up(norm(x)))).
+struct ResidualNet {
+  struct Block {
+    sg::nn::LayerNorm<> norm;
+    sg::nn::Linear<> up;
+    sg::nn::Linear<> down;
+
+    Block(Index width, Index hidden) : norm(width), up(width, hidden), down(hidden, width) {}
+    Tensor operator()(const Tensor& x) const { return x + down(sg::gelu_tanh(up(norm(x)))); }
+
+    void fields(auto&& visit) {
+      visit("norm", norm);
+      visit("up", up);
+      visit("down", down);
+    }
+  };
+
+  std::vector<Block> blocks;
+
+  ResidualNet(int depth, Index width, Index hidden) {
+    blocks.reserve(depth);
+    for (int i = 0; i < depth; ++i) blocks.emplace_back(width, hidden);
+  }
+
+  Tensor operator()(Tensor x) const {
+    for (const Block& block : blocks) x = block(x);
+    return x;
+  }
+
+  void fields(auto&& visit) { visit("blocks", blocks); }
+};
+
+/// Every weight and statistic of a float model, in field order.
+template <class Model>
+Values weights_of(const Model& model) {
+  Values all;
+  for (const auto& field : sg::detail::all_fields(model)) {
+    for (const float value : field.second.template as<float>().to_vector()) all.push_back(value);
+  }
+  return all;
+}
