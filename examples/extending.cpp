@@ -17,13 +17,13 @@ struct Snake {
   double frequency = 1;
 
   template <sg::Lane V>
-  [[nodiscard]] SLIMGRAD_FN V value(V x) const {
+  SLIMGRAD_FN V value(V x) const {
     const V wave = sin(V(frequency) * x);
     return x + wave * wave / V(frequency);
   }
 
   template <sg::Lane V>
-  [[nodiscard]] SLIMGRAD_FN V slope(V x, V /*y*/) const {
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
     return V(1) + sin(V(2 * frequency) * x);
   }
 };

@@ -26,7 +26,7 @@ struct Classifier {
   sg::nn::BatchNorm<T, D> norm{512};
   sg::nn::Linear<T, D> head{512, Images::classes};
 
-  sg::Tensor<T, D> operator()(const sg::Tensor<T, D>& x) const { return head(norm(sg::swish(hidden(x)))); }
+  sg::Tensor<T, D> operator()(const sg::Tensor<T, D>& x) const { return head(sg::swish(norm(hidden(x)))); }
 
   void fields(auto&& visit) {
     visit("hidden", hidden);

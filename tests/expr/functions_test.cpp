@@ -76,12 +76,12 @@ struct Cube {
   double error = 0;
 
   template <sg::Lane V>
-  [[nodiscard]] V value(V x) const {
+  V value(V x) const {
     return x * x * x;
   }
 
   template <sg::Lane V>
-  [[nodiscard]] V slope(V x, V /*y*/) const {
+  V slope(V x, V /*y*/) const {
     return V(3 + error) * x * x;
   }
 };

@@ -1,4 +1,5 @@
 #include <pthread.h>
+#include <sstream>
 #include <thread>
 
 #include "support/random_graph.hpp"
@@ -17,12 +18,14 @@ std::string describe(const Tensor& loss, Save save, Update update) {
   place_values(graph, borrowed_tag(save));
   constexpr const char* verbs[] = {"compute", "check", "new",  "zero",   "seed",
                                    "diff",    "free",  "drop", "update", "commit"};
-  std::string text;
+  std::ostringstream text;
   for (const Step& step : make_schedule(graph).steps) {
-    text += verbs[static_cast<int>(step.action)] + (step.vertex < 0 ? "" : std::to_string(step.vertex));
-    text += step.donor < 0 ? " " : "<" + std::to_string(step.donor) + " ";
+    text << verbs[static_cast<int>(step.action)];
+    if (step.vertex >= 0) text << step.vertex;
+    if (step.donor >= 0) text << '<' << step.donor;
+    text << ' ';
   }
-  return text;
+  return text.str();
 }
 
 /// The smallest limit under which `step` runs, given that `peak` is enough.

@@ -67,7 +67,7 @@ struct KeepAll {
 
 template <class Test>
 void for_each_save_policy(Test test) {
-  const auto run = [&](std::string name, auto policy) {
+  const auto run = [&](const std::string& name, auto policy) {
     INFO("save policy: ", name);
     test(policy);
   };

@@ -1,4 +1,3 @@
-#include <array>
 #include <sstream>
 
 #include "support/support.hpp"
@@ -18,7 +17,7 @@ TEST_CASE("values go in from lists, vectors and spans, and come out the same") {
   const Tensor x = Tensor::from(values, {2, 3});
   CHECK(Tensor::from(std::span(values), {6}).to_vector() == values);
   CHECK(Tensor::from({1, 2, 3, 4, 5, 6}, {3, 2}).to_vector() == values);
-  CHECK(Labels::from(std::array<std::uint8_t, 1>{200}, {}).item() == 200);
+  CHECK(Labels::from(std::vector<std::uint8_t>{200}, {}).item() == 200);
   sg::transpose(x, 0, 1).copy_to(values);
   CHECK(values == std::vector<float>{1, 4, 2, 5, 3, 6});
   CHECK_CLOSE(x, 0, {1, 2, 3, 4, 5, 6});

@@ -21,7 +21,7 @@ class List {
 
   explicit List(Index count, const T& value = {}) {
     if (count > capacity_) grow(count);
-    while (size_ < count) new (data_ + size_++) T(value);
+    while (size_ < count) new (static_cast<void*>(data_ + size_++)) T(value);
   }
 
   List(List&& other) noexcept { take(other); }
@@ -48,7 +48,7 @@ class List {
 
   T& push_back(T item) {
     if (size_ == capacity_) grow(2 * capacity_);
-    return *new (data_ + size_++) T(item);
+    return *new (static_cast<void*>(data_ + size_++)) T(item);
   }
 
   T pop_back() { return data_[--size_]; }

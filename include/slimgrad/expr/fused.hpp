@@ -56,7 +56,7 @@ class FusedOp : public Op {
         fold_(fold) {
     for (int leaf = 0; leaf < kernels.leaves; ++leaf) {
       input_of_[leaf] =
-          static_cast<std::int8_t>(std::find(inputs.begin(), inputs.end(), leaves[leaf]) - inputs.begin());
+          static_cast<std::uint8_t>(std::find(inputs.begin(), inputs.end(), leaves[leaf]) - inputs.begin());
     }
   }
 
@@ -153,7 +153,7 @@ class FusedOp : public Op {
 
   const FusedKernels<T>& kernels_;
   Fold fold_;
-  std::array<std::int8_t, max_leaves> input_of_{};
+  std::array<std::uint8_t, max_leaves> input_of_{};
 };
 
 /// The little of a FusedOp that is compiled for each expression type.

@@ -11,7 +11,7 @@ namespace detail {
 
 /// Gives the slot the value of `source`. A fill stays a fill, and a buffer that nothing else holds is taken over.
 template <Element T, Device D>
-void assign_slot(Slot& slot, const Tensor<T, D>& source) {
+void assign_slot(Slot& slot, Tensor<T, D>&& source) {
   const Edge& edge = edge_of(source);
   if (edge.shape() != slot.shape()) {
     fail<ShapeError>("assign: the value has shape ", edge.shape(), " but the parameter has ", slot.shape());
@@ -43,7 +43,7 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
 
   /// Evaluates `value` at once, unless it is a constant or random fill.
   Parameter(Tensor<T, D> value) : slot_(std::make_shared<detail::Slot>(detail::type_of<T>, value.shape())) {
-    detail::assign_slot(*slot_, value);
+    detail::assign_slot(*slot_, std::move(value));
   }
 
   template <detail::TensorOf<T, D> X>
@@ -62,7 +62,7 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
   [[nodiscard]] const Shape& shape() const { return slot()->shape(); }
 
   /// Replaces the value. The gradient and the optimizer state stay.
-  void assign(Tensor<T, D> value) { detail::assign_slot(*slot(), value); }
+  void assign(Tensor<T, D> value) { detail::assign_slot(*slot(), std::move(value)); }
 
   [[nodiscard]] bool has_grad() const { return slot_ && slot_->gradient; }
 

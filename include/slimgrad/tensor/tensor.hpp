@@ -45,9 +45,9 @@ class Tensor : public detail::Readable<Tensor<T, D>, T, D> {
     if constexpr (std::same_as<std::remove_cvref_t<decltype(*std::data(values))>, T>) {
       detail::Backend<D>::upload(std::data(values), buffer.data(), buffer.bytes());
     } else {
-      std::vector<T> converted(count);
-      std::transform(std::data(values), std::data(values) + count, converted.begin(),
-                     [](auto value) { return detail::converted<T>(value); });
+      std::vector<T> converted;
+      converted.reserve(count);
+      for (const auto value : values) converted.push_back(detail::converted<T>(value));
       detail::Backend<D>::upload(converted.data(), buffer.data(), buffer.bytes());
     }
     return {detail::Access{}, detail::make_edge<detail::Leaf>(detail::type_of<T>, shape, std::move(buffer))};

@@ -26,8 +26,7 @@
 #define SLIMGRAD_ISA scalar
 #endif
 
-namespace slimgrad::detail::cpu {
-inline namespace SLIMGRAD_ISA {
+namespace slimgrad::detail::cpu::inline SLIMGRAD_ISA {
 
 namespace ei = Eigen::internal;
 
@@ -52,7 +51,7 @@ template <Element T>
 struct Simd {
   using Packet = typename PacketOf<T>::Type;
   using Has = ei::packet_traits<T>;
-  static constexpr int width = sizeof(Packet) / sizeof(T);
+  static constexpr int width = Real<T> ? Has::size : 1;
 
   struct Mask {
     Packet bits;
@@ -209,7 +208,8 @@ struct Simd {
     using Words [[gnu::vector_size(sizeof(Packet))]] = std::uint32_t;
     x = min(max(x, Simd(-87.5)), Simd(89));
     const Simd n = of(ei::pfloor(fma(x, Simd(std::numbers::log2e), Simd(0.5)).packet));
-    const Simd r = fma(n, Simd(0.693359375 - std::numbers::ln2), fma(n, Simd(-0.693359375), x));
+    constexpr double short_ln2 = 355.0 / 512;  // Its product with n is exact.
+    const Simd r = fma(n, Simd(short_ln2 - std::numbers::ln2), fma(n, Simd(-short_ln2), x));
     const Simd square = r * r;
     // A least-squares fit of 2 e^r, with a relative error below 1e-8.
     const Simd high = fma(square, Simd(0.00275026291), fma(r, Simd(0.0167378953), Simd(0.0833390755)));
@@ -233,5 +233,4 @@ struct Simd {
   }
 };
 
-}  // namespace SLIMGRAD_ISA
-}  // namespace slimgrad::detail::cpu
+}  // namespace slimgrad::detail::cpu::inline SLIMGRAD_ISA

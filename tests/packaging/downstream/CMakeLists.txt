@@ -1,0 +1,13 @@
+cmake_minimum_required(VERSION 3.21)
+project(downstream LANGUAGES CXX)
+
+if(SLIMGRAD_URL)
+  include(FetchContent)
+  FetchContent_Declare(slimgrad GIT_REPOSITORY ${SLIMGRAD_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(slimgrad)
+else()
+  find_package(slimgrad 0.1 REQUIRED)
+endif()
+
+add_executable(downstream main.cpp)
+target_link_libraries(downstream PRIVATE slimgrad::slimgrad)

@@ -1,0 +1,17 @@
+#include <slimgrad/slimgrad.hpp>
+
+namespace sg = slimgrad;
+
+sg::Tensor<> make_tensor();
+
+int main() try {
+  bool right = true;
+  {
+    const sg::Tensor<> theirs = make_tensor();
+    right = sg::live_bytes(sg::Category::Activation) == sizeof(float) * 67 * 67;
+    right = right && sg::mean(sg::matmul(theirs, theirs) + theirs).item() == 68 * 68 * 67 + 68;
+  }
+  return right && sg::live_bytes() == 0 ? 0 : 1;
+} catch (...) {
+  return 2;
+}
