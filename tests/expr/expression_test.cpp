@@ -146,3 +146,21 @@ TEST_CASE("compound assignment renames, and leaves copies alone") {
   CHECK(total.item() == 4);
   CHECK(before.item() == 1);
 }
+
+TEST_CASE("nothing is written over an operand that broadcasts, however large") {
+  constexpr Index n = 20'000;
+  CHECK_CLOSE(sg::sum(Tensor(Tensor::ones({n}) + 1) * Tensor::ones({3, n}), 0), 0, (n, 6));
+  for_each_save_policy([](auto save) {
+    const Parameter w(Tensor::ones({n}));
+    const Parameter x(Tensor::ones({3, n}));
+    sg::backward(sg::sum(x * Tensor(w * 2)), save);
+    CHECK_CLOSE(x.grad(), 0, (3 * n, 2));
+    const Parameter y(Tensor::ones({n, 4}));
+    sg::backward(sg::sum(y / sg::sum(y, 1, {.keepdim = true})), save);
+    CHECK_CLOSE(y.grad(), 0, (4 * n, 0));
+  });
+}
+
+TEST_CASE("a mask of ids chooses between float tensors") {
+  CHECK_CLOSE(sg::where(Labels::from({0, 7}, {2}) == 0, 0.5, vector_of({3, 4})), 0, {0.5, 4});
+}

@@ -75,6 +75,7 @@ TEST_CASE("the helpers reach every nested module") {
   sg::backward(sg::sum(model(ids)));
   CHECK(sg::live_bytes(Category::Gradient) == 0);
   sg::set_trainable(model, true);
+  model.norms[0].running_mean = Tensor::ones({4});
   model.norms[0].running_mean.set_trainable(true);
   CHECK_FALSE(model.norms[0].running_mean.trainable());
   sg::backward(sg::sum(model(ids)));

@@ -13,7 +13,7 @@ void misuse([[maybe_unused]] const sg::Tensor<>& x, [[maybe_unused]] const sg::T
 #elif CASE == 2  // says different element types; convert one with sg::cast
   (void)(x + y);
 #elif CASE == 3  // says different element types; convert one with sg::cast
-  sg::linear(y, w);
+  sg::nn::Linear<>(1, 1)(y);
 #elif CASE == 4  // says labels and ids must be Tensor<std::int64_t>
   sg::cross_entropy(x, x);
 #elif CASE == 5  // says needs a float or double tensor

@@ -118,3 +118,16 @@ TEST_CASE("a weight inside a recomputed region trains although the input is froz
   sg::step(w, sg::Sgd{.lr = 1});
   CHECK(w.item() == -1);
 }
+
+TEST_CASE("values that cross between policies are stored, so tags do not undo Recompute") {
+  const sg::nn::Linear<> layer(16, 16);
+  const auto peak = [&](auto tag, auto save) {
+    Tensor x = Tensor::randn({64, 16});
+    for (int i = 0; i < 64; ++i) x = layer(sg::saving(tag, [&] { return layer(sg::tanh(x)); }));
+    return activations_of(sg::sum(x), save).peak;
+  };
+  const std::size_t kept = peak(Keep{}, Keep{});
+  CHECK(peak(Recompute{}, Recompute{}) < kept / 4);
+  CHECK(peak(Keep{}, Recompute{}) <= kept);
+  CHECK(peak(Recompute{}, Keep{}) <= kept);
+}

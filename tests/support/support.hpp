@@ -3,9 +3,11 @@
 #include <cmath>
 #include <cstdint>
 #include <doctest/doctest.h>
+#include <filesystem>
 #include <functional>
 #include <limits>
 #include <slimgrad/slimgrad.hpp>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -65,6 +67,28 @@ struct KeepAll {
   static void place(std::span<sg::save::Value> /*values*/) {}
 };
 
+/// Disk, for small values too.
+struct StoreAll : sg::save::Disk {
+  static void place(std::span<sg::save::Value> values) {
+    for (auto& value : values) value.place = sg::save::Place::Store;
+  }
+};
+
+/// Runs tensors in slabs of this many columns for one scope, or in the usual ones if it is 0.
+struct Slabs {
+  explicit Slabs(Index width) { sg::detail::forced_slab_width() = width; }
+  Slabs(const Slabs&) = delete;
+  Slabs& operator=(const Slabs&) = delete;
+  ~Slabs() { sg::detail::forced_slab_width() = 0; }
+};
+
+template <class X>
+std::string printed(const X& x) {
+  std::ostringstream out;
+  out << x;
+  return out.str();
+}
+
 template <class Test>
 void for_each_save_policy(Test test) {
   const auto run = [&](const std::string& name, auto policy) {
@@ -75,6 +99,7 @@ void for_each_save_policy(Test test) {
   run("Recompute", sg::save::Recompute{});
   run("RedoAll", RedoAll{});
   run("KeepAll", KeepAll{});
+  run("StoreAll", StoreAll{{std::filesystem::temp_directory_path()}});
 }
 
 /// Calls `test(train)` for each pair of policies, where `train(loss, model, rule)` is one whole step.

@@ -1,16 +1,4 @@
-#include <sstream>
-
 #include "support/support.hpp"
-
-namespace {
-
-std::string printed(const auto& x) {
-  std::ostringstream out;
-  out << x;
-  return out.str();
-}
-
-}  // namespace
 
 TEST_CASE("values go in from lists, vectors and spans, and come out the same") {
   std::vector<float> values{1, 2, 3, 4, 5, 6};
@@ -179,4 +167,31 @@ TEST_CASE("values read from a frozen model are used as they are") {
   encoder.weight.assign(Tensor::zeros({4, 3}));
   sg::backward(sg::sum(head(features)));
   CHECK_CLOSE(head.weight.grad(), 1e-6, (values_of(sg::sum(features, 0))));
+}
+
+TEST_CASE("a cache that is renamed only after the read is held once too") {
+  Tensor cache = Tensor::zeros({0, 8});
+  for (int step = 0; step < 50; ++step) {
+    const Tensor next = sg::concat({cache, Tensor::ones({1, 8})}, 0);
+    sg::compute(next);
+    cache = next;
+  }
+  CHECK(sg::live_bytes(Category::Activation) == sizeof(float) * 50 * 8);
+}
+
+TEST_CASE("a value that has been read stays for the expressions and recipes that have yet to use it") {
+  Parameter w(scalar(1));
+  Tensor h = w * 2;
+  sg::compute(h);
+  const Tensor a = h + 1;
+  const Tensor b = h + 2;
+  {
+    const auto expression = h + 3;
+    h = Tensor();
+    w.assign(scalar(0));
+    CHECK(expression.item() + expression.item() == 10);
+  }
+  CHECK(a.item() == 3);
+  CHECK(b.item() == 4);
+  CHECK(sg::live_bytes(Category::Activation) == 2 * sizeof(float));
 }

@@ -83,6 +83,40 @@ struct Layout {
   }
 };
 
+/// The axes from the largest stride to the smallest.
+inline std::array<int, max_rank> memory_order(const Layout& layout) {
+  std::array<int, max_rank> order{};
+  for (int axis = 0; axis < layout.shape.rank(); ++axis) {
+    int at = axis;
+    for (; at > 0 && layout.strides[order[at - 1]] < layout.strides[axis]; --at) order[at] = order[at - 1];
+    order[at] = axis;
+  }
+  return order;
+}
+
+/// The same elements, with the axes in that order.
+[[gnu::noinline]] inline Layout in_memory_order(const Layout& layout) {
+  Layout sorted = layout;
+  const std::array<int, max_rank> order = memory_order(layout);
+  for (int axis = 0; axis < layout.shape.rank(); ++axis) {
+    sorted.shape[axis] = layout.shape[order[axis]];
+    sorted.strides[axis] = layout.strides[order[axis]];
+  }
+  return sorted;
+}
+
+/// The same shape and order in memory, without gaps.
+[[gnu::noinline]] inline Layout compacted(const Layout& layout) {
+  Layout compact(layout.shape);
+  const std::array<int, max_rank> order = memory_order(layout);
+  Index stride = 1;
+  for (int at = layout.shape.rank() - 1; at >= 0; --at) {
+    compact.strides[order[at]] = stride;
+    stride *= layout.shape[order[at]];
+  }
+  return compact;
+}
+
 /// Steps through a shape in row-major order.
 class Odometer {
  public:

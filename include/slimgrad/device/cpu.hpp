@@ -35,6 +35,14 @@ struct Backend<Cpu> {
   static void upload(const void* host, void* device, std::size_t bytes) { copy_bytes(host, device, bytes); }
   static void download(const void* device, void* host, std::size_t bytes) { copy_bytes(device, host, bytes); }
 
+  static SlabLimits slab_limits() { return {.bytes = 256 << 10, .least_columns = 256, .workers = cpu::available_threads()}; }
+
+  /// Calls `work(worker)` for each worker at once. Primitives that it calls use no further threads.
+  template <std::invocable<int> Work>
+  static void run_workers(int count, const Work& work) {
+    cpu::run_tasks(count, work);
+  }
+
   /// For every element of `shape`, targets = kernel(sources...). The kernel takes one Lane for each source, and
   /// returns a Lane, or Lanes with one for each target. Targets that broadcast are reduced, and are written in order.
   /// A target may be the same view as a source.

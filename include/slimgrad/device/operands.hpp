@@ -29,7 +29,7 @@ struct Source {
     requires std::same_as<std::remove_const_t<U>, T>
   Source(const View<U>& view) : kind(Kind::Memory), data(view.data()), layout(view.layout()) {}
 
-  Source(RandomKey noise, const Shape& shape) : kind(Kind::Noise), layout(shape), key(noise) {}
+  Source(RandomKey noise, const Layout& positions) : kind(Kind::Noise), layout(positions), key(noise) {}
 };
 
 /// How results meet what a target holds. Where a target broadcasts, Store and Add sum the results that fall on one
@@ -52,7 +52,15 @@ struct Target {
 struct Ids {
   View<const std::int64_t> view;
   int axis = 0;
-  std::optional<Index> ignored;  // Gathers 0 and scatters nothing.
+  std::optional<Index> ignored;  // Gathers 0 and scatters nothing, as does an id outside the table.
+  Index first = 0;               // The id of the table's first position, when that is a slab of a larger one.
+};
+
+/// What a device wants of slabs. Widths follow from the first two and from shapes, and so do not vary with threads.
+struct SlabLimits {
+  Index bytes;          // Of a slab that stays in the cache.
+  Index least_columns;  // Below this, products lose speed.
+  int workers;          // How many slabs can run at once.
 };
 
 }  // namespace slimgrad::detail

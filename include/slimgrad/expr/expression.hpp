@@ -18,7 +18,7 @@ template <ExpressionTree Tree, Element T, Device D>
 class Expression : public Readable<Expression<Tree, T, D>, T, D> {
  public:
   Tree tree;
-  std::array<Edge, Tree::leaves> leaves;
+  std::array<NamedEdge, Tree::leaves> leaves;
   Shape domain;
 
   Expression(const Tree& root, const Shape& shape) : tree(root), domain(shape) {}
@@ -68,6 +68,9 @@ constexpr auto first_tensor_type() {
   }
 }
 
+template <Term... Xs>
+using FirstTensor = typename decltype(first_tensor_type<Xs...>())::type;
+
 /// Turns an expression that takes more than its share of the size limit into a Tensor.
 template <int Arity, Term X>
 decltype(auto) cut_if_large(const X& x) {
@@ -79,11 +82,11 @@ decltype(auto) cut_if_large(const X& x) {
 }
 
 template <Term X>
-void append_leaves(const X& x, Edge*& next) {
+void append_leaves(const X& x, NamedEdge*& next) {
   if constexpr (IsExpression<X>) {
     next = std::copy(x.leaves.begin(), x.leaves.end(), next);
   } else if constexpr (TensorLike<X>) {
-    *next++ = edge_of(x);
+    *next++ = NamedEdge(edge_of(x));
   }
 }
 
@@ -99,7 +102,7 @@ void broadcast_with(std::string_view op, const X& x, Shape& domain) {
 template <std::copy_constructible F, class... Xs>
   requires Terms<Xs...>
 auto combine(std::string_view op, const F& function, const Xs&... arguments) {
-  using Like = typename decltype(first_tensor_type<Xs...>())::type;
+  using Like = FirstTensor<Xs...>;
   using T = ScalarOf<Like>;
   if constexpr ((TreeOf<Xs>::leaves + ...) > max_leaves || (TreeOf<Xs>::nodes + ...) >= max_nodes) {
     return detail::combine(op, function, cut_if_large<sizeof...(Xs)>(arguments)...);
@@ -109,7 +112,7 @@ auto combine(std::string_view op, const F& function, const Xs&... arguments) {
     (broadcast_with<Like>(op, arguments, domain), ...);
     const auto tree = applied(function, tree_of<T>(arguments)...);
     Expression<std::remove_const_t<decltype(tree)>, T, DeviceOf<Like>> result(tree, domain);
-    Edge* next = result.leaves.data();
+    NamedEdge* next = result.leaves.data();
     (append_leaves(arguments, next), ...);
     return result;
   }
@@ -121,8 +124,7 @@ Edge fold(std::string_view op, const X& x, Fold how, const Shape& result) {
   if constexpr (IsExpression<X>) {
     return x.folded(op, how, result);
   } else {
-    const Edge& edge = edge_of(x);
-    return make_edge<Fused<Input, ScalarOf<X>, DeviceOf<X>>>(op, Input{}, std::span(&edge, 1), x.shape(), how, result);
+    return fold_edge<ScalarOf<X>, DeviceOf<X>>(op, edge_of(x), how, result);
   }
 }
 

@@ -13,7 +13,7 @@
 
 namespace slimgrad::detail {
 
-inline constexpr int max_leaves = 8;
+inline constexpr int max_leaves = max_column_inputs;
 inline constexpr int max_nodes = 24;
 
 /// What becomes of an expression's elements.
@@ -49,14 +49,10 @@ struct ShareAmongPeaks {
 template <Element T, Device D>
 class FusedOp : public Op {
  public:
-  FusedOp(std::string_view name, const FusedKernels<T>& kernels, std::span<const Edge> leaves, const Shape& domain,
-          Fold fold, const Shape& result)
-      : Op(type_of<T>, result, describe(name, kernels, domain, fold, result), distinct(leaves)),
-        kernels_(kernels),
-        fold_(fold) {
+  FusedOp(std::string_view name, const FusedKernels<T>& kernels, std::span<const NamedEdge> leaves, const Shape& domain, Fold fold, const Shape& result)
+      : FusedOp(name, kernels, distinct(leaves), domain, fold, result) {
     for (int leaf = 0; leaf < kernels.leaves; ++leaf) {
-      input_of_[leaf] =
-          static_cast<std::uint8_t>(std::find(inputs.begin(), inputs.end(), leaves[leaf]) - inputs.begin());
+      while (inputs[input_of_[leaf]] != leaves[leaf].get()) ++input_of_[leaf];
     }
   }
 
@@ -102,23 +98,38 @@ class FusedOp : public Op {
     }
   }
 
+  [[nodiscard]] int cut_axis(Cut /*cut*/, int input) const override {
+    const Shape& own = inputs[input].shape();
+    return own.rank() > 0 && own[-1] == shape()[-1] ? own.rank() - 1 : uncut;
+  }
+
  private:
   [[nodiscard]] virtual const void* tree() const = 0;
 
-  static Traits describe(std::string_view name, const FusedKernels<T>& kernels, const Shape& domain, Fold fold,
-                         const Shape& result) {
+  FusedOp(std::string_view name, const FusedKernels<T>& kernels, std::vector<Edge>&& operands, const Shape& domain, Fold fold, const Shape& result)
+      : Op(type_of<T>, result, describe(name, operands, domain, fold, result), std::move(operands)), kernels_(kernels), fold_(fold) {}
+
+  static Traits describe(std::string_view name, const std::vector<Edge>& operands, const Shape& domain, Fold fold, const Shape& result) {
+    // An operand that broadcasts is read many times, so nothing may be written over it.
+    InputSet in_place = 0;
+    for (int i = 0; fold != Fold::Max && i < std::ssize(operands); ++i) {
+      if (operands[i].shape().elements() == domain.elements()) in_place |= input_bit(i);
+    }
     return {.name = name,
-            .cost = cost_of_passes(domain, kernels.leaves + 1),
+            .cost = cost_of_passes(domain, static_cast<int>(operands.size()) + 1),
             .cheap = fold == Fold::None,
-            .in_place = fold == Fold::Max ? 0 : all_inputs,
+            .in_place = in_place, .gradient_over_value = in_place,
+            .columns = fold == Fold::None && result.rank() > 0 ? Columns::Local : Columns::None,
             .backward_scratch = fold == Fold::Max ? (domain.elements() + result.elements()) * sizeof(T) : 0};
   }
 
-  static std::vector<Edge> distinct(std::span<const Edge> leaves) {
+  static std::vector<Edge> distinct(std::span<const NamedEdge> leaves) {
     std::vector<Edge> unique;
     unique.reserve(leaves.size());
-    for (const Edge& leaf : leaves) {
-      if (std::find(unique.begin(), unique.end(), leaf) == unique.end()) unique.push_back(leaf);
+    for (const NamedEdge& leaf : leaves) {
+      bool seen = false;
+      for (const Edge& edge : unique) seen = seen || edge == leaf.get();
+      if (!seen) unique.push_back(leaf.get());
     }
     return unique;
   }
@@ -160,7 +171,7 @@ class FusedOp : public Op {
 template <ExpressionTree Tree, Element T, Device D>
 class Fused final : public FusedOp<T, D> {
  public:
-  Fused(std::string_view name, const Tree& tree, std::span<const Edge> leaves, const Shape& domain, Fold fold,
+  Fused(std::string_view name, const Tree& tree, std::span<const NamedEdge> leaves, const Shape& domain, Fold fold,
         const Shape& result)
       : FusedOp<T, D>(name, kernels, leaves, domain, fold, result), tree_(tree) {}
 
@@ -183,5 +194,12 @@ class Fused final : public FusedOp<T, D> {
 
   Tree tree_;
 };
+
+/// A copy or a reduction of one plain operand.
+template <Element T, Device D>
+Edge fold_edge(std::string_view name, const Edge& edge, Fold fold, const Shape& result) {
+  const NamedEdge leaf(edge);
+  return make_edge<Fused<Input, T, D>>(name, Input{}, std::span(&leaf, 1), edge.shape(), fold, result);
+}
 
 }  // namespace slimgrad::detail

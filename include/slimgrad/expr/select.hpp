@@ -100,6 +100,9 @@ struct Condition {
   }
 };
 
+template <class C, class A, class B>
+concept DiffersInType = Terms<A, B> && !std::same_as<ScalarOf<C>, ScalarOf<FirstTensor<A, B>>>;
+
 }  // namespace detail
 
 template <class A, class B>
@@ -158,6 +161,7 @@ auto clamp(const X& x, const Low& low, const High& high) {
 /// `a` where `condition` is not 0, and `b` elsewhere. The branch that is not taken gets a gradient of 0, even if it is
 /// NaN.
 template <TensorLike C, detail::Term A, detail::Term B>
+  requires(!detail::DiffersInType<C, A, B>)
 auto where(const C& condition, const A& a, const B& b) {
   return detail::combine("where", detail::Where{}, detail::combine("where", detail::Condition{}, condition), a, b);
 }

@@ -19,8 +19,6 @@ class Alias : public Op {
            edges(edge.viewed(edge.node->layout)), Kind::Alias),
         passes_gradient(gradient) {
     follows_parameter = follows_parameter && gradient;
-    // A detach keeps its operand's value from being freed before it has taken it over.
-    inputs[0].node->count_names(1);
   }
 
   [[nodiscard]] Needs needs(int /*input*/) const override { return {.differentiable = passes_gradient}; }
@@ -30,7 +28,7 @@ class Alias : public Op {
     if (passes_gradient || inputs.empty()) return;
     if (!value && !inputs[0].node->is_leaf()) value = inputs[0].node->value;
     if (!value) return;
-    inputs[0].node->count_names(-1);
+    stop_naming_inputs();
     inputs.clear();
   }
 };

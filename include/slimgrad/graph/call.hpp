@@ -1,17 +1,30 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 
 #include "slimgrad/device/operands.hpp"
 
 namespace slimgrad::detail {
 
-/// One operand of a running op. Its value and its gradient have the same layout.
+/// The two ways in which an op can run on a slab of columns.
+enum class Cut : std::uint8_t {
+  Result,  // It makes those columns of its result.
+  Terms,   // It takes those columns of its first input, and stores or adds their part of the whole result.
+};
+
+/// One operand of a running op.
 struct Operand {
   const Layout* layout = nullptr;
   void* value = nullptr;     // Null in backward, unless the op declared that it reads it.
   void* gradient = nullptr;  // Null unless this call is to produce it.
   Write write = Write::Store;
+  const Layout* gradient_layout = nullptr;  // If it is not the value's.
+
+  template <Element T>
+  [[nodiscard]] View<T> gradient_view() const {
+    return {static_cast<T*>(gradient), gradient_layout ? *gradient_layout : *layout};
+  }
 };
 
 /// All that an op's kernels are given. Ops take their sizes from here, and know nothing of buffers or policies.
@@ -19,6 +32,8 @@ struct Call {
   std::span<const Operand> inputs;
   Operand result;
   void* scratch = nullptr;
+  Index first_column = 0;  // Where the slab starts, if the views are of one.
+  Cut cut = Cut::Result;
 
   template <Element T>
   [[nodiscard]] View<const T> input(int i) const {
@@ -38,13 +53,13 @@ struct Call {
 
   template <Element T>
   [[nodiscard]] View<const T> output_gradient() const {
-    return {static_cast<const T*>(result.gradient), *result.layout};
+    return result.gradient_view<T>();
   }
 
   template <Element T>
   [[nodiscard]] Target<T> input_gradient(int i) const {
     if (i >= std::ssize(inputs) || inputs[i].gradient == nullptr) return {};
-    return {View<T>(static_cast<T*>(inputs[i].gradient), *inputs[i].layout), inputs[i].write};
+    return {inputs[i].gradient_view<T>(), inputs[i].write};
   }
 
   /// The `index`th of the scratch's consecutive pieces of this shape.

@@ -50,7 +50,10 @@ class Node {
         layout(shape),
         inputs(std::move(operands)),
         follows_parameter(what == Kind::Parameter) {
-    for (const Edge& input : inputs) follows_parameter = follows_parameter || input.node->follows_parameter;
+    for (const Edge& input : inputs) {
+      follows_parameter = follows_parameter || input.node->follows_parameter;
+      input.node->count_names(1);
+    }
   }
 
   Node(const Node&) = delete;
@@ -71,11 +74,14 @@ class Node {
   [[nodiscard]] std::size_t bytes() const { return shape().elements() * size_of(type); }
   [[nodiscard]] bool is_leaf() const { return kind == Kind::Data || kind == Kind::Parameter; }
 
-  /// Names are the Tensors and aliases that refer to an op.
-  [[nodiscard]] bool is_named() const { return names_.load(std::memory_order_relaxed) > 0; }
+  /// A value that has been read stays while a Tensor, an expression or a recipe that has yet to run names it.
+  void count_names(int change) noexcept {
+    if (!is_leaf() && names_.fetch_add(change, std::memory_order_acq_rel) + change == 0 && !inputs.empty()) value = {};
+  }
 
-  void count_names(int change) {
-    if (!is_leaf()) names_.fetch_add(change, std::memory_order_relaxed);
+  [[gnu::noinline]] void stop_naming_inputs() noexcept {
+    if (!std::exchange(names_inputs_, false)) return;
+    for (const Edge& input : inputs) input.node->count_names(-1);
   }
 
  private:
@@ -85,9 +91,9 @@ class Node {
   }
 
   void release_inputs(std::shared_ptr<Node>& dying) noexcept {
+    stop_naming_inputs();
     for (Edge& input : inputs) {
       std::shared_ptr<Node> node = std::move(input.node);
-      if (node && kind == Kind::Alias) node->count_names(-1);
       if (node.use_count() != 1 || node->is_leaf()) continue;
       node->next_dying_ = std::move(dying);
       dying = std::move(node);
@@ -95,6 +101,7 @@ class Node {
   }
 
   std::atomic<int> names_{0};
+  bool names_inputs_ = true;
   std::shared_ptr<Node> next_dying_;
 };
 
@@ -116,7 +123,7 @@ std::vector<Edge> edges(Edges... each) {
   return all;
 }
 
-/// An edge that a user holds. A value that has been read is kept for as long as it has such a name.
+/// An edge that a user holds.
 class NamedEdge {
  public:
   NamedEdge() = default;

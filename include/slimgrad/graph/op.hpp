@@ -28,14 +28,29 @@ struct Needs {
 
 inline constexpr Needs no_gradient{.differentiable = false};
 
+/// Whether an op can make some columns (positions of the last axis) of its result without the rest.
+enum class Columns : std::uint8_t {
+  None,
+  Source,  // Yes, from a narrow input and those columns of a weight.
+  Local,   // Yes, from those columns of its inputs. Its scratch shrinks in proportion.
+};
+
+/// The `cut_axis` of an input that every slab sees whole.
+inline constexpr int uncut = -1;
+
+/// An op that runs in slabs has at most this many inputs.
+inline constexpr int max_column_inputs = 8;
+
 /// What the scheduler may assume about an op.
 struct Traits {
   std::string_view name;
   double cost = 0;     // Of forward, in multiply-adds.
   bool cheap = false;  // Redoing it takes about as long as reading it back.
-  /// Inputs that may share a buffer with the result; likewise their gradients with the result's or with their values.
-  InputSet in_place = 0;
+  InputSet in_place = 0;  // Inputs that may share a buffer with the result, and their gradients with the result's.
+  InputSet gradient_over_value = 0;  // Inputs whose gradients may be written over their own values.
   bool separate_gradients = false;  // One call for each input, the last first, so that operands die sooner.
+  Columns columns = Columns::None;
+  bool folds_columns = false;  // It can run with Cut::Terms.
   std::size_t forward_scratch = 0;
   std::size_t backward_scratch = 0;
 };
@@ -59,13 +74,19 @@ class Op : public Node {
   const Traits traits;
   const std::shared_ptr<const SaveTag> save_tag = current_save_tag();
 
-  Op(Type element, const Shape& shape, const Traits& declared, std::vector<Edge> operands, Kind what = Kind::Op)
+  Op(Type element, const Shape& shape, const Traits& declared, std::vector<Edge>&& operands, Kind what = Kind::Op)
       : Node(what, element, shape, std::move(operands)), traits(declared) {}
 
   virtual void forward(const Call& call) const = 0;
 
   [[nodiscard]] virtual Needs needs(int /*input*/) const { return no_gradient; }
   virtual void backward(const Call& /*call*/) const {}
+
+  /// The axis of an input that is cut along with the columns.
+  [[nodiscard]] virtual int cut_axis(Cut /*cut*/, int /*input*/) const { return uncut; }
+
+  /// Joins the result of some terms (the only input) into the result of earlier ones.
+  virtual void merge(const Call& /*call*/) const {}
 
   /// An effect on statistics, which is committed once, when the first pass that computes this op has succeeded.
   [[nodiscard]] virtual bool has_effect() const { return false; }

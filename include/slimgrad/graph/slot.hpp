@@ -35,12 +35,21 @@ class Slot final : public Leaf {
 
   void set_trainable(bool wanted) { trainable = wanted && !statistic && type != Type::Int64; }
 
-  /// The value, for changing in place. Recipes that read it go stale.
-  template <Element T>
-  View<T> edit() {
+  void make_statistic() noexcept {
+    statistic = true;
+    trainable = false;
+  }
+
+  /// Call this before changing the value in place. Recipes that read it go stale.
+  void begin_edit() {
     materialize();
     set(Buffer(value));
     ++version;
+  }
+
+  template <Element T>
+  View<T> edit() {
+    begin_edit();
     return {value.as<T>(), layout};
   }
 };

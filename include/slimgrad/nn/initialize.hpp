@@ -24,8 +24,7 @@ Tensor<T, D> fan_in_uniform(const Shape& shape, Index fan_in) {
 template <Real T, Device D>
 Parameter<T, D> statistic(const Tensor<T, D>& start) {
   Parameter<T, D> parameter(start);
-  Access::slot(parameter)->statistic = true;
-  parameter.set_trainable(false);
+  Access::slot(parameter)->make_statistic();
   return parameter;
 }
 

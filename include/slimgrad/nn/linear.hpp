@@ -20,7 +20,7 @@ struct Linear {
   }
 
   template <TensorLike X>
-  Tensor<T, D> operator()(const X& x) const {
+  detail::TensorFor<X> operator()(const X& x) const {
     return bias ? linear(x, weight, bias) : linear(x, weight);
   }
 

@@ -21,7 +21,7 @@ struct LayerNorm {
   }
 
   template <TensorLike X>
-  Tensor<T, D> operator()(const X& x) const {
+  detail::TensorFor<X> operator()(const X& x) const {
     return layer_norm(x, weight, bias, options);
   }
 
@@ -42,7 +42,7 @@ struct RmsNorm {
   }
 
   template <TensorLike X>
-  Tensor<T, D> operator()(const X& x) const {
+  detail::TensorFor<X> operator()(const X& x) const {
     return rms_norm(x, weight, options);
   }
 
@@ -75,7 +75,7 @@ struct BatchNorm {
   }
 
   template <TensorLike X>
-  Tensor<T, D> operator()(const X& x) const {
+  detail::TensorFor<X> operator()(const X& x) const {
     detail::require_alike<Tensor<T, D>, X>();
     check_options();
     detail::check_per_feature("BatchNorm", x.shape(), "running_mean", running_mean.shape());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "slimgrad/tensor/tensor.hpp"
+#include "slimgrad/expr/select.hpp"
 
 namespace slimgrad {
 namespace detail {
@@ -9,13 +9,15 @@ template <Element From, Element To, Device D>
 class Cast final : public Op {
  public:
   explicit Cast(const Edge& x)
-      : Op(type_of<To>, x.shape(), {.name = "cast", .cost = cost_of_passes(x.shape(), 2), .cheap = true}, edges(x)) {}
+      : Op(type_of<To>, x.shape(), {.name = "cast", .cost = cost_of_passes(x.shape(), 2), .cheap = true, .columns = Real<From> && Real<To> ? Columns::Local : Columns::None}, edges(x)) {}
 
   void forward(const Call& call) const override {
     Backend<D>::template convert<From, To>(call.input<From>(0), call.output<To>());
   }
 
   [[nodiscard]] Needs needs(int /*input*/) const override { return {.differentiable = Real<From> && Real<To>}; }
+
+  [[nodiscard]] int cut_axis(Cut /*cut*/, int /*input*/) const override { return shape().rank() - 1; }
 
   void backward(const Call& call) const override {
     Backend<D>::template convert<To, From>(call.output_gradient<To>(), call.input_gradient<From>(0));
@@ -34,6 +36,13 @@ Tensor<U, detail::DeviceOf<X>> cast(const X& x) {
     return detail::Access::make<Tensor<U, D>>(
         detail::make_edge<detail::Cast<detail::ScalarOf<X>, U, D>>(detail::edge_of(x)));
   }
+}
+
+/// With a condition of another type than the branches, such as a mask made from ids.
+template <TensorLike C, class A, class B>
+  requires detail::DiffersInType<C, A, B>
+auto where(const C& condition, const A& a, const B& b) {
+  return where(cast<detail::ScalarOf<detail::FirstTensor<A, B>>>(condition != 0), a, b);
 }
 
 }  // namespace slimgrad

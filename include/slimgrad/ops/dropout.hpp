@@ -20,16 +20,22 @@ class Drop final : public Op {
  public:
   Drop(const Edge& x, double probability)
       : Op(type_of<T>, x.shape(),
-           {.name = "dropout", .cost = cost_of_passes(x.shape(), 4), .cheap = true, .in_place = all_inputs}, edges(x)),
+           {.name = "dropout", .cost = cost_of_passes(x.shape(), 4), .cheap = true, .in_place = all_inputs, .columns = Columns::Local}, edges(x)),
         kernel_{probability} {}
 
-  void forward(const Call& call) const override { apply(call.input<T>(0), call.output<T>()); }
+  void forward(const Call& call) const override { apply(call, call.input<T>(0), call.output<T>()); }
   [[nodiscard]] Needs needs(int /*input*/) const override { return {}; }
-  void backward(const Call& call) const override { apply(call.output_gradient<T>(), call.input_gradient<T>(0)); }
+  void backward(const Call& call) const override { apply(call, call.output_gradient<T>(), call.input_gradient<T>(0)); }
+
+  [[nodiscard]] int cut_axis(Cut /*cut*/, int /*input*/) const override { return shape().rank() - 1; }
 
  private:
-  void apply(const View<const T>& from, const Target<T>& to) const {
-    map<T, D>(kernel_, from.shape(), {from, {key_, from.shape()}}, {to});
+  void apply(const Call& call, const View<const T>& from, const Target<T>& to) const {
+    // An element's random number follows from its position in the whole, so slabs do not change the mask.
+    Layout positions = layout;
+    positions.shape = from.shape();
+    positions.offset = call.first_column;
+    map<T, D>(kernel_, from.shape(), {from, {key_, positions}}, {to});
   }
 
   DropKernel kernel_;

@@ -12,8 +12,9 @@ namespace detail {
 template <Element T, Device D>
 class Gather final : public Op {
  public:
-  Gather(std::string_view name, const Shape& shape, Edge table, Edge ids, int axis)
-      : Op(type_of<T>, shape, {.name = name, .cost = cost_of_passes(shape, 2), .cheap = true},
+  /// With `whole_rows`, the table is a matrix and there is one id for each row of the result.
+  Gather(std::string_view name, const Shape& shape, Edge table, Edge ids, int axis, bool whole_rows = false)
+      : Op(type_of<T>, shape, {.name = name, .cost = cost_of_passes(shape, 2), .cheap = true, .separate_gradients = true, .columns = whole_rows ? Columns::Local : Columns::None},
            edges(std::move(table), std::move(ids))),
         axis_(axis) {}
 
@@ -33,6 +34,8 @@ class Gather final : public Op {
   void backward(const Call& call) const override {
     Backend<D>::scatter_add(call.output_gradient<T>(), ids(call), ready_to_add<T, D>(call.input_gradient<T>(0)));
   }
+
+  [[nodiscard]] int cut_axis(Cut /*cut*/, int input) const override { return input == 0 ? 1 : uncut; }
 
  private:
   [[nodiscard]] Ids ids(const Call& call) const { return {call.input<std::int64_t>(1), axis_, std::nullopt}; }
@@ -72,7 +75,7 @@ detail::TensorFor<X> embedding(const X& table, const I& ids) {
   detail::Edge column = detail::reshaped<std::int64_t, D>(detail::edge_of(ids), {ids.size(), 1});
   return detail::tensor_like<X>(
       detail::relabelled(detail::make_edge<detail::Gather<detail::ScalarOf<X>, D>>(
-                             "embedding", Shape(ids.size(), shape[-1]), detail::edge_of(table), std::move(column), 0),
+                             "embedding", Shape(ids.size(), shape[-1]), detail::edge_of(table), std::move(column), 0, true),
                          shape));
 }
 

@@ -18,15 +18,23 @@ class MatrixProduct final : public Op {
       : Op(type_of<T>, shape,
            {.name = name,
             .cost = static_cast<double>(shape.elements()) * (static_cast<double>(depth) + cost_per_element),
-            .separate_gradients = true},
+            .separate_gradients = true, .columns = shape.rank() == 2 ? Columns::Source : Columns::None, .folds_columns = shape.rank() == 2},
            std::move(operands)) {}
 
   void forward(const Call& call) const override {
-    Backend<D>::template gemm<T>(call.input<T>(0), call.input<T>(1), call.output<T>(),
-                                 call.inputs.size() > 2 ? call.input<T>(2) : View<const T>());
+    const bool biased = call.inputs.size() > 2 && (call.cut == Cut::Result || call.first_column == 0);
+    Backend<D>::template gemm<T>(call.input<T>(0), call.input<T>(1), {call.output<T>(), call.result.write}, biased ? call.input<T>(2) : View<const T>());
   }
 
   [[nodiscard]] Needs needs(int input) const override { return {.inputs = input < 2 ? input_bit(1 - input) : 0}; }
+
+  [[nodiscard]] int cut_axis(Cut cut, int input) const override {
+    constexpr int by_result[] = {uncut, 1, 0};
+    constexpr int by_terms[] = {1, 0, uncut};
+    return (cut == Cut::Result ? by_result : by_terms)[input];
+  }
+
+  void merge(const Call& call) const override { copy<T, D>(shape(), call.input<T>(0), {call.output<T>(), Write::Add}); }
 
   void backward(const Call& call) const override {
     const View<const T> gradient = call.output_gradient<T>();

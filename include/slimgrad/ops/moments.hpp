@@ -14,6 +14,8 @@ namespace slimgrad::detail {
 /// Layer and RMS norm take moments of each row of a matrix, and batch norm of each column. RMS takes the mean as 0.
 enum class Norm : std::uint8_t { Layer, Rms, Batch };
 
+constexpr Columns columns_of(Norm norm) { return norm == Norm::Batch ? Columns::Local : Columns::None; }
+
 /// The shape of one moment.
 inline Shape moment_shape(Norm norm, const Shape& matrix) {
   return with_length(matrix, norm == Norm::Batch ? 0 : 1, 1);
@@ -57,7 +59,7 @@ class Moments final : public Op {
  public:
   Moments(Norm norm, const Edge& matrix, std::optional<RunningStatistics> running)
       : Op(type_of<T>, Shape(2, moment_shape(norm, matrix.shape())[0], moment_shape(norm, matrix.shape())[1]),
-           {.name = "moments", .cost = cost_of_passes(matrix.shape(), 2)}, edges(matrix)),
+           {.name = "moments", .cost = cost_of_passes(matrix.shape(), 2), .columns = columns_of(norm)}, edges(matrix)),
         norm_(norm),
         running_(std::move(running)) {}
 
@@ -75,6 +77,7 @@ class Moments final : public Op {
     divide<T, D>(variance, static_cast<T>(terms()));
   }
 
+  [[nodiscard]] int cut_axis(Cut /*cut*/, int /*input*/) const override { return 1; }
   [[nodiscard]] bool has_effect() const override { return running_.has_value(); }
 
   void list_effect_targets(List<Node*>& targets) const override {

@@ -60,7 +60,7 @@ template <Real T, Device D>
 class Normalize final : public Op {
  public:
   Normalize(std::string_view name, Norm norm, double eps, const Shape& matrix, std::vector<Edge> operands)
-      : Op(type_of<T>, matrix, describe(name, matrix, moment_shape(norm, matrix).elements() * sizeof(T)),
+      : Op(type_of<T>, matrix, describe(name, norm, matrix),
            std::move(operands)),
         norm_(norm),
         eps_(eps) {}
@@ -93,12 +93,15 @@ class Normalize final : public Op {
               {gradient, x, mean, scale, weight, total ? Source<T>(total) : Source<T>(0), total_along}, {x_gradient});
   }
 
+  [[nodiscard]] int cut_axis(Cut /*cut*/, int input) const override { return inputs[input].shape().rank() - 1; }
+
  private:
-  static Traits describe(std::string_view name, const Shape& matrix, std::size_t moment_bytes) {
+  static Traits describe(std::string_view name, Norm norm, const Shape& matrix) {
+    const std::size_t moment_bytes = moment_shape(norm, matrix).elements() * sizeof(T);
     return {.name = name,
             .cost = cost_of_passes(matrix, 2),
             .cheap = true,
-            .in_place = input_bit(0),
+            .in_place = input_bit(0), .gradient_over_value = input_bit(0), .columns = columns_of(norm),
             .forward_scratch = moment_bytes,
             .backward_scratch = 3 * moment_bytes};
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <string_view>
 
 #include "slimgrad/tensor/tensor.hpp"
@@ -19,6 +20,15 @@ struct ShiftedExpTwice {
   SLIMGRAD_FN Lanes<V, 2> operator()(V x, V peak) const {
     const V power = exp(x - peak);
     return {power, power};
+  }
+};
+
+struct AtLeast {
+  double floor;
+
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x) const {
+    return max(x, V(floor));
   }
 };
 
@@ -57,6 +67,8 @@ struct SoftmaxGradient {
 template <Real T, Device D>
 void log_sum_exp(const View<const T>& x, const View<T>& peak, const View<T>& log_total) {
   copy<T, D>(x.shape(), x, {peak, Write::StoreMax});
+  // A slab may hold only masked logits, and must then sum to 0 rather than NaN.
+  map<T, D>(AtLeast{std::numeric_limits<T>::lowest()}, peak.shape(), {peak}, {peak});
   map<T, D>(ShiftedExp{}, x.shape(), {x, peak}, {log_total});
   map<T, D>(Logarithm{}, log_total.shape(), {log_total}, {log_total});
 }

@@ -13,7 +13,7 @@ namespace detail {
 template <Element T, Device D>
 Edge dense(const Edge& edge) {
   if (edge.layout.is_dense()) return edge;
-  return make_edge<Fused<Input, T, D>>("copy", Input{}, std::span(&edge, 1), edge.shape(), Fold::None, edge.shape());
+  return fold_edge<T, D>("copy", edge, Fold::None, edge.shape());
 }
 
 template <Element T, Device D>

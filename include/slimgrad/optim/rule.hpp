@@ -104,7 +104,7 @@ inline std::size_t missing_state_bytes(const Slot& slot, std::string_view rule, 
   return bytes;
 }
 
-/// Allocates whatever state is missing, and counts the step.
+/// Allocates whatever state is missing, counts the step, and readies the value to change.
 template <Device D>
 [[gnu::noinline]] void begin_update(Slot& slot, std::string_view rule, const std::vector<RuleState>& wanted) {
   OptimizerState& state = slot.state;
@@ -116,18 +116,29 @@ template <Device D>
     state.buffers.push_back({std::string(declared.name), declared.shape, buffer});
   }
   ++state.steps;
+  slot.begin_edit();
 }
 
+/// Only a rule that says so, and whose state lines up with the weight, is fed slabs.
+template <Rule R>
+bool takes_slabs(const std::vector<RuleState>& state, const Shape& shape) {
+  bool takes = false;
+  if constexpr (requires { R::takes_slabs; }) takes = R::takes_slabs;
+  for (const RuleState& declared : state) takes = takes && declared.shape == shape;
+  return takes;
+}
+
+/// For a slab, `begin_update` has been called, and nothing is written but that slab of the weight and of its state.
 template <Rule R, Real T, Device D>
 void apply_rule(const R& rule, const update::Gradient<T, D>& gradient) {
   Slot& slot = gradient.slot();
   const std::vector<RuleState> wanted = rule.state(slot.shape());
-  begin_update<D>(slot, R::name, wanted);
+  if (!gradient.is_slab()) begin_update<D>(slot, R::name, wanted);
   List<View<T>> state;
-  for (const RuleState& declared : wanted)
-    state.push_back({find_state(slot.state, declared.name)->buffer.template as<T>(), declared.shape});
-  rule.apply(RuleCall<T, D>{
-      slot.edit<T>(), gradient.values(), gradient.scale(), slot.state.steps, {state.begin(), state.end()}});
+  for (const RuleState& declared : wanted) {
+    state.push_back({find_state(slot.state, declared.name)->buffer.template as<T>(), gradient.is_slab() ? gradient.place() : Layout(declared.shape)});
+  }
+  rule.apply(RuleCall<T, D>{{slot.value.as<T>(), gradient.place()}, gradient.values(), gradient.scale(), slot.state.steps, {state.begin(), state.end()}});
 }
 
 }  // namespace detail

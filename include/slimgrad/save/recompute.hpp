@@ -1,8 +1,6 @@
 #pragma once
 
-#include <cstddef>
 #include <span>
-#include <utility>
 
 #include "slimgrad/save/segments.hpp"
 
@@ -12,12 +10,7 @@ namespace slimgrad::save {
 struct Recompute {
   static void place(std::span<Value> values) {
     const detail::Segments segments(values);
-    detail::Segments::Choice best = segments.cut(segments.needed_bytes());
-    for (std::size_t count = 2; count <= 2 * values.size(); count += (count + 1) / 2) {
-      detail::Segments::Choice finer = segments.cut(segments.needed_bytes() / count);
-      if (finer.peak < best.peak) best = std::move(finer);
-    }
-    for (Index v = 0; v < std::ssize(values); ++v) values[v].place = best.stored[v] ? Place::Keep : Place::Recompute;
+    segments.place(segments.best_count());
   }
 };
 

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 #include <span>
 #include <utility>
 
+#include "slimgrad/schedule/node_queue.hpp"
 #include "slimgrad/schedule/step.hpp"
 
 namespace slimgrad::detail {
@@ -15,15 +17,14 @@ class Emitter {
     Emitter emitter(graph, schedule);
     emitter.forward();
     if (graph.training) emitter.backward();
-    for (int v = 0; v < graph.size(); ++v) {
-      if (graph.vertices[v].effect) emitter.add(Action::Commit, v);
-    }
+    emitter.commit();
   }
 
  private:
   struct State {
     bool has_value = true;
     bool has_gradient = false;
+    bool demanded = false;  // By the step being emitted itself, rather than on the way.
     int writers = 0;  // In the step being emitted.
   };
 
@@ -42,9 +43,9 @@ class Emitter {
   void forward() {
     for (int v = 0; v < graph_.size(); ++v) {
       const Vertex& vertex = graph_.vertices[v];
-      if (vertex.resident) continue;
+      if (vertex.resident || graph_.is_absent(v)) continue;
       add(Action::Compute, v);
-      states_[v].has_value = vertex.place == save::Place::Keep || vertex.root || vertex.effect;
+      states_[v].has_value = vertex.place != save::Place::Recompute || vertex.root || vertex.effect;
     }
   }
 
@@ -57,14 +58,27 @@ class Emitter {
     for (int v = graph_.size() - 1; v >= 0; --v) {
       const Vertex& vertex = graph_.vertices[v];
       if (!vertex.gradient || vertex.is_parameter()) continue;
-      if (!vertex.op().traits.separate_gradients) {
+      if (!graph_.traits(v).separate_gradients) {
         differentiate(v, -1);
         continue;
       }
-      for (int input = vertex.link_count - 1; input >= 0; --input) {
-        if (graph_.inputs(v)[input].gradient) differentiate(v, input);
+      // A weight that is updated as its gradient is made must wait for the others, which read it.
+      for (const bool streamed : {false, true}) {
+        for (int input = vertex.link_count - 1; input >= 0; --input) {
+          if (graph_.inputs(v)[input].gradient && graph_.runs_in_slabs(v, input) == streamed) differentiate(v, input);
+        }
       }
     }
+  }
+
+  /// In order of construction, which chains may have left.
+  void commit() {
+    NodeQueue newest_first;
+    for (int v = 0; v < graph_.size(); ++v) {
+      if (graph_.vertices[v].effect) newest_first.push(*graph_.vertices[v].node, v);
+    }
+    while (!newest_first.empty()) wanted_.push_back(newest_first.pop().link);
+    while (!wanted_.empty()) add(Action::Commit, wanted_.pop_back());
   }
 
   void differentiate(int v, int input) {
@@ -82,8 +96,9 @@ class Emitter {
   /// A first writer that covers the whole gradient stores it, which saves a pass that zeroes it.
   Write open_gradient(const Link& link, bool shared) {
     if (std::exchange(states_[link.from].has_gradient, true)) return Write::Add;
-    add(Action::NewGradient, link.from);
-    if (!shared && graph_.covers_all(link)) return Write::Store;
+    const bool streamed = graph_.vertices[link.from].streamed;
+    add(streamed ? Action::BeginUpdate : Action::NewGradient, link.from);
+    if (streamed || (!shared && graph_.covers_all(link))) return Write::Store;
     add(Action::ZeroGradient, link.from);
     return Write::Add;
   }
@@ -92,14 +107,20 @@ class Emitter {
     if (!std::exchange(states_[v].has_value, true)) wanted_.push_back(v);
   }
 
-  /// A value is redone at most once, and then stays until its last reader.
+  /// A redone value stays until its last reader, unless it was only on the way to one of a lower tier.
   void redo_wanted() {
+    if (wanted_.empty()) return;
+    for (const int v : wanted_) states_[v].demanded = true;
     for (int i = 0; i < wanted_.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows
       for (const Link& link : graph_.inputs(wanted_[i])) want(link.from);
     }
     heap_sort(wanted_, [](int a, int b) { return a < b; });
     for (const int v : wanted_) add(Action::Compute, v);
-    wanted_.clear();
+    for (int lowest = std::numeric_limits<int>::max(); !wanted_.empty();) {
+      const int v = wanted_.pop_back();
+      lowest = std::min(lowest, graph_.vertices[v].tier);
+      states_[v].has_value = std::exchange(states_[v].demanded, false) || graph_.vertices[v].tier == lowest;
+    }
   }
 
   const Graph& graph_;

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <cmath>
-#include <concepts>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "slimgrad/graph/alias.hpp"
 #include "slimgrad/schedule/schedule.hpp"
+#include "slimgrad/schedule/slab_runner.hpp"
 
 namespace slimgrad::detail {
 
@@ -15,42 +16,34 @@ namespace slimgrad::detail {
 template <Device D>
 class Executor {
  public:
-  Executor(const Graph& graph, const Schedule& schedule) : graph_(graph), schedule_(schedule), cells_(graph.size()) {
+  /// Only a pass that trains needs a consumer.
+  Executor(const Graph& graph, const Schedule& schedule, GradientConsumer* consumer = nullptr)
+      : graph_(graph), schedule_(schedule), consumer_(consumer), cells_(graph.size()), stores_(graph.stores.size()) {
+    for (int i = 0; i < graph.stores.size(); ++i) stores_[i] = graph.stores[i]->open_store(graph.stores[i]->policy.get());
     for (Leaf* leaf : pending_leaves(graph)) leaf->materialize();
     for (int v = 0; v < graph.size(); ++v) {
       const Vertex& vertex = graph.vertices[v];
       if (vertex.resident) cells_[v].value_data = vertex.node->value.data();
+      if (vertex.resident && !vertex.node->is_leaf()) cells_[v].value = vertex.node->value;
       if (vertex.is_parameter() && !schedule.measuring) cells_[v].gradient_data = vertex.slot().gradient.data();
     }
   }
 
-  /// `update(parameter, gradient)` gets the buffer that this pass made, which is empty if it added to the slot's own.
-  template <std::invocable<const Vertex&, Buffer> Update>
-  void run(Update update) {
-    for (const Step& step : schedule_.steps) {
-      if (step.action == Action::Update) {
-        changed_model_ = !schedule_.measuring;
-        update(graph_.vertices[step.vertex], std::exchange(cells_[step.vertex].gradient, {}));
-      } else {
-        carry_out(step);
-      }
-    }
+  [[gnu::noinline]] void run() {
+    for (const Step& step : schedule_.steps) carry_out(step);
   }
 
   /// Whether a parameter, or a gradient that one stores, has been written.
   [[nodiscard]] bool changed_model() const { return changed_model_; }
 
-  /// Leaves each root's value in its node, and frees earlier values that nothing names any more.
-  void keep_roots(std::span<const Edge> roots) {
-    for (std::size_t i = 0; i < roots.size(); ++i) {
-      const int v = graph_.roots[i].from;
-      Node& node = *roots[i].node;
-      if (node.is_leaf()) continue;
-      node.value = graph_.vertices[v].resident ? graph_.vertices[v].node->value : cells_[v].value;
-    }
+  /// Leaves each root's value in its node. The ops have now run, so they no longer hold on to their operands' values.
+  [[gnu::noinline]] void keep_roots(std::span<const Edge> roots) {
     for (const Vertex& vertex : graph_.vertices) {
-      Node& node = *vertex.node;
-      if (!node.is_leaf() && !vertex.root && !node.inputs.empty() && !node.is_named()) node.value = {};
+      if (!vertex.resident && vertex.node->kind == Node::Kind::Op) vertex.node->stop_naming_inputs();
+    }
+    for (const Member& member : graph_.members) member.op->stop_naming_inputs();
+    for (std::size_t i = 0; i < roots.size(); ++i) {
+      if (!roots[i].node->value) roots[i].node->value = cells_[graph_.roots[i].from].value;
     }
     // Last, because this may destroy nodes that the graph points to.
     for (const Edge& root : roots) {
@@ -73,9 +66,16 @@ class Executor {
     Cell& cell = cells_[step.vertex];
     switch (step.action) {
       case Action::Compute:
+      case Action::Fetch:
         cell.value = obtain(step, Category::Activation);
         cell.value_data = cell.value.data();
-        return compute(step.vertex);
+        if (step.action == Action::Fetch) return stores_[vertex.store]->get(step.vertex, cell.value_data, vertex.bytes);
+        if (!vertex.passenger) compute(step.vertex);
+        return;
+      case Action::Send:
+        return stores_[vertex.store]->put(step.vertex, cell.value_data, vertex.bytes);
+      case Action::Await:
+        return stores_[vertex.store]->wait(step.vertex);
       case Action::NewGradient:
         cell.gradient = obtain(step, vertex.is_parameter() ? Category::Gradient : Category::AutogradDetail);
         cell.gradient_data = cell.gradient.data();
@@ -92,6 +92,12 @@ class Executor {
       case Action::FreeGradient:
         cell.gradient = {};
         return;
+      case Action::BeginUpdate:
+        note_change();
+        return consumer_->begin_slabs(vertex.slot());
+      case Action::Update:
+        note_change();
+        return consumer_->take_whole(vertex.slot(), vertex.intent, std::move(cell.gradient));
       case Action::Commit:
         if (!schedule_.measuring) vertex.op().commit({.inputs = {}, .result = {&vertex.node->layout, cell.value_data}});
         return;
@@ -100,23 +106,25 @@ class Executor {
     }
   }
 
-  Buffer obtain(const Step& step, Category category) {
+  void note_change() { changed_model_ = !schedule_.measuring; }
+
+  [[gnu::noinline]] Buffer obtain(const Step& step, Category category) {
     if (step.donor < 0) return {allocator<D>(), graph_.vertices[step.vertex].bytes, category};
     Buffer taken = std::move(step.from_gradient ? cells_[step.donor].gradient : cells_[step.donor].value);
     taken.recategorize(category);
     return taken;
   }
 
-  static Buffer scratch_of(std::size_t bytes) {
-    return bytes > 0 ? Buffer(allocator<D>(), bytes, Category::Temporary) : Buffer();
-  }
+  [[gnu::noinline]] static Buffer scratch_of(std::size_t bytes) { return bytes > 0 ? Buffer(allocator<D>(), bytes, Category::Temporary) : Buffer(); }
 
   void compute(int v) {
     const Op& op = graph_.vertices[v].op();
     operands_.clear();
     for (const Link& link : graph_.inputs(v)) operands_.push_back({link.layout, cells_[link.from].value_data});
-    const Buffer scratch = scratch_of(op.traits.forward_scratch);
-    op.forward({{operands_.begin(), operands_.end()}, {&op.layout, cells_[v].value_data}, scratch.data()});
+    const Buffer scratch = scratch_of(graph_.traits(v).forward_scratch);
+    const Call call{{operands_.begin(), operands_.end()}, {&op.layout, cells_[v].value_data}, scratch.data()};
+    if (!graph_.runs_in_slabs(v)) return op.forward(call);
+    SlabRunner<D>(graph_, v, call).forward(!in_backward_);
   }
 
   void differentiate(int v, int only) {
@@ -127,22 +135,25 @@ class Executor {
     for (int i = 0; i < std::ssize(links); ++i) {
       const Cell& cell = cells_[links[i].from];
       const bool wanted = links[i].gradient && (only < 0 || only == i);
-      changed_model_ = changed_model_ || (wanted && !cell.gradient);
+      if (wanted && !cell.gradient) note_change();
       operands_.push_back({links[i].layout, (needs.inputs & input_bit(i)) != 0 ? cell.value_data : nullptr,
                            wanted ? cell.gradient_data : nullptr, schedule_.writes[graph_.index_of(links[i])]});
     }
-    const Buffer scratch = scratch_of(op.traits.backward_scratch);
+    const Buffer scratch = scratch_of(graph_.backward_scratch(v, only));
     const Operand result{&op.layout, needs.output ? cells_[v].value_data : nullptr, cells_[v].gradient_data};
-    op.backward({{operands_.begin(), operands_.end()}, result, scratch.data()});
+    const Call call{{operands_.begin(), operands_.end()}, result, scratch.data()};
+    if (!graph_.runs_in_slabs(v, only)) return op.backward(call);
+    SlabRunner<D>(graph_, v, call).backward(*consumer_);
   }
 
-  void set_gradient(int v, const Layout& layout, int value, Write write) {
+  [[gnu::noinline]] void set_gradient(int v, const Layout& layout, int value, Write write) {
     with_real(graph_.vertices[v].node->type, [&]<Real T>(T) {
       copy<T, D>(layout.shape, static_cast<T>(value), {{static_cast<T*>(cells_[v].gradient_data), layout}, write});
     });
   }
 
-  void end_forward() const {
+  void end_forward() {
+    in_backward_ = true;
     allocator<D>().mark_end_of_forward();
     const Link& loss = graph_.roots[0];
     const double value = with_real(graph_.vertices[loss.from].node->type, [&]<Real T>(T) -> double {
@@ -156,8 +167,11 @@ class Executor {
 
   const Graph& graph_;
   const Schedule& schedule_;
+  GradientConsumer* consumer_;
+  bool in_backward_ = false;
   bool changed_model_ = false;
   std::vector<Cell> cells_;
+  std::vector<std::unique_ptr<Store>> stores_;  // After the cells, so that transfers end before their buffers go.
   List<Operand> operands_;
 };
 

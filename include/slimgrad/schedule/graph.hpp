@@ -1,9 +1,10 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <span>
 
-#include "slimgrad/graph/op.hpp"
+#include "slimgrad/schedule/chain.hpp"
 #include "slimgrad/schedule/save_policy.hpp"
 #include "slimgrad/schedule/update_policy.hpp"
 
@@ -23,14 +24,20 @@ struct Vertex {
   std::size_t bytes = 0;
   int first_link = 0;
   int link_count = 0;
+  int chain = -1;  // The chain that computes it, or that streams one of its gradients.
 
-  bool resident = false;  // Its value is there, or is a Fill, before the pass starts.
-  bool gradient = false;  // The pass computes its gradient.
-  bool root = false;      // Its value outlives the pass.
-  bool effect = false;    // It has an effect to commit.
-  bool updated = false;   // A parameter that is handed to the update policy.
+  bool resident = false;   // Its value is there, or is a Fill, before the pass starts.
+  bool gradient = false;   // The pass computes its gradient.
+  bool root = false;       // Its value outlives the pass.
+  bool effect = false;     // It has an effect to commit.
+  bool passenger = false;  // A chain's member. It exists whole only if it is stored, and then the chain fills it.
+  bool updated = false;    // A parameter that is handed to the update policy,
+  bool streamed = false;   // slab by slab if so.
   update::Intent intent{};
+
   save::Place place = save::Place::Keep;
+  int tier = 0;
+  int store = -1;
 
   [[nodiscard]] Op& op() const { return static_cast<Op&>(*node); }
   [[nodiscard]] Slot& slot() const { return static_cast<Slot&>(*node); }
@@ -45,14 +52,23 @@ struct Graph {
   List<Link> roots;
   bool training = false;
 
+  List<Chain> chains;
+  List<Member> members;
+  List<Strand> strands;
+  List<const SaveTag*> stores;
+
   [[nodiscard]] int size() const { return vertices.size(); }
 
-  [[nodiscard]] std::span<const Link> inputs(int vertex) const {
-    return {links.begin() + vertices[vertex].first_link, static_cast<std::size_t>(vertices[vertex].link_count)};
+  [[nodiscard]] std::span<const Link> inputs(int v) const {
+    return {links.begin() + vertices[v].first_link, static_cast<std::size_t>(vertices[v].link_count)};
   }
 
-  [[nodiscard]] std::span<Link> inputs(int vertex) {
-    return {links.begin() + vertices[vertex].first_link, static_cast<std::size_t>(vertices[vertex].link_count)};
+  [[nodiscard]] std::span<Link> inputs(int v) {
+    return {links.begin() + vertices[v].first_link, static_cast<std::size_t>(vertices[v].link_count)};
+  }
+
+  [[nodiscard]] std::span<const Strand> strands_of(const Member& member) const {
+    return {strands.begin() + member.first_strand, static_cast<std::size_t>(member.strand_count)};
   }
 
   [[nodiscard]] Index index_of(const Link& link) const { return &link - links.begin(); }
@@ -61,10 +77,69 @@ struct Graph {
     return link.layout->shape.elements() == vertices[link.from].node->shape().elements();
   }
 
-  /// What `vertex` reads to produce the gradient of input `only`, or of all if that is -1.
-  [[nodiscard]] Needs backward_needs(int vertex, int only) const {
+  /// Whether forward (if `input` is -1), or the gradient of that input, runs in slabs.
+  [[nodiscard]] bool runs_in_slabs(int v, int input = -1) const {
+    return vertices[v].chain >= 0 && chains[vertices[v].chain].only_input == input;
+  }
+
+  [[nodiscard]] const Traits& traits(int v) const {
+    return runs_in_slabs(v) ? chains[vertices[v].chain].traits : vertices[v].op().traits;
+  }
+
+  [[nodiscard]] std::size_t backward_scratch(int v, int input) const {
+    return (runs_in_slabs(v, input) ? chains[vertices[v].chain].traits : traits(v)).backward_scratch;
+  }
+
+  /// A passenger that is not stored never gets a buffer.
+  [[nodiscard]] bool is_absent(int v) const {
+    const Vertex& vertex = vertices[v];
+    return vertex.passenger && !vertex.effect && (!training || vertex.place == save::Place::Recompute);
+  }
+
+  /// What it takes to have the slabs of the members in `wanted`, once the stored passengers are filled.
+  [[nodiscard]] ChainWork chain_work(int v, InputSet wanted) const {
+    const Chain& chain = chains[vertices[v].chain];
+    ChainWork work;
+    for (int m = chain.member_count - 1; m >= 0; --m) {
+      if ((wanted & input_bit(m)) == 0) continue;
+      const Member& member = members[chain.first_member + m];
+      if (member.passenger >= 0 && !is_absent(inputs(v)[member.passenger].from)) {
+        work.needs.inputs |= input_bit(member.passenger);
+        continue;
+      }
+      work.members |= input_bit(m);
+      work.cost += member.op->traits.cost;
+      for (const Strand& strand : strands_of(member)) note_read(strand, wanted, work.needs.inputs);
+    }
+    return work;
+  }
+
+  /// What a chain redoes and reads in backward.
+  [[gnu::noinline]] [[nodiscard]] ChainWork chain_backward_work(int v) const {
+    const Chain& chain = chains[vertices[v].chain];
+    InputSet wanted = 0;
+    Needs direct;
+    for (int m = 0; m < chain.member_count; ++m) {
+      const std::span<const Strand> own = strands_of(members[chain.first_member + m]);
+      for (const Strand& strand : own) {
+        if (!strand.gradient) continue;
+        for (int i = 0; i < std::ssize(own); ++i) {
+          if ((strand.needs.inputs & input_bit(i)) != 0) note_read(own[i], wanted, direct.inputs);
+        }
+        if (strand.needs.output && m + 1 < chain.member_count) wanted |= input_bit(m);
+        if (strand.needs.output && m + 1 == chain.member_count) direct.output = true;
+      }
+    }
+    ChainWork work = chain_work(v, wanted);
+    work.needs = {true, work.needs.inputs | direct.inputs, direct.output};
+    return work;
+  }
+
+  /// What `v` reads to produce the gradient of input `only`, or of all if that is -1.
+  [[nodiscard]] Needs backward_needs(int v, int only) const {
+    if (runs_in_slabs(v)) return chain_backward_work(v).needs;
     Needs all;
-    for (const Link& link : only < 0 ? inputs(vertex) : inputs(vertex).subspan(only, 1)) {
+    for (const Link& link : only < 0 ? inputs(v) : inputs(v).subspan(only, 1)) {
       if (!link.gradient) continue;
       all.inputs |= link.needs.inputs;
       all.output = all.output || link.needs.output;
@@ -73,12 +148,21 @@ struct Graph {
   }
 
   template <std::invocable<int> Visit>
-  void for_each_backward_read(int vertex, int only, Visit visit) const {
-    const Needs needs = backward_needs(vertex, only);
-    for (int i = 0; i < vertices[vertex].link_count; ++i) {
-      if ((needs.inputs & input_bit(i)) != 0) visit(inputs(vertex)[i].from);
+  void for_each_backward_read(int v, int only, Visit visit) const {
+    const Needs needs = backward_needs(v, only);
+    for (int i = 0; i < vertices[v].link_count; ++i) {
+      if ((needs.inputs & input_bit(i)) != 0) visit(inputs(v)[i].from);
     }
-    if (needs.output) visit(vertex);
+    if (needs.output) visit(v);
+  }
+
+ private:
+  static void note_read(const Strand& strand, InputSet& members, InputSet& inputs) {
+    if (strand.member >= 0) {
+      members |= input_bit(strand.member);
+    } else {
+      inputs |= input_bit(strand.input);
+    }
   }
 };
 

@@ -34,7 +34,10 @@ class Lifetimes {
   };
 
   Lifetimes(const Graph& graph, const List<Write>& writes) : graph_(graph), writes_(writes), states_(graph.size()) {
-    for (int v = 0; v < graph.size(); ++v) states_[v].value = graph.vertices[v].resident || graph.vertices[v].root;
+    for (int v = 0; v < graph.size(); ++v) {
+      states_[v].value = graph.vertices[v].resident || graph.vertices[v].root || graph.is_absent(v);
+      states_[v].update_placed = graph.vertices[v].streamed;
+    }
   }
 
   void visit(Step& step) {
@@ -49,6 +52,12 @@ class Lifetimes {
         return;
       case Action::Seed:
         return touch(step.vertex);
+      case Action::Fetch:
+        use_value(step.vertex);
+        states_[step.vertex].value = false;
+        return;
+      case Action::Send:
+      case Action::Await:
       case Action::Commit:
         return use_value(step.vertex);
       case Action::EndForward:
@@ -91,7 +100,6 @@ class Lifetimes {
   }
 
   void find_donor(const Step& step, int input) {
-    if (!may_overwrite(step.vertex, input)) return;
     const int from = graph_.inputs(step.vertex)[input].from;
     bool reads_value = false;
     graph_.for_each_backward_read(step.vertex, step.input, [&](int read) { reads_value |= read == from; });
@@ -99,15 +107,15 @@ class Lifetimes {
       states_[step.vertex].gradient = true;
       states_[from].donor = step.vertex;
       states_[from].from_gradient = true;
-    } else if (reads_value && !states_[from].value) {
+    } else if (reads_value && !states_[from].value && may_overwrite(step.vertex, input, graph_.traits(step.vertex).gradient_over_value)) {
       states_[from].value = true;
       states_[from].donor = from;
     }
   }
 
   /// Whether the op allows it, sees the input's buffer whole, and sees it in no other way.
-  [[nodiscard]] bool may_overwrite(int v, int input) const {
-    if ((graph_.vertices[v].op().traits.in_place & input_bit(input)) == 0) return false;
+  [[nodiscard]] bool may_overwrite(int v, int input, InputSet allowed) const {
+    if ((allowed & input_bit(input)) == 0) return false;
     const std::span<const Link> inputs = graph_.inputs(v);
     const Link& link = inputs[input];
     return graph_.covers_all(link) && link.layout->is_dense() &&
@@ -115,7 +123,7 @@ class Lifetimes {
   }
 
   [[nodiscard]] bool can_share(int v, int input) const {
-    return graph_.vertices[graph_.inputs(v)[input].from].bytes == graph_.vertices[v].bytes && may_overwrite(v, input);
+    return graph_.vertices[graph_.inputs(v)[input].from].bytes == graph_.vertices[v].bytes && may_overwrite(v, input, graph_.traits(v).in_place);
   }
 
   void use_value(int v) {

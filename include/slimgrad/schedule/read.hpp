@@ -3,6 +3,7 @@
 #include <span>
 
 #include "slimgrad/schedule/executor.hpp"
+#include "slimgrad/schedule/stream.hpp"
 #include "slimgrad/schedule/trace.hpp"
 
 namespace slimgrad::detail {
@@ -12,11 +13,12 @@ template <Device D>
 void read(std::span<const Edge> roots) {
   if (roots.size() == 1 && roots[0].node->is_leaf()) return static_cast<Leaf&>(*roots[0].node).materialize();
   if (roots.size() == 1 && roots[0].node->value) return;
-  const Graph graph = Tracer::trace(roots, false, {}, [](const Slot&) { return update::Intent{.wanted = false}; });
+  Graph graph = Tracer::trace(roots, false, {}, [](const Slot&) { return update::Intent{.wanted = false}; });
+  Streamer::rewrite(graph, Backend<D>::slab_limits());
   const Schedule schedule = make_schedule(graph);
   allocator<D>().require_room("reading a Tensor", schedule.growth);
   Executor<D> executor(graph, schedule);
-  executor.run([](const Vertex&, const Buffer&) {});
+  executor.run();
   executor.keep_roots(roots);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -9,15 +10,17 @@
 #include <type_traits>
 #include <utility>
 
+#include "slimgrad/schedule/store.hpp"
+
 namespace slimgrad {
 namespace save {
 
-/// Where a value waits between forward and backward.
-enum class Place : std::uint8_t { Keep, Recompute };
+/// Where a value waits between forward and backward. Store is Keep for a policy that has no store.
+enum class Place : std::uint8_t { Keep, Recompute, Store };
 
 /// One op's result, as a save policy sees it.
 struct Value {
-  /// Stands in `operands` for a computed value that another policy places.
+  /// Stands in `operands` for a value that another policy places, unless backward reads that one anyway.
   static constexpr int foreign = -1;
 
   std::string_view op;
@@ -25,45 +28,90 @@ struct Value {
   double cost = 0;                ///< Of computing it from its operands, in multiply-adds.
   bool cheap = false;             ///< Redoing it takes about as long as reading it back.
   bool needed = false;            ///< Whether backward reads it.
+  bool streamed = false;          ///< It is inside a chain, which can redo it a slab at a time.
+  bool exported = false;          ///< A value that another policy places is computed from it.
   std::span<const int> operands;  ///< Positions of earlier values. Parameters and data are always there, and left out.
 
   Place place = Place::Keep;  ///< The policy's answer. It matters only if the value is wanted after forward.
+  int tier = 0;               ///< A value that is redone on the way to one of a lower tier is dropped again.
 };
 
 }  // namespace save
 
+namespace detail {
+
+struct Estimate {
+  std::size_t peak_bytes;
+  double cost;
+};
+
+/// Schedules the whole step with the places that the values have now.
+class Estimator {
+ public:
+  virtual Estimate estimate() = 0;
+
+ protected:
+  ~Estimator() = default;
+};
+
+template <class Policy>
+concept PlacesByEstimate = requires(const Policy& policy, std::span<save::Value> values, Estimator& estimator) {
+  policy.place(values, estimator);
+};
+
+}  // namespace detail
+
 /// Sets the `place` of each value, given in forward order. Any answer gives the same numbers.
 template <class Policy>
-concept SavePolicy = requires(const Policy& policy, std::span<save::Value> values) { policy.place(values); };
+concept SavePolicy = detail::PlacesByEstimate<Policy> || requires(const Policy& policy, std::span<save::Value> values) { policy.place(values); };
 
 namespace detail {
 
 /// A save policy without its type. All the ops that carry one tag are placed together.
 struct SaveTag {
   std::shared_ptr<const void> policy;
-  void (*place)(const void* policy, std::span<save::Value> values);
+  void (*place)(const void* policy, std::span<save::Value> values, Estimator& estimator) = nullptr;
+  std::unique_ptr<Store> (*open_store)(const void* policy) = nullptr;
+  bool estimates = false;
+  bool stateless = false;
+  std::uint64_t serial = 0;
 };
 
 /// Refers to `policy` without owning it.
 template <SavePolicy Policy>
 SaveTag borrowed_tag(const Policy& policy) {
-  return {std::shared_ptr<const void>(std::shared_ptr<const void>(), &policy),
-          [](const void* self, std::span<save::Value> values) { static_cast<const Policy*>(self)->place(values); }};
+  SaveTag tag{.policy = {std::shared_ptr<const void>(), &policy}, .estimates = PlacesByEstimate<Policy>, .stateless = std::is_empty_v<Policy>};
+  tag.place = [](const void* self, std::span<save::Value> values, [[maybe_unused]] Estimator& estimator) {
+    if constexpr (PlacesByEstimate<Policy>) {
+      static_cast<const Policy*>(self)->place(values, estimator);
+    } else {
+      static_cast<const Policy*>(self)->place(values);
+    }
+  };
+  if constexpr (requires { policy.open_store(); }) {
+    tag.open_store = [](const void* self) -> std::unique_ptr<Store> { return static_cast<const Policy*>(self)->open_store(); };
+  }
+  return tag;
 }
 
+inline std::atomic<std::uint64_t> save_tag_count{0};
+
+/// Equal policies in a row share a tag, so that their regions are planned as one and use one store.
 template <SavePolicy Policy>
 std::shared_ptr<const SaveTag> owning_tag(Policy policy) {
-  const auto make = [&] {
-    auto owned = std::make_shared<const Policy>(std::move(policy));
-    return std::make_shared<const SaveTag>(SaveTag{owned, borrowed_tag(*owned).place});
-  };
-  if constexpr (std::is_empty_v<Policy>) {
-    // Policies without settings are all alike, so their regions can be planned as one.
-    static const std::shared_ptr<const SaveTag> shared = make();
-    return shared;
-  } else {
-    return make();
+  thread_local std::weak_ptr<const SaveTag> latest;
+  if (std::shared_ptr<const SaveTag> tag = latest.lock()) {
+    if constexpr (std::is_empty_v<Policy>) return tag;
+    if constexpr (std::equality_comparable<Policy>) {
+      if (*static_cast<const Policy*>(tag->policy.get()) == policy) return tag;
+    }
   }
+  auto owned = std::make_shared<const Policy>(std::move(policy));
+  auto tag = std::make_shared<SaveTag>(borrowed_tag(*owned));
+  tag->policy = std::move(owned);
+  tag->serial = ++save_tag_count;
+  latest = tag;
+  return tag;
 }
 
 }  // namespace detail

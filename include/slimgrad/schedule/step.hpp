@@ -16,7 +16,11 @@ enum class Action : std::uint8_t {
   Differentiate,  // Runs an op's backward, for `input` or for all its inputs.
   FreeValue,
   FreeGradient,
-  Update,  // Hands a parameter's complete gradient to the update policy.
+  Update,       // Hands a parameter's complete gradient to the update policy.
+  BeginUpdate,  // Readies a parameter whose gradient the next Differentiate will hand over in slabs.
+  Send,         // Starts writing a value to its store.
+  Fetch,        // Starts reading it back, into a new buffer.
+  Await,        // Waits for either.
   Commit,  // Moves running statistics.
 };
 
@@ -34,6 +38,8 @@ struct Schedule {
   List<Write> writes;      // How the gradient along each link meets what is there.
   bool measuring = false;  // The pass only finds the norm of the gradients, and leaves every node as it is.
   std::size_t growth = 0;  // The most that live bytes will exceed what was live before the pass.
+  int peak_step = -1;
+  double cost = 0;  // Of all forward work, first and redone.
 };
 
 }  // namespace slimgrad::detail

@@ -103,7 +103,8 @@ class Tracer {
     }
   }
 
-  /// Drops what lies behind a value that has been read and needs no gradient, and puts the rest in forward order.
+  /// A value that has been read is computed again if it needs a gradient. Otherwise what lies behind it is dropped.
+  /// The rest is put in forward order.
   Graph finish() {
     List<int> position(graph_.size(), -1);
     Graph result;
@@ -112,7 +113,8 @@ class Tracer {
     for (int v = 0; v < graph_.size(); ++v) {
       Vertex& vertex = graph_.vertices[v];
       if (vertex.updated) position[v] = 0;
-      if (position[v] < 0 || (vertex.resident && !vertex.gradient)) vertex.link_count = 0;
+      if (vertex.gradient && !vertex.node->is_leaf()) vertex.resident = false;
+      if (position[v] < 0 || vertex.resident) vertex.link_count = 0;
       for (const Link& link : graph_.inputs(v)) position[link.from] = 0;
       if (!stale_links_.empty()) check_versions(v);
     }

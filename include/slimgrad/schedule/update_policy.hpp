@@ -16,25 +16,62 @@ struct Intent {
   bool wanted = true;           ///< If not, the parameter is frozen for this call.
   bool keeps_gradient = true;   ///< Whether the gradient is still stored afterwards.
   std::size_t state_bytes = 0;  ///< Optimizer state that the update will allocate.
+  bool takes_slabs = false;     ///< Whether the gradient may come in parts, on several threads at once.
 };
+
+}  // namespace update
+
+namespace detail {
+
+/// Some or all of a parameter's gradient.
+struct GradientSlab {
+  Slot* slot;
+  Layout place;  // Within the parameter.
+  void* values;  // Dense.
+  int worker = 0;
+  void* spare = nullptr;  // Room for one number.
+};
+
+/// Where a pass sends complete gradients.
+class GradientConsumer {
+ public:
+  /// `fresh` is the buffer that the pass made, and is empty if it added to the slot's own.
+  virtual void take_whole(Slot& slot, const update::Intent& intent, Buffer fresh) = 0;
+
+  virtual void begin_slabs(Slot& slot) = 0;
+
+  /// Workers call this at the same time.
+  virtual void take_slab(const GradientSlab& slab) = 0;
+
+ protected:
+  ~GradientConsumer() = default;
+};
+
+}  // namespace detail
+
+namespace update {
 
 /// A parameter's gradient, at the moment when it is complete and nothing will read the parameter again.
 template <Real T, Device D>
 class Gradient {
  public:
-  explicit Gradient(detail::Slot& slot, double scale = 1) : slot_(&slot), scale_(scale) {}
+  Gradient(const detail::GradientSlab& part, double scale, bool is_slab) : part_(part), scale_(scale), is_slab_(is_slab) {}
 
   /// It may be changed in place.
-  [[nodiscard]] View<T> values() const { return {slot_->gradient.as<T>(), slot_->layout}; }
+  [[nodiscard]] View<T> values() const { return {static_cast<T*>(part_.values), part_.place.shape}; }
 
   /// The factor that clipping asks for. It has not been applied to `values()`.
   [[nodiscard]] double scale() const { return scale_; }
 
-  [[nodiscard]] detail::Slot& slot() const { return *slot_; }
+  // For the library's own policies.
+  [[nodiscard]] detail::Slot& slot() const { return *part_.slot; }
+  [[nodiscard]] const detail::Layout& place() const { return part_.place; }
+  [[nodiscard]] bool is_slab() const { return is_slab_; }
 
  private:
-  detail::Slot* slot_;
+  const detail::GradientSlab& part_;
   double scale_;
+  bool is_slab_;
 };
 
 }  // namespace update
@@ -49,11 +86,16 @@ namespace detail {
 
 using Slots = std::vector<std::shared_ptr<Slot>>;
 
+template <class Policy>
+concept TakesSlabs = requires(Policy& policy, Slot& slot) { policy.template begin_slabs<Cpu>(slot); };
+
 template <UpdatePolicy Policy>
 update::Intent intent_of(Policy& policy, const Slot& slot) {
   if (!slot.trainable) return {.wanted = false};
-  if constexpr (requires { policy.intend(slot); }) return policy.intend(slot);
-  return {};
+  update::Intent intent;
+  if constexpr (requires { policy.intend(slot); }) intent = policy.intend(slot);
+  intent.takes_slabs = intent.takes_slabs && TakesSlabs<Policy>;
+  return intent;
 }
 
 /// Checks the policy's settings, and returns the parameters that it would update even if the graph lacks them.

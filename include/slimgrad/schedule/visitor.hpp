@@ -1,13 +1,11 @@
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <exception>
 #include <new>
 #include <optional>
 #include <span>
 #include <string>
-#include <type_traits>
 #include <utility>
 
 #include "slimgrad/schedule/gradient_norm.hpp"
@@ -18,25 +16,66 @@ namespace slimgrad {
 namespace detail {
 
 /// Rethrows the current exception with a warning that it came after the model had begun to change.
-[[noreturn]] inline void rethrow_as_partial_step() {
-  const std::string note = ". The step was partial: some parameters or stored gradients have changed and others not";
+[[noreturn, gnu::cold]] inline void rethrow_as_partial_step() {
+  const char* note = ". The step was partial: some parameters or stored gradients have changed and others not";
   try {
     throw;
   } catch (Error& error) {
     append_to(error, note);
     throw;
   } catch (const std::bad_alloc&) {
-    throw OutOfMemory("out of memory on the host" + note);
+    fail<OutOfMemory>("out of memory on the host", note);
   } catch (const std::exception& error) {
-    std::throw_with_nested(Error(error.what() + note));
+    std::throw_with_nested(Error(join({error.what(), note})));
   }
 }
 
-/// Gives a complete, stored gradient to the policy, and frees it unless the policy keeps it.
+/// Passes complete gradients on to an update policy.
 template <Device D, UpdatePolicy Update>
-void hand_over(Update& policy, Slot& slot, const update::Intent& intent, double scale) {
-  with_real(slot.type, [&]<Real T>(T) { policy.update(update::Gradient<T, D>(slot, scale)); });
-  if (!intent.keeps_gradient) slot.gradient = {};
+class Updater final : public GradientConsumer {
+ public:
+  Updater(Update& policy, double scale) : policy_(policy), scale_(scale) {}
+
+  void take_whole(Slot& slot, const update::Intent& intent, Buffer fresh) override {
+    if (fresh) slot.gradient = std::move(fresh);
+    hand_over({&slot, slot.layout, slot.gradient.data()}, false);
+    if (!intent.keeps_gradient) slot.gradient = {};
+  }
+
+  void begin_slabs([[maybe_unused]] Slot& slot) override {
+    if constexpr (TakesSlabs<Update>) policy_.template begin_slabs<D>(slot);
+  }
+
+  void take_slab(const GradientSlab& slab) override { hand_over(slab, true); }
+
+ private:
+  void hand_over(const GradientSlab& part, bool is_slab) {
+    with_real(part.slot->type, [&]<Real T>(T) { policy_.update(update::Gradient<T, D>(part, scale_, is_slab)); });
+  }
+
+  Update& policy_;
+  double scale_;
+};
+
+
+template <Device D>
+[[gnu::noinline]] void run_step(const Graph& graph, const StepSchedules& schedules, std::span<const Edge> roots, GradientConsumer& updater) {
+  Executor<D> executor(graph, schedules.real, &updater);
+  try {
+    executor.run();
+  } catch (...) {
+    if (executor.changed_model()) rethrow_as_partial_step();
+    throw;
+  }
+  executor.keep_roots(roots);
+}
+
+/// Runs the whole step without its updates, so that clipping needs no stored gradients.
+template <Device D>
+double measure_clip_factor(const Graph& graph, const Schedule& trial, double max_norm) {
+  GradientNorm<D> norm(Backend<D>::slab_limits().workers);
+  Executor<D>(graph, trial, &norm).run();
+  return norm.clip_factor("clip_norm", max_norm);
 }
 
 }  // namespace detail
@@ -48,46 +87,33 @@ class Backward {
  public:
   Backward(const Save& save, Update& update) : save_(save), update_(update) {}
 
-  /// The first root is the loss. Everything that can be checked is, before anything changes.
+  /// The step's graph, with its chains found and its values placed. The first root is the loss.
+  template <Device D>
+  detail::Graph prepare(std::span<const detail::Edge> roots, detail::List<detail::Refusal>* refusals = nullptr) {
+    extra_ = detail::begin_step(update_);
+    save_tag_ = detail::borrowed_tag(save_);
+    detail::Graph graph = detail::Tracer::trace(roots, true, extra_, [this](const detail::Slot& slot) { return detail::intent_of(update_, slot); });
+    detail::Streamer::rewrite(graph, detail::Backend<D>::slab_limits(), refusals);
+    detail::Placer::place(graph, save_tag_, detail::max_norm_of(update_).has_value(), live_bytes<D>());
+    return graph;
+  }
+
   template <Device D>
   void run(std::span<const detail::Edge> roots) {
-    const detail::Slots extra = detail::begin_step(update_);
-    detail::Graph graph = detail::Tracer::trace(
-        roots, true, extra, [this](const detail::Slot& slot) { return detail::intent_of(update_, slot); });
-    detail::place_values(graph, detail::borrowed_tag(save_));
-
-    const detail::Schedule schedule = detail::make_schedule(graph);
+    const detail::Graph graph = prepare<D>(roots);
     const std::optional<double> max_norm = detail::max_norm_of(update_);
-    const detail::Schedule trial = max_norm ? detail::make_schedule(graph, true) : detail::Schedule();
-    detail::allocator<D>().require_room("this step", std::max(schedule.growth, trial.growth));
-
-    const double scale = max_norm ? measure<D>(graph, trial).clip_factor("clip_norm", *max_norm) : 1;
-    detail::Executor<D> executor(graph, schedule);
-    try {
-      executor.run([&](const detail::Vertex& parameter, detail::Buffer fresh) {
-        if (fresh) parameter.slot().gradient = std::move(fresh);
-        detail::hand_over<D>(update_, parameter.slot(), parameter.intent, scale);
-      });
-    } catch (...) {
-      if (executor.changed_model()) detail::rethrow_as_partial_step();
-      throw;
-    }
-    executor.keep_roots(roots);
+    const detail::StepSchedules schedules(graph, max_norm.has_value());
+    detail::allocator<D>().require_room("this step", schedules.tallest().growth);
+    detail::Updater<D, Update> updater(update_, max_norm ? detail::measure_clip_factor<D>(graph, schedules.trial, *max_norm) : 1);
+    detail::run_step<D>(graph, schedules, roots, updater);
   }
 
  private:
-  /// Runs the whole step without its updates, so that clipping needs no stored gradients.
-  template <Device D>
-  static detail::GradientNorm<D> measure(const detail::Graph& graph, const detail::Schedule& trial) {
-    detail::GradientNorm<D> norm;
-    detail::Executor<D>(graph, trial).run([&](const detail::Vertex& parameter, const detail::Buffer& fresh) {
-      norm.add(parameter.slot(), fresh);
-    });
-    return norm;
-  }
-
   const Save& save_;
   Update& update_;
+  // The graph points to these.
+  detail::SaveTag save_tag_;
+  detail::Slots extra_;
 };
 
 }  // namespace slimgrad

@@ -48,13 +48,19 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
 
   template <detail::TensorOf<T, D> X>
     requires(!std::same_as<X, Tensor<T, D>> && !std::derived_from<X, Parameter>)
-  explicit Parameter(const X& expression) : Parameter(Tensor<T, D>(expression)) {}
+  Parameter(const X& expression) : Parameter(Tensor<T, D>(expression)) {}
 
   Parameter(Parameter&&) noexcept = default;
-  Parameter& operator=(Parameter&&) noexcept = default;
   Parameter(const Parameter&) = delete;             // Share on purpose with tied(), or copy with Tensor(parameter).
   Parameter& operator=(const Parameter&) = delete;  // Share on purpose with tied(), or copy with assign().
   ~Parameter() = default;
+
+  /// What replaces a statistic becomes one.
+  Parameter& operator=(Parameter&& other) noexcept {
+    if (slot_ && slot_->statistic && other.slot_) other.slot_->make_statistic();
+    slot_ = std::move(other.slot_);
+    return *this;
+  }
 
   /// Whether it holds anything.
   explicit operator bool() const { return slot_ != nullptr; }

@@ -17,6 +17,7 @@ struct Keeping {
   using Loss = Tensor<T, D>;
 
   std::vector<Edge> roots;
+  std::vector<NamedEdge> names{roots.begin(), roots.end()};
 };
 
 template <class X>
@@ -35,6 +36,13 @@ void add_root(std::vector<Edge>& roots, const X& tensor) {
 template <Device D, Element T>
 void add_root(std::vector<Edge>& roots, const std::vector<Tensor<T, D>>& tensors) {
   for (const Tensor<T, D>& tensor : tensors) add_root<D>(roots, tensor);
+}
+
+template <class Save, class Update>
+constexpr void require_policies() {
+  static_assert(SavePolicy<Save> && UpdatePolicy<Update>,
+                "slimgrad: backward takes the loss, then a save policy such as sg::save::Keep{}, then an update policy "
+                "such as sg::update::InBackward{rule}");
 }
 
 /// Calls `use(type of the loss, roots)`, with the loss as the first root.
@@ -71,9 +79,7 @@ detail::Keeping<detail::ScalarOf<X>, detail::DeviceOf<X>> keeping(const X& loss,
 template <detail::Objective X, class Save = save::Keep, class Update = update::Accumulate>
 auto backward(const X& loss, const Save& save = {}, Update&& update = {}) {
   using Policy = std::remove_reference_t<Update>;
-  static_assert(SavePolicy<Save> && UpdatePolicy<Policy>,
-                "slimgrad: backward takes the loss, then a save policy such as sg::save::Keep{}, then an update policy "
-                "such as sg::update::InBackward{rule}");
+  detail::require_policies<Save, Policy>();
   return detail::with_roots(loss, [&]<TensorLike Loss>(std::type_identity<Loss>, std::span<const detail::Edge> roots) {
     if constexpr (SavePolicy<Save> && UpdatePolicy<Policy>) {
       Backward<Save, Policy>(save, update).template run<detail::DeviceOf<Loss>>(roots);

@@ -39,7 +39,7 @@ void feed_stored_gradients(const Update& policy) {
   allocator<D>().require_room("this step", growth);
   try {
     for (std::size_t i = 0; i < slots.size(); ++i) {
-      if (intents[i].wanted) hand_over<D>(policy, *slots[i], intents[i], 1);
+      if (intents[i].wanted) Updater<D, const Update>(policy, 1).take_whole(*slots[i], intents[i], {});
     }
   } catch (...) {
     rethrow_as_partial_step();

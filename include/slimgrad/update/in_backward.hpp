@@ -5,6 +5,7 @@
 #include <tuple>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "slimgrad/optim/rule.hpp"
 #include "slimgrad/schedule/gradient_norm.hpp"
@@ -90,9 +91,19 @@ class InBackward {
     for_each_group([&](const auto& group) {
       if (!group.selection.contains(parameter)) return;
       intent.wanted = true;
-      intent.state_bytes = detail::missing_state_bytes(parameter, group.rule.name, group.rule.state(parameter.shape()));
+      using R = std::remove_cvref_t<decltype(group.rule)>;
+      const std::vector<RuleState> state = group.rule.state(parameter.shape());
+      intent.state_bytes = detail::missing_state_bytes(parameter, R::name, state);
+      intent.takes_slabs = detail::takes_slabs<R>(state, parameter.shape());
     });
     return intent;
+  }
+
+  template <Device D>
+  void begin_slabs(detail::Slot& slot) const {
+    for_each_group([&](const auto& group) {
+      if (group.selection.contains(slot)) detail::begin_update<D>(slot, group.rule.name, group.rule.state(slot.shape()));
+    });
   }
 
   template <Real T, Device D>

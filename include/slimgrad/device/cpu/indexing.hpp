@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "slimgrad/device/cpu/threads.hpp"
 #include "slimgrad/device/operands.hpp"
@@ -42,18 +43,19 @@ inline int tasks_for_copying(Index elements) { return tasks_for(static_cast<doub
 /// Calls `visit(offset in table, offset in picked)` for each element of `picked`, with -1 for an ignored id.
 template <std::invocable<Index, Index> Visit>
 void for_each_id(Layout table, const Ids& ids, const Layout& picked, int tasks, Visit visit) {
-  const Index jump = table.strides[ids.axis];
-  table.strides[ids.axis] = 0;
-  const std::int64_t* values = ids.view.data();
+  const Index jump = std::exchange(table.strides[ids.axis], 0);
+  const auto position = [&ids, count = table.shape[ids.axis]](Index at) {
+    const Index id = ids.view.data()[at];
+    return id == ids.ignored || id < ids.first || id - ids.first >= count ? -1 : id - ids.first;
+  };
   for_each_row<3>(picked.shape, {table, ids.view.layout(), picked}, tasks, [&](auto at, auto step, Index length) {
-    if (step[0] == 1 && step[1] == 0 && step[2] == 1 && values[at[1]] != ids.ignored) {
-      const Index row = at[0] + values[at[1]] * jump;
-      for (Index i = 0; i < length; ++i) visit(row + i, at[2] + i);
+    if (const Index id = position(at[1]); step[0] == 1 && step[1] == 0 && step[2] == 1 && id >= 0) {
+      for (Index i = 0, row = at[0] + id * jump; i < length; ++i) visit(row + i, at[2] + i);
       return;
     }
     for (Index i = 0; i < length; ++i) {
-      const Index id = values[at[1] + i * step[1]];
-      visit(id == ids.ignored ? -1 : at[0] + i * step[0] + id * jump, at[2] + i * step[2]);
+      const Index id = position(at[1] + i * step[1]);
+      visit(id < 0 ? -1 : at[0] + i * step[0] + id * jump, at[2] + i * step[2]);
     }
   });
 }

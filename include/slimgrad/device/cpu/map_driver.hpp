@@ -116,9 +116,10 @@ class MapTask {
     staged_[i] = wanted;
     const Index count = tile.rows * tile.columns;
     if (const MapOperand& source = plan_.operands[i]; source.noise) {
-      for (Index row = 0; row < tile.rows; ++row) {
-        fetch_noise(*source.noise, source.layout->offset + offset + row * tile.row_stride, tile.columns,
-                    stage(i) + row * tile.columns * ops_.size);
+      const Index run = tile.column_stride == 1 ? tile.columns : 1;
+      for (Index at = 0; at < count; at += run) {
+        const Index position = at / tile.columns * tile.row_stride + at % tile.columns * tile.column_stride;
+        fetch_noise(*source.noise, source.layout->offset + offset + position, run, stage(i) + at * ops_.size);
       }
     } else {
       ops_.stage(address(i, offset), tile.is_dense() ? Tile{1, count, 0, 1} : tile, stage(i));

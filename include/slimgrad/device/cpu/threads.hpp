@@ -19,15 +19,19 @@ namespace detail::cpu {
 
 inline std::atomic<int> chosen_threads{0};
 
-/// How many tasks `work` is worth, when a task must get at least `grain` of it to repay waking a thread.
-inline int tasks_for([[maybe_unused]] double work, [[maybe_unused]] double grain) {
+inline int available_threads() {
 #ifdef _OPENMP
-  if (work < 2 * grain || omp_in_parallel() != 0) return 1;
+  if (omp_in_parallel() != 0) return 1;
   const int chosen = chosen_threads.load(std::memory_order_relaxed);
-  return static_cast<int>(std::min<double>(chosen > 0 ? chosen : omp_get_max_threads(), work / grain));
+  return chosen > 0 ? chosen : omp_get_max_threads();
 #else
   return 1;
 #endif
+}
+
+/// How many tasks `work` is worth, when a task must get at least `grain` of it to repay waking a thread.
+inline int tasks_for(double work, double grain) {
+  return work < 2 * grain ? 1 : static_cast<int>(std::min<double>(available_threads(), work / grain));
 }
 
 [[gnu::noinline]] inline void run_erased_tasks(int tasks, const void* body, void (*call)(const void* body, int task)) {

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <limits>
+#include <span>
+
+#include "slimgrad/save/keep.hpp"
+#include "slimgrad/save/segments.hpp"
+
+namespace slimgrad {
+namespace detail {
+
+/// Tries a fixed number of placements, each scheduled exactly. A few frugal starting points do not depend on the
+/// budget, so the smallest of their peaks is the smallest budget. From each that fits, it keeps as much more as it can.
+class BudgetSearch {
+ public:
+  BudgetSearch(std::span<save::Value> values, Estimator& estimator, std::size_t bytes)
+      : values_(values), estimator_(estimator), bytes_(bytes), start_(std::ssize(values)), best_(std::ssize(values)) {}
+
+  void run() {
+    if (fits()) return;  // Keeping everything costs nothing.
+    order_upgrades();
+    const Segments segments(values_);
+    const std::size_t count = segments.best_count();
+
+    save::Keep::place(values_);
+    improve();
+    save::Keep::place(values_);
+    for (save::Value& value : values_) value.place = value.streamed ? save::Place::Recompute : value.place;
+    improve();
+    for (const std::size_t finer : {4 * count, count}) {
+      segments.place(finer);
+      improve();
+    }
+    const double leaves = static_cast<double>(count) * static_cast<double>(count);
+    const int most_levels = static_cast<int>(std::bit_width(count * count)) + 1;
+    for (const int levels : {2, 3, most_levels}) {
+      // Each level costs a forward pass, so it is tried only while nothing fits.
+      if (found_) break;
+      segments.place(std::max<std::size_t>(2, std::lround(std::pow(leaves, 1.0 / (levels + 1)))), levels);
+      improve();
+    }
+    if (!found_) {
+      fail<OutOfMemory>("Budget: this step does not fit in ", Bytes{bytes_}, "; the smallest budget that would is ",
+                        Bytes{smallest_}, ", counting all that is live");
+    }
+    restore(best_);
+  }
+
+ private:
+  struct Choice {
+    save::Place place;
+    int tier;
+  };
+
+  void remember(List<Choice>& choices) const {
+    for (int v = 0; v < choices.size(); ++v) choices[v] = {values_[v].place, values_[v].tier};
+  }
+
+  void restore(const List<Choice>& choices) const {
+    for (int v = 0; v < choices.size(); ++v) {
+      values_[v].place = choices[v].place;
+      values_[v].tier = choices[v].tier;
+    }
+  }
+
+  bool fits() {
+    const Estimate estimate = estimator_.estimate();
+    smallest_ = std::min(smallest_, estimate.peak_bytes);
+    if (estimate.peak_bytes > bytes_) return false;
+    if (!found_ || estimate.cost < lowest_cost_) {
+      remember(best_);
+      lowest_cost_ = estimate.cost;
+    }
+    found_ = true;
+    return true;
+  }
+
+  /// Two orders in which to keep more, both with cheap values last: the latest first, since the end of forward is the
+  /// start of backward, and the dearest for their size first.
+  void order_upgrades() {
+    for (int v = 0; v < std::ssize(values_); ++v) {
+      if (values_[v].needed) by_worth_.push_back(by_position_.push_back(v));
+    }
+    const auto worth = [this](int v) { return values_[v].cost / static_cast<double>(values_[v].bytes + 1); };
+    heap_sort(by_position_, [&](int a, int b) { return values_[a].cheap != values_[b].cheap ? values_[b].cheap : a > b; });
+    heap_sort(by_worth_, [&](int a, int b) { return worth(a) != worth(b) ? worth(a) > worth(b) : a > b; });
+  }
+
+  /// Bisects for the longest run of upgrades that fits on top of the current placement.
+  void improve() {
+    if (!fits()) return;
+    remember(start_);
+    for (const List<int>* order : {&by_position_, &by_worth_}) {
+      int low = 0;
+      int high = order->size();
+      for (int round = 0; round < 8 && low < high; ++round) {
+        const int middle = (low + high + 1) / 2;
+        restore(start_);
+        for (int i = 0; i < middle; ++i) values_[(*order)[i]].place = save::Place::Keep;
+        if (fits()) {
+          low = middle;
+        } else {
+          high = middle - 1;
+        }
+      }
+    }
+  }
+
+  std::span<save::Value> values_;
+  Estimator& estimator_;
+  std::size_t bytes_;
+  List<int> by_position_;
+  List<int> by_worth_;
+  List<Choice> start_;
+  List<Choice> best_;
+  bool found_ = false;
+  double lowest_cost_ = 0;
+  std::size_t smallest_ = std::numeric_limits<std::size_t>::max();
+};
+
+}  // namespace detail
+
+namespace save {
+
+/// The cheapest mix of keeping and recomputing, by a fixed cost model, under which `live_bytes` stays within `bytes`.
+/// If none does, the step throws OutOfMemory before it runs, and names the smallest budget that would do.
+struct Budget {
+  std::size_t bytes;
+
+  template <detail::Number N>
+  explicit Budget(N most) : bytes(static_cast<std::size_t>(detail::converted<Index>(std::max<N>(most, 0)))) {
+    if (!(most >= N{0})) detail::fail<ValueError>("Budget: the size is ", most, " bytes but must be at least 0");
+  }
+
+  void place(std::span<Value> values, detail::Estimator& estimator) const { detail::BudgetSearch(values, estimator, bytes).run(); }
+
+  friend bool operator==(const Budget&, const Budget&) = default;
+};
+
+}  // namespace save
+}  // namespace slimgrad

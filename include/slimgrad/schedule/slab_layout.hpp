@@ -1,0 +1,132 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "slimgrad/schedule/graph.hpp"
+
+// How wide a chain's slabs are, how many workers share them, and where each slab lies in a worker's scratch.
+
+namespace slimgrad::detail {
+
+/// Tests set this to run small tensors in many slabs.
+inline Index& forced_slab_width() {
+  thread_local Index width = 0;
+  return width;
+}
+
+/// The number of columns in a slab, given the bytes that one column takes in the tallest operand.
+inline Index slab_width(const SlabLimits& limits, Index column_bytes) {
+  if (forced_slab_width() > 0) return forced_slab_width();
+  return std::max(limits.least_columns, limits.bytes / std::max<Index>(column_bytes, 1) / 64 * 64);
+}
+
+/// The bytes of one position along `axis`.
+inline Index column_bytes(const Shape& shape, int axis, Type type) {
+  return with_length(shape, axis, 1).elements() * size_of(type);
+}
+
+class SlabLayout {
+ public:
+  /// `inputs` are the chain's. Its members, strands and slab width must be set.
+  static void arrange(Graph& graph, Chain& chain, std::span<const Link> inputs, const SlabLimits& limits) {
+    SlabLayout layout(graph, chain, inputs);
+    chain.workers = layout.count_workers(limits);
+    layout.arrange_forward();
+    layout.arrange_backward();
+  }
+
+ private:
+  SlabLayout(Graph& graph, Chain& chain, std::span<const Link> inputs)
+      : graph_(graph), chain_(chain), inputs_(inputs), members_(graph.members.begin() + chain.first_member), last_(chain.member_count - 1) {}
+
+  [[nodiscard]] std::span<Strand> strands(int m) const {
+    return {graph_.strands.begin() + members_[m].first_strand, static_cast<std::size_t>(members_[m].strand_count)};
+  }
+
+  [[nodiscard]] bool folds(int m) const { return m == last_ && chain_.last_cut == Cut::Terms; }
+  [[nodiscard]] std::size_t slab_share(std::size_t whole) const { return ceil_div(whole, chain_.width) * chain_.slab; }
+
+  [[nodiscard]] std::size_t bytes_of(const Strand& strand) const {
+    return strand.layout->shape.elements() * size_of(graph_.vertices[inputs_[strand.input].from].node->type);
+  }
+
+  /// Every slab adds to the gradient of an input that is not cut.
+  [[nodiscard]] bool is_summed(int m, const Strand& strand) const { return strand.gradient && strand.axis == uncut && !folds(m); }
+
+  std::size_t take(std::size_t bytes) { return std::exchange(used_, used_ + round_up(bytes, 64)); }
+
+  /// Workers pay with a private copy of whatever slabs add up to, so they are for chains whose slabs fit in a core's
+  /// cache. Otherwise slabs run in turn, and each kernel uses the threads.
+  [[nodiscard]] int count_workers(const SlabLimits& limits) const {
+    std::size_t copies = chain_.only_input < 0 ? members_[last_].op->bytes() : 0;
+    for (int m = 0; m <= last_; ++m) {
+      if (m < last_) copies = std::max(copies, slab_share(members_[m].op->bytes()));
+      for (const Strand& strand : strands(m)) {
+        if (strand.member >= 0 || !strand.gradient) continue;
+        if (is_summed(m, strand)) copies = std::max(copies, bytes_of(strand));
+        // Two views of one gradient could meet in different slabs.
+        const auto shares = [&](const Link& link) { return link.gradient && link.from == inputs_[strand.input].from; };
+        if (strand.axis != uncut && std::count_if(inputs_.begin(), inputs_.end(), shares) > 1) return 1;
+      }
+    }
+    const Index slabs = ceil_div(chain_.width, chain_.slab);
+    const bool even = slabs >= Index{8} * limits.workers || chain_.width % (chain_.slab * limits.workers) == 0;
+    return even && copies <= static_cast<std::size_t>(2 * limits.bytes) ? limits.workers : 1;
+  }
+
+  void arrange_forward() {
+    std::size_t op_scratch = 0;
+    for (int m = 0; m <= last_; ++m) {
+      const Traits& traits = members_[m].op->traits;
+      const std::size_t most = std::max(traits.forward_scratch, traits.backward_scratch);
+      op_scratch = std::max(op_scratch, folds(m) ? most : slab_share(most));
+      if (m < last_) members_[m].value_at = take(slab_share(members_[m].op->bytes()));
+    }
+    chain_.op_scratch_at = take(op_scratch);
+    chain_.partial_at = used_;
+    chain_.traits.forward_scratch = chain_.workers * (used_ + (chain_.workers > 1 ? round_up(members_[last_].op->bytes(), 64) : 0));
+  }
+
+  void arrange_backward() {
+    take(sizeof(double));
+    InputSet opened = 0;
+    for (int m = last_; m >= 0; --m) {
+      for (Strand& strand : strands(m)) {
+        if (!strand.gradient) continue;
+        if (strand.member >= 0) {
+          open_gradient(m, strand, opened);
+        } else if (strand.streamed) {
+          strand.gradient_at = take(slab_share(bytes_of(strand)));
+        } else if (is_summed(m, strand) && chain_.workers > 1) {
+          strand.gradient_at = take(bytes_of(strand));
+        }
+      }
+    }
+    chain_.traits.backward_scratch = chain_.workers * used_;
+  }
+
+  /// The first writer of a member's gradient stores it, over its own gradient if it may.
+  void open_gradient(int m, Strand& strand, InputSet& opened) {
+    strand.write = Write::Add;
+    if ((std::exchange(opened, opened | input_bit(strand.member)) & input_bit(strand.member)) != 0) return;
+    const std::span<Strand> all = strands(m);
+    const auto rivals = [&](const Strand& other) { return other.gradient && other.member == strand.member; };
+    strand.zeroes = std::count_if(all.begin(), all.end(), rivals) > 1;
+    if (!strand.zeroes) strand.write = Write::Store;
+    Member& from = members_[strand.member];
+    const bool taken = std::any_of(all.data(), &strand, [](const Strand& other) { return other.gradient && other.member >= 0; });
+    const bool in_place = m < last_ && !strand.zeroes && !taken && from.op->bytes() == members_[m].op->bytes() &&
+                          (members_[m].op->traits.in_place & input_bit(static_cast<int>(&strand - all.data()))) != 0;
+    from.gradient_at = in_place ? members_[m].gradient_at : take(slab_share(from.op->bytes()));
+  }
+
+  Graph& graph_;
+  Chain& chain_;
+  std::span<const Link> inputs_;
+  Member* members_;
+  int last_;
+  std::size_t used_ = 0;
+};
+
+}  // namespace slimgrad::detail

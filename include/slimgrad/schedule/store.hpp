@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+
+namespace slimgrad::detail {
+
+/// Somewhere off the device where saved values wait. Transfers run in the background, in the order asked for.
+/// A store serves one pass, and its destructor waits for whatever is under way.
+class Store {
+ public:
+  Store() = default;
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+  virtual ~Store() = default;
+
+  virtual void put(int id, const void* data, std::size_t bytes) = 0;
+  virtual void get(int id, void* data, std::size_t bytes) = 0;
+
+  /// Returns when the latest transfer of `id` is over, and throws if any has failed.
+  virtual void wait(int id) = 0;
+};
+
+}  // namespace slimgrad::detail
