@@ -15,7 +15,7 @@ struct Strided {
   std::vector<T> data;
 
   Strided(std::mt19937& random, Index rows, Index columns) : layout(Shape{rows, columns}) {
-    const Index gap = static_cast<Index>(random() % 2);
+    const auto gap = static_cast<Index>(random() % 2);
     const auto order = random() % 5;
     layout.strides = {columns + gap, 1};
     if (order < 2) layout.strides = {1, rows + gap};

@@ -43,7 +43,7 @@ TEST_CASE("activations take their limits at infinity, and pass NaN on") {
   }
   check_at(ACTIVATION(gelu_tanh), {-14, 11}, {0, 11}, {0, 1});
   check_at(ACTIVATION(gelu), {-14, 11}, {0, 11}, {0, 1});
-  check_at(ACTIVATION(softplus), {0}, {std::log(2.0)}, {0.5});
+  check_at(ACTIVATION(softplus), {0}, {std::numbers::ln2}, {0.5});
   check_at(ACTIVATION(sigmoid), {-inf, -200, 200, inf, not_a_number}, {0, 0, 1, 1, not_a_number},
            {0, 0, 0, 0, not_a_number});
   check_at(ACTIVATION(tanh), {-inf, inf, not_a_number}, {-1, 1, not_a_number}, {0, 0, not_a_number});

@@ -100,9 +100,9 @@ TEST_CASE("views copy nothing, and a slice's gradient is added in place") {
 
 TEST_CASE("softmax and cross-entropy survive huge and masked logits") {
   CHECK_CLOSE(sg::softmax(vector_of({1e30, 1e30, -inf})), 0, {0.5, 0.5, 0});
-  CHECK_CLOSE(sg::log_softmax(vector_of({1e30, 1e30, -inf})), 1e-6, {-std::log(2.0), -std::log(2.0), -inf});
+  CHECK_CLOSE(sg::log_softmax(vector_of({1e30, 1e30, -inf})), 1e-6, {-std::numbers::ln2, -std::numbers::ln2, -inf});
   const Parameter logits(Tensor::from(Values{1e8, 1e8, -inf}, {1, 3}));
-  CHECK(sg::backward(sg::cross_entropy(logits, Labels::zeros({1}))).item() == Approx(std::log(2.0)));
+  CHECK(sg::backward(sg::cross_entropy(logits, Labels::zeros({1}))).item() == Approx(std::numbers::ln2));
   CHECK_CLOSE(logits.grad(), 1e-6, {-0.5, 0.5, 0});
   CHECK_CLOSE(sg::bce_with_logits(vector_of({200, -200, 200}), vector_of({1, 0, 0}), {sg::Reduction::None}), 0,
               {0, 0, 200});

@@ -183,6 +183,10 @@ TEST_CASE("the policy decides only whether the first product's output is stored,
   CHECK(activations(Keep{}, false) == 130);
   CHECK(activations(Recompute{}, false) == 2);
   CHECK(activations(Recompute{}, true) == 2);
+  // The logits are kept, so the chain runs forward once.
+  const sg::MemoryProfile<> profile;
+  sg::backward(sg::mse(down(sg::relu(up(x))), Tensor::ones({128, 1})), Recompute{});
+  CHECK(profile.bytes_after_forward(Category::Activation) == sizeof(float) * (128 + 1));
 }
 
 TEST_CASE("the input of a frozen product is not saved for a chain that stores its output") {

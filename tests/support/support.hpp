@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <limits>
+#include <numbers>
 #include <slimgrad/slimgrad.hpp>
 #include <sstream>
 #include <string>

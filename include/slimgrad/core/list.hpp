@@ -17,7 +17,7 @@ template <class T>
   requires std::is_trivially_copyable_v<T>
 class List {
  public:
-  List() = default;
+  List() {}  // NOLINT(modernize-use-equals-default): with = default, `List()` would zero the storage
 
   explicit List(Index count, const T& value = {}) {
     if (count > capacity_) grow(count);

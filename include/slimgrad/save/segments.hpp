@@ -108,11 +108,14 @@ class Segments {
     return limit;
   }
 
-  /// Such as a norm's moments: next to nothing to store, and a pass over a wide value to redo.
+  /// Such as a norm's moments, or the end of a chain: next to nothing to store, and a pass over a wide value to redo.
   [[nodiscard]] bool is_narrow(Index v) const {
     bool narrow = false;
     for (const int operand : values_[v].operands) {
       narrow = narrow || (operand != save::Value::foreign && values_[operand].bytes >= 32 * values_[v].bytes);
+    }
+    for (Index inside = v - 1; inside >= 0 && values_[inside].streamed; --inside) {
+      narrow = narrow || values_[inside].bytes >= 32 * values_[v].bytes;
     }
     return narrow && values_[v].needed;
   }

@@ -70,33 +70,73 @@ void multiply_strip(const Product<T>& p, const T* panels) {
   }
 }
 
+/// Asks for one `part` in `parts` of the cache lines that hold `depth` x `columns` of `b`.
+/// It must be inlined, or g++ finds that it has no effect and drops the call.
+template <Real T>
+SLIMGRAD_FN void prefetch_part(const Matrix<const T>& b, Index depth, Index columns, Index part, Index parts) {
+  constexpr Index line = 64 / sizeof(T);
+  const bool by_column = b.row_stride == 1;
+  const Index runs = by_column ? columns : depth;
+  const Index length = by_column ? depth : columns;
+  for (Index run = runs * part / parts; run < runs * (part + 1) / parts; ++run) {
+    const T* first = by_column ? &b(0, run) : &b(run, 0);
+    for (Index i = 0; i < length; i += line) __builtin_prefetch(first + i, 0, 2);
+  }
+}
+
+/// Rows from `first` on, up to a tile of them. If `a` has been packed, `strips` is where they start.
+template <Real T>
+Product<T> strip_of(const Product<T>& p, Index first, const T* strips) {
+  Product<T> strip = p.part({first, std::min(p.rows, first + tile_rows)}, {0, p.columns});
+  if (strips) strip.a = {strips, 1, tile_rows};
+  return strip;
+}
+
+/// For an `a` that fits in the second-level cache. Each panel of `b` is packed just before its use, and the next one
+/// arrives from memory meanwhile.
+template <Real T>
+void multiply_by_panels(const Product<T>& p, T* panel) {
+  constexpr Index wide = tile_columns<T>;
+  T* strips = p.a.column_stride > 1 ? panel + wide * p.depth : nullptr;
+  if (strips) pack_strips(p.a, p.rows, p.depth, strips);
+  const Index count = ceil_div(p.rows, tile_rows);
+  for (Index j = 0; j < p.columns; j += wide) {
+    const Product<T> part = p.part({0, p.rows}, {j, std::min(p.columns, j + wide)});
+    pack_panels(part.b, p.depth, part.columns, panel);
+    for (Index i = 0; i < count; ++i) {
+      if (j + 2 * wide <= p.columns) prefetch_part(p.b.from(0, j + wide), p.depth, wide, i, count);
+      multiply_strip(strip_of(part, i * tile_rows, strips ? strips + i * tile_rows * p.depth : nullptr), panel);
+    }
+  }
+}
+
 /// A block of `b` is packed to sit in the second-level cache, and strips of `a` pass it in the first.
+template <Real T>
+void multiply_by_blocks(const Product<T>& p, T* panels, Index block_size) {
+  constexpr Index block_rows = Index{tile_rows} * 48 / sizeof(T);
+  T* strips = p.a.column_stride > 1 ? panels + block_size : nullptr;
+  pack_panels(p.b, p.depth, p.columns, panels);
+  for (Index i = 0; i < p.rows; i += tile_rows) {
+    if (strips && i % block_rows == 0) pack_strips(p.a.from(i, 0), std::min(block_rows, p.rows - i), p.depth, strips);
+    multiply_strip(strip_of(p, i, strips ? strips + i % block_rows * p.depth : nullptr), panels);
+  }
+}
+
 template <Real T>
 void multiply_packed(const Product<T>& whole) {
   constexpr Index most_depth = 384;
   constexpr Index block_size = (vector_registers == 32 ? 512 << 10 : 256 << 10) / sizeof(T);
-  constexpr Index block_rows = Index{tile_rows} * 48 / sizeof(T);
-  static_assert((block_size + block_rows * most_depth) * sizeof(T) <= workspace_bytes);
-  T* panels = reinterpret_cast<T*>(workspace());
-  T* strips = panels + block_size;
+  static_assert(block_size * sizeof(T) + most_depth * tile_rows * 48 <= workspace_bytes);
+  T* room = reinterpret_cast<T*>(workspace());
 
   const Index depth = std::min(most_depth, round_up(ceil_div(whole.depth, ceil_div(whole.depth, most_depth)), 16));
-  const Index most_columns = block_size / depth / tile_columns<T> * tile_columns<T>;
+  const bool small_a = whole.rows * depth <= block_size * 3 / 4 && whole.b.row_stride == 1;
+  const Index most_columns = small_a ? round_up(whole.columns, tile_columns<T>) : block_size / depth / tile_columns<T> * tile_columns<T>;
   const Index columns = round_up(ceil_div(whole.columns, ceil_div(whole.columns, most_columns)), tile_columns<T>);
   for (Index j = 0; j < whole.columns; j += columns) {
     for (Index l = 0; l < whole.depth; l += depth) {
-      const Product<T> block = whole.part({0, whole.rows}, {j, std::min(whole.columns, j + columns)})
-                                   .terms(l, std::min(whole.depth, l + depth));
-      pack_panels(block.b, block.depth, block.columns, panels);
-      const bool pack_a = block.a.column_stride > 1;
-      for (Index i = 0; i < block.rows; i += tile_rows) {
-        Product<T> strip = block.part({i, std::min(block.rows, i + tile_rows)}, {0, block.columns});
-        if (pack_a) {
-          if (i % block_rows == 0) pack_strips(strip.a, std::min(block_rows, block.rows - i), block.depth, strips);
-          strip.a = {strips + i % block_rows * block.depth, 1, tile_rows};
-        }
-        multiply_strip(strip, panels);
-      }
+      const Product<T> block = whole.part({0, whole.rows}, {j, std::min(whole.columns, j + columns)}).terms(l, std::min(whole.depth, l + depth));
+      small_a ? multiply_by_panels(block, room) : multiply_by_blocks(block, room, block_size);
     }
   }
 }
