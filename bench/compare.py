@@ -15,6 +15,7 @@ import sys
 # Timed steps in one run, PyTorch's modes, and our save policies.
 WORKLOADS = {
     "wide": (5, ["eager", "lean", "compiled"], ["keep", "recompute"]),
+    "head": (1, ["eager", "lean"], ["keep", "recompute"]),
     "swish": (9, ["eager", "lean", "compiled"], ["keep"]),
     "tiny": (5000, ["eager", "lean", "compiled"], ["keep"]),
 }

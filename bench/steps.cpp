@@ -1,5 +1,6 @@
 // Times one workload of pytorch_steps.py in slimgrad, and prints the same JSON line.
 
+#include <cstdint>
 #include <cstdio>
 #include <slimgrad/slimgrad.hpp>
 #include <stdexcept>
@@ -52,12 +53,25 @@ double tiny(int steps, Save save) {
   return time_steps(steps, [&] { sg::backward(sg::mse(model(x), y), save, sg::update::InBackward{sgd}); });
 }
 
+/// GPT-2's head on 2,048 tokens. Its input wants a gradient, as in a whole model.
+template <sg::SavePolicy Save>
+double head(int steps, Save save) {
+  constexpr sg::Index vocabulary = 50'257;
+  const sg::nn::Linear<> model(768, vocabulary, {.bias = false});
+  const sg::Parameter<> hidden(Tensor::randn({2048, 768}));
+  const auto labels = sg::to<sg::Cpu>(sg::cast<std::int64_t>(Tensor::rand({2048}) * vocabulary));
+  return time_steps(steps, [&] {
+    sg::backward(sg::cross_entropy(model(hidden), labels), save, sg::update::InBackward{sg::Sgd{.lr = 0.1}});
+  });
+}
+
 template <sg::SavePolicy Save>
 double measure(const std::string& workload, int steps, Save save) {
   if (workload == "wide") return wide(steps, save);
   if (workload == "swish") return swish(steps, save);
+  if (workload == "head") return head(steps, save);
   if (workload == "tiny") return tiny(steps, save);
-  throw std::invalid_argument("--workload is '" + workload + "' but must be wide, swish or tiny");
+  throw std::invalid_argument("--workload is '" + workload + "' but must be wide, head, swish or tiny");
 }
 
 void report(const examples::Options& options) {
@@ -75,7 +89,7 @@ void report(const examples::Options& options) {
 
 int main(int argc, char** argv) {
   return examples::run(argc, argv, "Times one training step, and reports the peak resident set of the whole process.",
-                       {{"--workload", "wide", "wide, swish or tiny"},
+                       {{"--workload", "wide", "wide, head, swish or tiny"},
                         {"--save", "keep", "keep or recompute"},
                         {"--steps", "5", "timed steps"}},
                        report);

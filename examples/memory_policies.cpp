@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <iostream>
 #include <slimgrad/slimgrad.hpp>
 #include <vector>
 
@@ -18,6 +19,8 @@ constexpr sg::Index batch = 128;
 
 template <sg::Real T, sg::Device D, sg::SavePolicy Save, sg::UpdatePolicy Update>
 void train(const char* name, Save save, Update update, const sg::Sgd& sgd, sg::Index width, int steps) {
+  sg::trim<D>();
+  examples::restart_peak_resident();
   sg::seed(0);
   examples::Wide<T, D> model(width);
   // Two classes, on either side of a random plane.
@@ -40,9 +43,10 @@ void train(const char* name, Save save, Update update, const sg::Sgd& sgd, sg::I
       sg::step(model, sgd);  // InBackward leaves it nothing to do.
     }));
   }
-  std::printf("%-22s %7.0f %8.0f %9.0f %7.0f %7.0f %8.2f s   %.3f -> %.3f\n", name, mebibytes(after_data),
+  std::printf("%-22s %7.0f %8.0f %9.0f %7.0f %7.0f %9.0f %8.2f s   %.3f -> %.3f\n", name, mebibytes(after_data),
               mebibytes(profile.bytes_after_forward()), mebibytes(after_backward), mebibytes(sg::live_bytes<D>()),
-              mebibytes(profile.peak_bytes()), examples::median(seconds), losses.front(), losses.back());
+              mebibytes(profile.peak_bytes()), examples::peak_resident_mib(), examples::median(seconds), losses.front(),
+              losses.back());
   std::fflush(stdout);
 }
 
@@ -55,13 +59,19 @@ void compare(const examples::Options& options) {
 
   std::printf("Linear(256, %lld), Swish, BatchNorm, Linear; batch %lld; %d steps of SGD\n\n",
               static_cast<long long>(width), static_cast<long long>(batch), steps);
-  std::printf("%-22s %s\n", "", "------- MiB live after -------------");
-  std::printf("%-22s %7s %8s %9s %7s %7s %10s   %s\n", "policies", "data", "forward", "backward", "step", "peak",
-              "step time", "loss");
+  std::printf("%-22s %s\n", "", "--------- MiB live after --------- ---- peak MiB ---");
+  std::printf("%-22s %7s %8s %9s %7s %7s %9s %10s   %s\n", "policies", "data", "forward", "backward", "step", "live",
+              "process", "step time", "loss");
   train<T, D>("Keep, Accumulate", sg::save::Keep{}, sg::update::Accumulate{}, sgd, width, steps);
   train<T, D>("Keep, InBackward", sg::save::Keep{}, sg::update::InBackward{sgd}, sgd, width, steps);
   train<T, D>("Recompute, Accumulate", sg::save::Recompute{}, sg::update::Accumulate{}, sgd, width, steps);
   train<T, D>("Recompute, InBackward", sg::save::Recompute{}, sg::update::InBackward{sgd}, sgd, width, steps);
+
+  // A plan allocates nothing, not even the weights.
+  examples::Wide<T, D> model(width);
+  const auto loss =
+      sg::bce_with_logits(model(sg::Tensor<T, D>::zeros({batch, model.features})), sg::Tensor<T, D>::zeros({batch, 1}));
+  std::cout << "\nThe plan for the last pair\n\n" << sg::plan(loss, sg::save::Recompute{}, sg::update::InBackward{sgd});
 }
 
 }  // namespace

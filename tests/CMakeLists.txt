@@ -9,6 +9,9 @@ target_link_libraries(slimgrad_tests PRIVATE doctest::doctest $<TARGET_NAME_IF_E
 target_include_directories(slimgrad_tests BEFORE PRIVATE .)
 target_compile_definitions(slimgrad_tests PRIVATE
   SLIMGRAD_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+# Every file would otherwise compile the whole engine again.
+set_target_properties(slimgrad_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_test(NAME suite COMMAND slimgrad_tests)
 
 # The C++ blocks of each page, joined in order, are one program.

@@ -24,6 +24,8 @@ inline double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
+inline void restart_peak_resident() { std::ofstream("/proc/self/clear_refs") << 5; }
+
 /// The peak resident set of the whole process in MiB, or 0 where the system does not tell.
 inline double peak_resident_mib() {
   std::ifstream status("/proc/self/status");

@@ -45,7 +45,8 @@ TEST_CASE("several levels of recomputing give the same bits") {
     sg::backward(loss, choose(sg::plan(loss, sg::save::Recompute{}, update).peak_bytes), update);
     return weights_of(model);
   };
-  CHECK(train([](std::size_t peak) { return Budget{peak * 3 / 4}; }) == train([](std::size_t) { return sg::save::Keep{}; }));
+  CHECK(train([](std::size_t peak) { return Budget{peak * 3 / 4}; }) ==
+        train([](std::size_t) { return sg::save::Keep{}; }));
 }
 
 TEST_CASE("a budget counts everything that is live, also as a tag") {

@@ -52,7 +52,8 @@ template <class Save>
 Values trained_with(const Save& save) {
   sg::seed(0);
   const ResidualNet model(6, 32, 64);
-  for (int step = 0; step < 2; ++step) sg::backward(sg::mean(model(Tensor::randn({64, 32}))), save, InBackward{sg::Adam{}});
+  for (int step = 0; step < 2; ++step)
+    sg::backward(sg::mean(model(Tensor::randn({64, 32}))), save, InBackward{sg::Adam{}});
   return weights_of(model);
 }
 
@@ -115,10 +116,13 @@ TEST_CASE("a full disk or a missing folder is named, changes nothing and leaves 
   const ResidualNet model(6, 32, 64);
   const Values before = weights_of(model);
   const std::size_t bytes = sg::live_bytes();
-  const auto step = [&](const auto& save) { sg::backward(sg::mean(model(Tensor::randn({64, 32}))), save, InBackward{sg::Sgd{}}); };
+  const auto step = [&](const auto& save) {
+    sg::backward(sg::mean(model(Tensor::randn({64, 32}))), save, InBackward{sg::Sgd{}});
+  };
   const std::string path = folder.path;
   for (const Index room : {0, 50'000, 135'000}) {
-    CHECK_FAILS(FileError, "cannot write a saved value in '" + path + "': No space left on device", step(AwkwardDisk(path, room)));
+    CHECK_FAILS(FileError, "cannot write a saved value in '" + path + "': No space left on device",
+                step(AwkwardDisk(path, room)));
   }
   CHECK_FAILS(FileError, "'" + path + "/missing': No such file or directory", step(Disk{folder.path / "missing"}));
   CHECK_FAILS(FileError, "No such file or directory", step(Disk{""}));

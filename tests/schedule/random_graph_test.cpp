@@ -41,10 +41,12 @@ TEST_CASE("on random graphs every save policy gives the same bits") {
     const auto check = [&](const auto& update) {
       const Values expected = train([](const Tensor&) { return sg::save::Keep{}; }, update);
       for_each_save_policy([&](auto save) { CHECK(train([&](const Tensor&) { return save; }, update) == expected); });
-      CHECK(train([&](const Tensor& loss) { return sg::save::Budget{smallest_budget(loss, update)}; }, update) == expected);
+      CHECK(train([&](const Tensor& loss) { return sg::save::Budget{smallest_budget(loss, update)}; }, update) ==
+            expected);
       return expected;
     };
-    CHECK(difference(check(InBackward{sg::Sgd{.lr = 0.05, .momentum = 0.9}}), check(sg::update::Accumulate{}), 1e-5) == "");
+    CHECK(difference(check(InBackward{sg::Sgd{.lr = 0.05, .momentum = 0.9}}), check(sg::update::Accumulate{}), 1e-5) ==
+          "");
     streamed += printed(sg::plan(RandomGraph<float>(seed, 5, width).loss())).find(" -> ") != std::string::npos ? 1 : 0;
   }
   CHECK(streamed >= 10);
@@ -94,7 +96,8 @@ TEST_CASE("on random graphs the plan is the measured peak, its rows add up to it
         const sg::Plan plan = sg::plan(loss, save, update);
         std::istringstream lines(printed(plan));
         std::size_t listed = 0;
-        for (std::string line; std::getline(lines, line);) listed += line.find(" B ") == std::string::npos ? 0 : std::stoul(line);
+        for (std::string line; std::getline(lines, line);)
+          listed += line.find(" B ") == std::string::npos ? 0 : std::stoul(line);
         CHECK(listed == plan.peak_bytes);
 
         const MemoryLimit limit(plan.peak_bytes - 1);

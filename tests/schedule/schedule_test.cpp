@@ -14,8 +14,7 @@ std::string describe(const Tensor& loss, Save save, Update update) {
   using namespace sg::detail;
   sg::Backward visitor(save, update);
   const Graph graph = visitor.template prepare<sg::Cpu>(std::span(&edge_of(loss), 1));
-  constexpr const char* verbs[] = {"compute", "check", "new",  "zero",   "seed",
-                                   "diff",    "free",  "drop", "update"};
+  constexpr const char* verbs[] = {"compute", "check", "new", "zero", "seed", "diff", "free", "drop", "update"};
   std::ostringstream text;
   for (const Step& step : make_schedule(graph).steps) {
     text << verbs[static_cast<int>(step.action)];

@@ -1,4 +1,3 @@
-#include "support/models.hpp"
 #include "support/support.hpp"
 
 using sg::save::Keep;
@@ -42,7 +41,8 @@ void check_in_slabs(const std::string& expected, const Model& model) {
     sg::seed(1);
     Layers layers;
     Values all = values_of(model(layers));
-    for (int step = 0; step < 2; ++step) train(sg::sum(sg::sin(model(layers))), layers, sg::Sgd{.lr = 0.1, .momentum = 0.5});
+    for (int step = 0; step < 2; ++step)
+      train(sg::sum(sg::sin(model(layers))), layers, sg::Sgd{.lr = 0.1, .momentum = 0.5});
     for (const auto& field : sg::detail::all_fields(layers)) {
       for (const double value : field.second.template as<double>().to_vector()) all.push_back(value);
     }
@@ -96,7 +96,8 @@ TEST_CASE("frozen, tied and low-rank weights stream") {
     sg::set_trainable(m.down, false);
     return m.down(sg::relu(m.up(m.x)));
   });
-  check_in_slabs("linear -> elementwise -> matmul:", [](Layers& m) { return sg::matmul(sg::tanh(m.up(m.x)), m.up.weight); });
+  check_in_slabs("linear -> elementwise -> matmul:",
+                 [](Layers& m) { return sg::matmul(sg::tanh(m.up(m.x)), m.up.weight); });
   check_in_slabs("linear -> matmul -> elementwise -> linear:", [](Layers& m) {
     const Exact base = m.up(m.x);
     return m.down(sg::tanh(base + 0.5 * sg::matmul(sg::matmul(m.x, sg::slice(m.out_in, 0, 0, 5)), m.in_out)));
@@ -105,7 +106,8 @@ TEST_CASE("frozen, tied and low-rank weights stream") {
 
 TEST_CASE("a head streams into cross-entropy with every option") {
   for (const sg::Reduction reduction : {sg::Reduction::Mean, sg::Reduction::Sum, sg::Reduction::None}) {
-    check_in_slabs("linear -> cross_entropy:", [=](Layers& m) { return sg::cross_entropy(m.up(m.x), m.labels, {reduction, -100, 0.1}); });
+    check_in_slabs("linear -> cross_entropy:",
+                   [=](Layers& m) { return sg::cross_entropy(m.up(m.x), m.labels, {reduction, -100, 0.1}); });
   }
   check_in_slabs("matmul -> elementwise -> cross_entropy:", [](Layers& m) {
     const Exact mask = Exact::from(Values{0, -inf, -inf, -inf, 0, 0, 0, 0, 0, 0, 0, 0}, {wide});
@@ -120,7 +122,8 @@ TEST_CASE("a streamed mean does not depend on the slab, and bad labels are still
     const Parameter x(Tensor::from(Values{0, 0, third, third, 0}, {5, 1}));
     const Parameter w(Tensor::from({0, 1}, {2, 1}));
     const auto step = [&](const Labels& labels) {
-      return sg::backward(sg::cross_entropy(sg::linear(x, w), labels), Recompute{}, InBackward{sg::Sgd{.lr = 1}}).item();
+      return sg::backward(sg::cross_entropy(sg::linear(x, w), labels), Recompute{}, InBackward{sg::Sgd{.lr = 1}})
+          .item();
     };
     CHECK(step(Labels::full({5}, -100)) == 0);
     CHECK_FAILS(ValueError, "label 2 is out of range", step(Labels::full({5}, 2)));
@@ -135,13 +138,16 @@ TEST_CASE("a chain that cannot stream is still right, and the plan says why") {
     const Exact z = m.up(m.x);
     return Exact(m.down(sg::swish(z)) * sg::mean(z));
   });
-  check_in_slabs("softmax [2, 3, 12] does not work column by column", [](Layers& m) { return m.down(sg::softmax(m.up(m.x))); });
+  check_in_slabs("softmax [2, 3, 12] does not work column by column",
+                 [](Layers& m) { return m.down(sg::softmax(m.up(m.x))); });
   check_in_slabs("is read through a view", [](Layers& m) { return m.down(sg::transpose(m.up(m.x), 0, 1) * 2); });
   Layers m;
-  CHECK(printed(sg::plan(sg::sum(m.down(m.up(m.x))))).find("[6, 12] into linear: it fits in one slab") != std::string::npos);
+  CHECK(printed(sg::plan(sg::sum(m.down(m.up(m.x))))).find("[6, 12] into linear: it fits in one slab") !=
+        std::string::npos);
   const Slabs slabs(5);
   const Exact hidden = m.up(m.x);
-  CHECK(printed(sg::plan(sg::keeping(sg::sum(m.down(hidden)), hidden))).find("is kept as a result") != std::string::npos);
+  CHECK(printed(sg::plan(sg::keeping(sg::sum(m.down(hidden)), hidden))).find("is kept as a result") !=
+        std::string::npos);
   Exact deep = hidden;
   for (int i = 0; i < 40; ++i) deep = sg::sin(deep);
   CHECK(printed(sg::plan(sg::sum(m.down(deep)))).find("more than 32") != std::string::npos);
@@ -149,8 +155,10 @@ TEST_CASE("a chain that cannot stream is still right, and the plan says why") {
 
 TEST_CASE("a weight outside a chain is updated slab by slab") {
   check_in_slabs("linear (its weight's gradient only): 12 columns", [](Layers& m) { return m.up(m.x); });
-  check_in_slabs("linear (its weight's gradient only): 12 columns", [](Layers& m) { return m.down(sg::sin(m.up.bias)); });
-  check_in_slabs("embedding (its weight's gradient only)", [](Layers& m) { return sg::embedding(m.in_out, Labels::from({4, 0, 4}, {3})); });
+  check_in_slabs("linear (its weight's gradient only): 12 columns",
+                 [](Layers& m) { return m.down(sg::sin(m.up.bias)); });
+  check_in_slabs("embedding (its weight's gradient only)",
+                 [](Layers& m) { return sg::embedding(m.in_out, Labels::from({4, 0, 4}, {3})); });
 
   const auto gradient_peak = [](const auto& rule) {
     const sg::nn::Linear<> layer(100, 2000, {.bias = false});
@@ -207,7 +215,8 @@ TEST_CASE("the headline models are planned in little more than their weights, wi
   const sg::nn::Linear<> head(768, 50'257, {.bias = false});
   const Parameter hidden(Tensor::randn({2048, 768}));
   const std::size_t given = sizeof(float) * 768 * (50'257 + 2048);
-  CHECK(sg::plan(sg::cross_entropy(head(hidden), Labels::zeros({2048})), Recompute{}, update).peak_bytes < given + 16 * mebibyte);
+  CHECK(sg::plan(sg::cross_entropy(head(hidden), Labels::zeros({2048})), Recompute{}, update).peak_bytes <
+        given + 16 * mebibyte);
 
   examples::Wide<> model(1 << 19);
   const Tensor loss = sg::bce_with_logits(model(Tensor::randn({128, 256})), Tensor::ones({128, 1}));

@@ -12,6 +12,8 @@
 #include <string>
 #include <vector>
 
+#include "support/models.hpp"
+
 namespace sg = slimgrad;
 using doctest::Approx;
 using sg::Category;
@@ -137,37 +139,7 @@ struct Threads {
   ~Threads() { sg::detail::cpu::chosen_threads = before; }
 };
 
-/// Blocks of x + down(gelu(up(norm(x)))).
-struct ResidualNet {
-  struct Block {
-    sg::nn::LayerNorm<> norm;
-    sg::nn::Linear<> up;
-    sg::nn::Linear<> down;
-
-    Block(Index width, Index hidden) : norm(width), up(width, hidden), down(hidden, width) {}
-    Tensor operator()(const Tensor& x) const { return x + down(sg::gelu_tanh(up(norm(x)))); }
-
-    void fields(auto&& visit) {
-      visit("norm", norm);
-      visit("up", up);
-      visit("down", down);
-    }
-  };
-
-  std::vector<Block> blocks;
-
-  ResidualNet(int depth, Index width, Index hidden) {
-    blocks.reserve(depth);
-    for (int i = 0; i < depth; ++i) blocks.emplace_back(width, hidden);
-  }
-
-  Tensor operator()(Tensor x) const {
-    for (const Block& block : blocks) x = block(x);
-    return x;
-  }
-
-  void fields(auto&& visit) { visit("blocks", blocks); }
-};
+using ResidualNet = examples::ResidualMlp<>;
 
 /// Every weight and statistic of a float model, in field order.
 template <class Model>

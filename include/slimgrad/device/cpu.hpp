@@ -35,7 +35,9 @@ struct Backend<Cpu> {
   static void upload(const void* host, void* device, std::size_t bytes) { copy_bytes(host, device, bytes); }
   static void download(const void* device, void* host, std::size_t bytes) { copy_bytes(device, host, bytes); }
 
-  static SlabLimits slab_limits() { return {.bytes = 256 << 10, .least_columns = 256, .workers = cpu::available_threads()}; }
+  static SlabLimits slab_limits() {
+    return {.bytes = 256 << 10, .least_columns = 256, .workers = cpu::available_threads()};
+  }
 
   /// Calls `work(worker)` for each worker at once. Primitives that it calls use no further threads.
   template <std::invocable<int> Work>

@@ -49,7 +49,8 @@ struct ShareAmongPeaks {
 template <Element T, Device D>
 class FusedOp : public Op {
  public:
-  FusedOp(std::string_view name, const FusedKernels<T>& kernels, std::span<const NamedEdge> leaves, const Shape& domain, Fold fold, const Shape& result)
+  FusedOp(std::string_view name, const FusedKernels<T>& kernels, std::span<const NamedEdge> leaves, const Shape& domain,
+          Fold fold, const Shape& result)
       : FusedOp(name, kernels, distinct(leaves), domain, fold, result) {
     for (int leaf = 0; leaf < kernels.leaves; ++leaf) {
       while (inputs[input_of_[leaf]] != leaves[leaf].get()) ++input_of_[leaf];
@@ -106,10 +107,14 @@ class FusedOp : public Op {
  private:
   [[nodiscard]] virtual const void* tree() const = 0;
 
-  FusedOp(std::string_view name, const FusedKernels<T>& kernels, std::vector<Edge>&& operands, const Shape& domain, Fold fold, const Shape& result)
-      : Op(type_of<T>, result, describe(name, operands, domain, fold, result), std::move(operands)), kernels_(kernels), fold_(fold) {}
+  FusedOp(std::string_view name, const FusedKernels<T>& kernels, std::vector<Edge>&& operands, const Shape& domain,
+          Fold fold, const Shape& result)
+      : Op(type_of<T>, result, describe(name, operands, domain, fold, result), std::move(operands)),
+        kernels_(kernels),
+        fold_(fold) {}
 
-  static Traits describe(std::string_view name, const std::vector<Edge>& operands, const Shape& domain, Fold fold, const Shape& result) {
+  static Traits describe(std::string_view name, const std::vector<Edge>& operands, const Shape& domain, Fold fold,
+                         const Shape& result) {
     // An operand that broadcasts is read many times, so nothing may be written over it.
     InputSet in_place = 0;
     for (int i = 0; fold != Fold::Max && i < std::ssize(operands); ++i) {
@@ -118,7 +123,8 @@ class FusedOp : public Op {
     return {.name = name,
             .cost = cost_of_passes(domain, static_cast<int>(operands.size()) + 1),
             .cheap = fold == Fold::None,
-            .in_place = in_place, .gradient_over_value = in_place,
+            .in_place = in_place,
+            .gradient_over_value = in_place,
             .columns = fold == Fold::None && result.rank() > 0 ? Columns::Local : Columns::None,
             .backward_scratch = fold == Fold::Max ? (domain.elements() + result.elements()) * sizeof(T) : 0};
   }

@@ -54,7 +54,8 @@ template <Real T, Device D>
 Fill uniform_fill(double low, double high) {
   const auto make = [](const Fill& self, const Shape& shape, Category category) {
     Buffer buffer = make_buffer<T, D>(shape.elements(), category);
-    map<T, D>(UniformKernel{self.shift, self.scale}, shape, {{self.keys[0], Layout(shape)}}, {View<T>(buffer.as<T>(), shape)});
+    map<T, D>(UniformKernel{self.shift, self.scale}, shape, {{self.keys[0], Layout(shape)}},
+              {View<T>(buffer.as<T>(), shape)});
     return buffer;
   };
   return {.make = make, .shift = low, .scale = high - low, .keys = {next_random_key()}};
@@ -64,7 +65,8 @@ template <Real T, Device D>
 Fill normal_fill() {
   const auto make = [](const Fill& self, const Shape& shape, Category category) {
     Buffer buffer = make_buffer<T, D>(shape.elements(), category);
-    map<T, D>(NormalKernel{}, shape, {{self.keys[0], Layout(shape)}, {self.keys[1], Layout(shape)}}, {View<T>(buffer.as<T>(), shape)});
+    map<T, D>(NormalKernel{}, shape, {{self.keys[0], Layout(shape)}, {self.keys[1], Layout(shape)}},
+              {View<T>(buffer.as<T>(), shape)});
     return buffer;
   };
   return {.make = make, .keys = {next_random_key(), next_random_key()}};

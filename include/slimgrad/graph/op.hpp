@@ -44,11 +44,11 @@ inline constexpr int max_column_inputs = 8;
 /// What the scheduler may assume about an op.
 struct Traits {
   std::string_view name;
-  double cost = 0;     // Of forward, in multiply-adds.
-  bool cheap = false;  // Redoing it takes about as long as reading it back.
+  double cost = 0;        // Of forward, in multiply-adds.
+  bool cheap = false;     // Redoing it takes about as long as reading it back.
   InputSet in_place = 0;  // Inputs that may share a buffer with the result, and their gradients with the result's.
   InputSet gradient_over_value = 0;  // Inputs whose gradients may be written over their own values.
-  bool separate_gradients = false;  // One call for each input, the last first, so that operands die sooner.
+  bool separate_gradients = false;   // One call for each input, the last first, so that operands die sooner.
   Columns columns = Columns::None;
   bool folds_columns = false;  // It can run with Cut::Terms.
   std::size_t forward_scratch = 0;

@@ -9,7 +9,12 @@ template <Element From, Element To, Device D>
 class Cast final : public Op {
  public:
   explicit Cast(const Edge& x)
-      : Op(type_of<To>, x.shape(), {.name = "cast", .cost = cost_of_passes(x.shape(), 2), .cheap = true, .columns = Real<From> && Real<To> ? Columns::Local : Columns::None}, edges(x)) {}
+      : Op(type_of<To>, x.shape(),
+           {.name = "cast",
+            .cost = cost_of_passes(x.shape(), 2),
+            .cheap = true,
+            .columns = Real<From> && Real<To> ? Columns::Local : Columns::None},
+           edges(x)) {}
 
   void forward(const Call& call) const override {
     Backend<D>::template convert<From, To>(call.input<From>(0), call.output<To>());

@@ -44,7 +44,8 @@ template <Real T, Device D>
 class CrossEntropy final : public Op {
  public:
   CrossEntropy(const Edge& summary, const Edge& labels, Index classes, const CrossEntropyOptions& options)
-      : Op(type_of<T>, options.reduction == Reduction::None ? labels.shape() : Shape(), describe(labels.shape()), edges(summary, labels)),
+      : Op(type_of<T>, options.reduction == Reduction::None ? labels.shape() : Shape(), describe(labels.shape()),
+           edges(summary, labels)),
         classes_(classes),
         options_(options) {}
 
@@ -52,7 +53,8 @@ class CrossEntropy final : public Op {
     const View<const T> summary = call.input<T>(0);
     const Rows rows = count_rows(call);
     map<T, D>(RowLoss{options_.label_smoothing, static_cast<double>(classes_)}, rows.counted.shape(),
-              {rows.counted, column(summary, Peak), column(summary, LogTotal), column(summary, Labelled), column(summary, LogitSum)},
+              {rows.counted, column(summary, Peak), column(summary, LogTotal), column(summary, Labelled),
+               column(summary, LogitSum)},
               {call.output<T>()});
     if (options_.reduction == Reduction::Mean) divide<T, D>(call.output<T>(), rows.divisor);
   }
@@ -64,7 +66,8 @@ class CrossEntropy final : public Op {
     const auto part = [&](RowSummary which) { return Target<T>(column(result.view, which), result.write); };
     const Rows rows = count_rows(call);
     map<T, D>(RowLossGradient{options_.label_smoothing, static_cast<double>(classes_)}, rows.counted.shape(),
-              {rows.counted, call.output_gradient<T>(), rows.divisor}, {part(Peak), part(LogTotal), part(Labelled), part(LogitSum)});
+              {rows.counted, call.output_gradient<T>(), rows.divisor},
+              {part(Peak), part(LogTotal), part(Labelled), part(LogitSum)});
   }
 
  private:
@@ -75,7 +78,10 @@ class CrossEntropy final : public Op {
 
   static Traits describe(const Shape& rows) {
     const std::size_t scratch = (rows.elements() + 1) * sizeof(T);
-    return {.name = "cross_entropy", .cost = cost_of_passes(rows, 8), .forward_scratch = scratch, .backward_scratch = scratch};
+    return {.name = "cross_entropy",
+            .cost = cost_of_passes(rows, 8),
+            .forward_scratch = scratch,
+            .backward_scratch = scratch};
   }
 
   [[nodiscard]] Rows count_rows(const Call& call) const {
@@ -110,14 +116,17 @@ detail::TensorFor<X> cross_entropy(const X& logits, const L& labels, CrossEntrop
   detail::require_fraction("cross_entropy", "label_smoothing", options.label_smoothing);
   const Index classes = detail::features_of("cross_entropy", logits.shape());
   if (labels.shape() != detail::drop_last(logits.shape())) {
-    detail::fail<ShapeError>("cross_entropy: the logits have shape ", logits.shape(), ", so the labels must have shape ",
-                             detail::drop_last(logits.shape()), " but have ", labels.shape());
+    detail::fail<ShapeError>("cross_entropy: the logits have shape ", logits.shape(),
+                             ", so the labels must have shape ", detail::drop_last(logits.shape()), " but have ",
+                             labels.shape());
   }
   const detail::Edge matrix = detail::as_matrix<T, D>(detail::edge_of(logits));
   const detail::Edge column = detail::reshaped<std::int64_t, D>(detail::edge_of(labels), {labels.size(), 1});
-  const detail::Edge summary = detail::make_edge<detail::SummarizeLogits<T, D>>(matrix, column, options.ignore_index, options.label_smoothing > 0);
-  return detail::tensor_like<X>(detail::relabelled(detail::make_edge<detail::CrossEntropy<T, D>>(summary, column, classes, options),
-                                                   options.reduction == Reduction::None ? labels.shape() : Shape()));
+  const detail::Edge summary = detail::make_edge<detail::SummarizeLogits<T, D>>(matrix, column, options.ignore_index,
+                                                                                options.label_smoothing > 0);
+  return detail::tensor_like<X>(
+      detail::relabelled(detail::make_edge<detail::CrossEntropy<T, D>>(summary, column, classes, options),
+                         options.reduction == Reduction::None ? labels.shape() : Shape()));
 }
 
 }  // namespace slimgrad

@@ -20,7 +20,12 @@ class Drop final : public Op {
  public:
   Drop(const Edge& x, double probability)
       : Op(type_of<T>, x.shape(),
-           {.name = "dropout", .cost = cost_of_passes(x.shape(), 4), .cheap = true, .in_place = all_inputs, .columns = Columns::Local}, edges(x)),
+           {.name = "dropout",
+            .cost = cost_of_passes(x.shape(), 4),
+            .cheap = true,
+            .in_place = all_inputs,
+            .columns = Columns::Local},
+           edges(x)),
         kernel_{probability} {}
 
   void forward(const Call& call) const override { apply(call, call.input<T>(0), call.output<T>()); }

@@ -14,7 +14,12 @@ class Gather final : public Op {
  public:
   /// With `whole_rows`, the table is a matrix and there is one id for each row of the result.
   Gather(std::string_view name, const Shape& shape, Edge table, Edge ids, int axis, bool whole_rows = false)
-      : Op(type_of<T>, shape, {.name = name, .cost = cost_of_passes(shape, 2), .cheap = true, .separate_gradients = true, .columns = whole_rows ? Columns::Local : Columns::None},
+      : Op(type_of<T>, shape,
+           {.name = name,
+            .cost = cost_of_passes(shape, 2),
+            .cheap = true,
+            .separate_gradients = true,
+            .columns = whole_rows ? Columns::Local : Columns::None},
            edges(std::move(table), std::move(ids))),
         axis_(axis) {}
 
@@ -73,10 +78,10 @@ detail::TensorFor<X> embedding(const X& table, const I& ids) {
   const Shape shape = detail::appended(ids.shape(), table.shape()[1]);
   detail::checked_elements("embedding", shape);
   detail::Edge column = detail::reshaped<std::int64_t, D>(detail::edge_of(ids), {ids.size(), 1});
-  return detail::tensor_like<X>(
-      detail::relabelled(detail::make_edge<detail::Gather<detail::ScalarOf<X>, D>>(
-                             "embedding", Shape(ids.size(), shape[-1]), detail::edge_of(table), std::move(column), 0, true),
-                         shape));
+  return detail::tensor_like<X>(detail::relabelled(
+      detail::make_edge<detail::Gather<detail::ScalarOf<X>, D>>("embedding", Shape(ids.size(), shape[-1]),
+                                                                detail::edge_of(table), std::move(column), 0, true),
+      shape));
 }
 
 }  // namespace slimgrad

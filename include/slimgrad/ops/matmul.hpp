@@ -18,12 +18,15 @@ class MatrixProduct final : public Op {
       : Op(type_of<T>, shape,
            {.name = name,
             .cost = static_cast<double>(shape.elements()) * (static_cast<double>(depth) + cost_per_element),
-            .separate_gradients = true, .columns = shape.rank() == 2 ? Columns::Source : Columns::None, .folds_columns = shape.rank() == 2},
+            .separate_gradients = true,
+            .columns = shape.rank() == 2 ? Columns::Source : Columns::None,
+            .folds_columns = shape.rank() == 2},
            std::move(operands)) {}
 
   void forward(const Call& call) const override {
     const bool biased = call.inputs.size() > 2 && (call.cut == Cut::Result || call.first_column == 0);
-    Backend<D>::template gemm<T>(call.input<T>(0), call.input<T>(1), {call.output<T>(), call.result.write}, biased ? call.input<T>(2) : View<const T>());
+    Backend<D>::template gemm<T>(call.input<T>(0), call.input<T>(1), {call.output<T>(), call.result.write},
+                                 biased ? call.input<T>(2) : View<const T>());
   }
 
   [[nodiscard]] Needs needs(int input) const override { return {.inputs = input < 2 ? input_bit(1 - input) : 0}; }

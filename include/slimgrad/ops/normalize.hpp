@@ -60,10 +60,7 @@ template <Real T, Device D>
 class Normalize final : public Op {
  public:
   Normalize(std::string_view name, Norm norm, double eps, const Shape& matrix, std::vector<Edge> operands)
-      : Op(type_of<T>, matrix, describe(name, norm, matrix),
-           std::move(operands)),
-        norm_(norm),
-        eps_(eps) {}
+      : Op(type_of<T>, matrix, describe(name, norm, matrix), std::move(operands)), norm_(norm), eps_(eps) {}
 
   void forward(const Call& call) const override {
     const View<const T> x = call.input<T>(0);
@@ -101,7 +98,9 @@ class Normalize final : public Op {
     return {.name = name,
             .cost = cost_of_passes(matrix, 2),
             .cheap = true,
-            .in_place = input_bit(0), .gradient_over_value = input_bit(0), .columns = columns_of(norm),
+            .in_place = input_bit(0),
+            .gradient_over_value = input_bit(0),
+            .columns = columns_of(norm),
             .forward_scratch = moment_bytes,
             .backward_scratch = 3 * moment_bytes};
   }

@@ -19,7 +19,8 @@ View<T> column(const View<T>& summary, RowSummary which) {
 /// The summary of two runs of columns, from theirs.
 struct JoinSummaries {
   template <Lane V>
-  SLIMGRAD_FN Lanes<V, 4> operator()(V peak, V log_total, V other_peak, V other_log_total, V labelled, V logit_sum) const {
+  SLIMGRAD_FN Lanes<V, 4> operator()(V peak, V log_total, V other_peak, V other_log_total, V labelled,
+                                     V logit_sum) const {
     const V top = max_or_nan(peak, other_peak);
     return {top, log(exp((peak - top) + log_total) + exp((other_peak - top) + other_log_total)), labelled, logit_sum};
   }
@@ -38,7 +39,10 @@ class SummarizeLogits final : public Op {
  public:
   SummarizeLogits(const Edge& logits, const Edge& labels, Index ignored, bool with_sum)
       : Op(type_of<T>, Shape(logits.shape()[0], Index{SummaryWidth}),
-           {.name = "cross_entropy", .cost = cost_of_passes(logits.shape(), 4), .gradient_over_value = input_bit(0), .folds_columns = true,
+           {.name = "cross_entropy",
+            .cost = cost_of_passes(logits.shape(), 4),
+            .gradient_over_value = input_bit(0),
+            .folds_columns = true,
             .forward_scratch = logits.shape()[0] * SummaryWidth * sizeof(T)},
            edges(logits, labels)),
         ignored_(ignored),
@@ -48,7 +52,8 @@ class SummarizeLogits final : public Op {
     const View<const T> logits = call.input<T>(0);
     const Ids labels = labels_of(call);
     const Index classes = inputs[0].shape()[1];
-    if (const std::optional<Index> bad = call.first_column == 0 ? Backend<D>::find_bad_id(labels, classes) : std::nullopt) {
+    if (const std::optional<Index> bad =
+            call.first_column == 0 ? Backend<D>::find_bad_id(labels, classes) : std::nullopt) {
       fail<ValueError>("cross_entropy: label ", *bad, " is out of range; there are ", classes,
                        " classes, so labels go from 0 to ", classes - 1, ", or are the ignore_index ", ignored_);
     }
@@ -56,7 +61,8 @@ class SummarizeLogits final : public Op {
     const View<T> summary = adds ? call.scratch_piece<T>(0, shape()) : call.output<T>();
     log_sum_exp<T, D>(logits, column(summary, Peak), column(summary, LogTotal));
     Backend<D>::gather(logits, labels, column(summary, Labelled));
-    copy<T, D>(with_sum_ ? logits.shape() : labels.view.shape(), with_sum_ ? Source<T>(logits) : Source<T>(0), column(summary, LogitSum));
+    copy<T, D>(with_sum_ ? logits.shape() : labels.view.shape(), with_sum_ ? Source<T>(logits) : Source<T>(0),
+               column(summary, LogitSum));
     if (adds) join(summary, call.output<T>());
   }
 
@@ -69,7 +75,8 @@ class SummarizeLogits final : public Op {
     const Target<T> result = call.input_gradient<T>(0);
     map<T, D>(LogitGradient{}, logits.shape(),
               {logits, column(summary, Peak), column(summary, LogTotal), column(gradient, LogTotal),
-               with_sum_ ? Source<T>(column(gradient, LogitSum)) : Source<T>(0)}, {result});
+               with_sum_ ? Source<T>(column(gradient, LogitSum)) : Source<T>(0)},
+              {result});
     Backend<D>::scatter_add(column(gradient, Labelled), labels_of(call), result.view);
   }
 
@@ -77,12 +84,18 @@ class SummarizeLogits final : public Op {
   void merge(const Call& call) const override { join(call.input<T>(0), call.output<T>()); }
 
  private:
-  [[nodiscard]] Ids labels_of(const Call& call) const { return {call.input<std::int64_t>(1), 1, ignored_, call.first_column}; }
+  [[nodiscard]] Ids labels_of(const Call& call) const {
+    return {call.input<std::int64_t>(1), 1, ignored_, call.first_column};
+  }
 
   static void join(const View<const T>& part, const View<T>& total) {
     map<T, D>(JoinSummaries{}, column(total, Peak).shape(),
-              {column(total, Peak), column(total, LogTotal), column(part, Peak), column(part, LogTotal), column(part, Labelled), column(part, LogitSum)},
-              {column(total, Peak), column(total, LogTotal), {column(total, Labelled), Write::Add}, {column(total, LogitSum), Write::Add}});
+              {column(total, Peak), column(total, LogTotal), column(part, Peak), column(part, LogTotal),
+               column(part, Labelled), column(part, LogitSum)},
+              {column(total, Peak),
+               column(total, LogTotal),
+               {column(total, Labelled), Write::Add},
+               {column(total, LogitSum), Write::Add}});
   }
 
   Index ignored_;

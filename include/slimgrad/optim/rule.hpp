@@ -136,9 +136,14 @@ void apply_rule(const R& rule, const update::Gradient<T, D>& gradient) {
   if (!gradient.is_slab()) begin_update<D>(slot, R::name, wanted);
   List<View<T>> state;
   for (const RuleState& declared : wanted) {
-    state.push_back({find_state(slot.state, declared.name)->buffer.template as<T>(), gradient.is_slab() ? gradient.place() : Layout(declared.shape)});
+    state.push_back({find_state(slot.state, declared.name)->buffer.template as<T>(),
+                     gradient.is_slab() ? gradient.place() : Layout(declared.shape)});
   }
-  rule.apply(RuleCall<T, D>{{slot.value.as<T>(), gradient.place()}, gradient.values(), gradient.scale(), slot.state.steps, {state.begin(), state.end()}});
+  rule.apply(RuleCall<T, D>{{slot.value.as<T>(), gradient.place()},
+                            gradient.values(),
+                            gradient.scale(),
+                            slot.state.steps,
+                            {state.begin(), state.end()}});
 }
 
 }  // namespace detail

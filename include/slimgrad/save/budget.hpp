@@ -86,7 +86,8 @@ class BudgetSearch {
       if (values_[v].needed) by_worth_.push_back(by_position_.push_back(v));
     }
     const auto worth = [this](int v) { return values_[v].cost / static_cast<double>(values_[v].bytes + 1); };
-    heap_sort(by_position_, [&](int a, int b) { return values_[a].cheap != values_[b].cheap ? values_[b].cheap : a > b; });
+    heap_sort(by_position_,
+              [&](int a, int b) { return values_[a].cheap != values_[b].cheap ? values_[b].cheap : a > b; });
     heap_sort(by_worth_, [&](int a, int b) { return worth(a) != worth(b) ? worth(a) > worth(b) : a > b; });
   }
 
@@ -136,7 +137,9 @@ struct Budget {
     if (!(most >= N{0})) detail::fail<ValueError>("Budget: the size is ", most, " bytes but must be at least 0");
   }
 
-  void place(std::span<Value> values, detail::Estimator& estimator) const { detail::BudgetSearch(values, estimator, bytes).run(); }
+  void place(std::span<Value> values, detail::Estimator& estimator) const {
+    detail::BudgetSearch(values, estimator, bytes).run();
+  }
 
   friend bool operator==(const Budget&, const Budget&) = default;
 };

@@ -37,15 +37,18 @@ class FileStore final : public Store {
     submit(id, {static_cast<const char*>(data), nullptr, bytes, entries_[id].offset});
   }
 
-  void get(int id, void* data, std::size_t bytes) override { submit(id, {nullptr, static_cast<char*>(data), bytes, entries_[id].offset}); }
+  void get(int id, void* data, std::size_t bytes) override {
+    submit(id, {nullptr, static_cast<char*>(data), bytes, entries_[id].offset});
+  }
 
   void wait(int id) override {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return finished_ > entries_[id].job || error_ != 0; });
     if (error_ == 0) return;
     const bool writing = jobs_[finished_].from != nullptr;
-    fail<FileError>("Disk: cannot ", writing ? "write" : "read back", " a saved value in '", folder_, "': ",
-                    std::generic_category().message(error_), "; this step has ", Bytes{static_cast<std::size_t>(size_)}, " to store so far");
+    fail<FileError>("Disk: cannot ", writing ? "write" : "read back", " a saved value in '", folder_,
+                    "': ", std::generic_category().message(error_), "; this step has ",
+                    Bytes{static_cast<std::size_t>(size_)}, " to store so far");
   }
 
  private:
@@ -90,7 +93,8 @@ class FileStore final : public Store {
   int transfer(const Job& job) {
     for (std::size_t done = 0; done < job.bytes;) {
       const Index offset = job.offset + static_cast<Index>(done);
-      const Index moved = job.from ? file_.write(job.from + done, job.bytes - done, offset) : file_.read(job.to + done, job.bytes - done, offset);
+      const Index moved = job.from ? file_.write(job.from + done, job.bytes - done, offset)
+                                   : file_.read(job.to + done, job.bytes - done, offset);
       if (moved == 0) return job.from ? ENOSPC : EIO;
       if (moved < 0 && errno != EINTR) return errno;
       done += moved > 0 ? moved : 0;

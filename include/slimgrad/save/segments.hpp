@@ -68,9 +68,13 @@ class Segments {
 
  private:
   /// A streamed value is redone a slab at a time, which takes no room to speak of.
-  [[nodiscard]] std::size_t weight(Index v) const { return values_[v].needed && !values_[v].streamed ? values_[v].bytes : 0; }
+  [[nodiscard]] std::size_t weight(Index v) const {
+    return values_[v].needed && !values_[v].streamed ? values_[v].bytes : 0;
+  }
 
-  [[nodiscard]] bool is_stored(Index v, Index end) const { return last_reader_[v] > end || values_[v].exported || is_narrow(v); }
+  [[nodiscard]] bool is_stored(Index v, Index end) const {
+    return last_reader_[v] > end || values_[v].exported || is_narrow(v);
+  }
 
   /// The most, over segments, of what is stored before one plus what it redoes.
   [[nodiscard]] std::size_t estimate_peak(std::size_t size) const {

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstddef>
 #include <cstdlib>
+#include <fcntl.h>
 #include <string>
 #include <system_error>
+#include <unistd.h>
 
 #include "slimgrad/core/config.hpp"
 #include "slimgrad/core/errors.hpp"
@@ -38,7 +37,9 @@ class SpillFile {
   ~SpillFile() { close(descriptor_); }
 
   // Like the system calls, these may move fewer bytes than asked, and return -1 with errno set.
-  Index write(const char* data, std::size_t bytes, Index offset) const { return pwrite(descriptor_, data, bytes, offset); }
+  Index write(const char* data, std::size_t bytes, Index offset) const {
+    return pwrite(descriptor_, data, bytes, offset);
+  }
   Index read(char* data, std::size_t bytes, Index offset) const { return pread(descriptor_, data, bytes, offset); }
 
  private:

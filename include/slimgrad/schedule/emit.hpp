@@ -25,7 +25,7 @@ class Emitter {
     bool has_value = true;
     bool has_gradient = false;
     bool demanded = false;  // By the step being emitted itself, rather than on the way.
-    int writers = 0;  // In the step being emitted.
+    int writers = 0;        // In the step being emitted.
   };
 
   Emitter(const Graph& graph, Schedule& schedule) : graph_(graph), schedule_(schedule), states_(graph.size()) {

@@ -19,7 +19,8 @@ class Executor {
   /// Only a pass that trains needs a consumer.
   Executor(const Graph& graph, const Schedule& schedule, GradientConsumer* consumer = nullptr)
       : graph_(graph), schedule_(schedule), consumer_(consumer), cells_(graph.size()), stores_(graph.stores.size()) {
-    for (int i = 0; i < graph.stores.size(); ++i) stores_[i] = graph.stores[i]->open_store(graph.stores[i]->policy.get());
+    for (int i = 0; i < graph.stores.size(); ++i)
+      stores_[i] = graph.stores[i]->open_store(graph.stores[i]->policy.get());
     for (Leaf* leaf : pending_leaves(graph)) leaf->materialize();
     for (int v = 0; v < graph.size(); ++v) {
       const Vertex& vertex = graph.vertices[v];
@@ -115,7 +116,9 @@ class Executor {
     return taken;
   }
 
-  [[gnu::noinline]] static Buffer scratch_of(std::size_t bytes) { return bytes > 0 ? Buffer(allocator<D>(), bytes, Category::Temporary) : Buffer(); }
+  [[gnu::noinline]] static Buffer scratch_of(std::size_t bytes) {
+    return bytes > 0 ? Buffer(allocator<D>(), bytes, Category::Temporary) : Buffer();
+  }
 
   void compute(int v) {
     const Op& op = graph_.vertices[v].op();

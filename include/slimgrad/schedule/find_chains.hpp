@@ -147,7 +147,8 @@ class ChainFinder {
     for (const int v : members_) {
       for (int input = 0; input < graph_.vertices[v].link_count; ++input) {
         const int axis = op(v).cut_axis(v == sink ? Cut::Terms : Cut::Result, input);
-        if (axis != uncut) tallest = std::max(tallest, column_bytes(graph_.inputs(v)[input].layout->shape, axis, op(v).type));
+        if (axis != uncut)
+          tallest = std::max(tallest, column_bytes(graph_.inputs(v)[input].layout->shape, axis, op(v).type));
       }
     }
     return tallest;

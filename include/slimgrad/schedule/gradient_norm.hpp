@@ -45,7 +45,9 @@ class GradientNorm final : public GradientConsumer {
  private:
   [[gnu::noinline]] static double sum_of_squares(Type type, const Shape& shape, void* a, void* b, void* sum) {
     return with_real(type, [&]<Real T>(T) -> double {
-      const auto source = [&](void* data) { return data ? Source<T>(View<T>(static_cast<T*>(data), shape)) : Source<T>(); };
+      const auto source = [&](void* data) {
+        return data ? Source<T>(View<T>(static_cast<T*>(data), shape)) : Source<T>();
+      };
       map<T, D>(SquaredSum{}, shape, {source(a), source(b)}, {View<T>(static_cast<T*>(sum), Shape())});
       return download_one<T, D>(static_cast<T*>(sum));
     });

@@ -107,7 +107,8 @@ class Lifetimes {
       states_[step.vertex].gradient = true;
       states_[from].donor = step.vertex;
       states_[from].from_gradient = true;
-    } else if (reads_value && !states_[from].value && may_overwrite(step.vertex, input, graph_.traits(step.vertex).gradient_over_value)) {
+    } else if (reads_value && !states_[from].value &&
+               may_overwrite(step.vertex, input, graph_.traits(step.vertex).gradient_over_value)) {
       states_[from].value = true;
       states_[from].donor = from;
     }
@@ -123,7 +124,8 @@ class Lifetimes {
   }
 
   [[nodiscard]] bool can_share(int v, int input) const {
-    return graph_.vertices[graph_.inputs(v)[input].from].bytes == graph_.vertices[v].bytes && may_overwrite(v, input, graph_.traits(v).in_place);
+    return graph_.vertices[graph_.inputs(v)[input].from].bytes == graph_.vertices[v].bytes &&
+           may_overwrite(v, input, graph_.traits(v).in_place);
   }
 
   void use_value(int v) {

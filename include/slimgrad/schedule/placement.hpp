@@ -42,7 +42,8 @@ class Placer final : Estimator {
       const SaveTag* tag = graph.vertices[v].op().save_tag.get();
       entries_[v].tag = tag && tag->stateless && tag->place == untagged.place ? nullptr : tag;
       for (const Link& link : graph.inputs(v)) {
-        entries_[link.from].exported |= entries_[link.from].tag != entries_[v].tag && !graph.vertices[link.from].passenger;
+        entries_[link.from].exported |=
+            entries_[link.from].tag != entries_[v].tag && !graph.vertices[link.from].passenger;
       }
       tagged = tagged || entries_[v].tag != nullptr;
       order_.push_back(v);
@@ -73,7 +74,14 @@ class Placer final : Estimator {
       const Vertex& vertex = graph_.vertices[v];
       const Traits& traits = graph_.traits(v);
       entries_[v].position = values_.size();
-      values_.push_back({traits.name, vertex.bytes, traits.cost, traits.cheap, entries_[v].needed, vertex.passenger, entries_[v].exported, {start, next_operand}});
+      values_.push_back({traits.name,
+                         vertex.bytes,
+                         traits.cost,
+                         traits.cheap,
+                         entries_[v].needed,
+                         vertex.passenger,
+                         entries_[v].exported,
+                         {start, next_operand}});
     }
     const bool own_store = policy.open_store && entries_[order_[first_]].tag;
     if (own_store) graph_.stores.push_back(&policy);

@@ -53,7 +53,8 @@ inline Footprint footprint(const Graph& graph, const Step& step, bool measuring)
     case Action::BeginUpdate:
       return {measuring ? 0 : vertex.intent.state_bytes};
     case Action::Update:
-      if (measuring) return {0, static_cast<std::size_t>(size_of(vertex.node->type)), vertex.gradient ? vertex.bytes : 0};
+      if (measuring)
+        return {0, static_cast<std::size_t>(size_of(vertex.node->type)), vertex.gradient ? vertex.bytes : 0};
       return {vertex.intent.state_bytes, 0, vertex.intent.keeps_gradient ? 0 : vertex.bytes};
     default:
       return {};
@@ -62,7 +63,8 @@ inline Footprint footprint(const Graph& graph, const Step& step, bool measuring)
 
 inline double forward_cost(const Graph& graph, const Step& step) {
   if (step.action == Action::Compute && !graph.vertices[step.vertex].passenger) return graph.traits(step.vertex).cost;
-  if (step.action == Action::Differentiate && graph.runs_in_slabs(step.vertex)) return graph.chain_backward_work(step.vertex).cost;
+  if (step.action == Action::Differentiate && graph.runs_in_slabs(step.vertex))
+    return graph.chain_backward_work(step.vertex).cost;
   return 0;
 }
 

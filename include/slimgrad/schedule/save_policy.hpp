@@ -63,7 +63,8 @@ concept PlacesByEstimate = requires(const Policy& policy, std::span<save::Value>
 
 /// Sets the `place` of each value, given in forward order. Any answer gives the same numbers.
 template <class Policy>
-concept SavePolicy = detail::PlacesByEstimate<Policy> || requires(const Policy& policy, std::span<save::Value> values) { policy.place(values); };
+concept SavePolicy = detail::PlacesByEstimate<Policy> ||
+                     requires(const Policy& policy, std::span<save::Value> values) { policy.place(values); };
 
 namespace detail {
 
@@ -80,7 +81,9 @@ struct SaveTag {
 /// Refers to `policy` without owning it.
 template <SavePolicy Policy>
 SaveTag borrowed_tag(const Policy& policy) {
-  SaveTag tag{.policy = {std::shared_ptr<const void>(), &policy}, .estimates = PlacesByEstimate<Policy>, .stateless = std::is_empty_v<Policy>};
+  SaveTag tag{.policy = {std::shared_ptr<const void>(), &policy},
+              .estimates = PlacesByEstimate<Policy>,
+              .stateless = std::is_empty_v<Policy>};
   tag.place = [](const void* self, std::span<save::Value> values, [[maybe_unused]] Estimator& estimator) {
     if constexpr (PlacesByEstimate<Policy>) {
       static_cast<const Policy*>(self)->place(values, estimator);
@@ -89,7 +92,9 @@ SaveTag borrowed_tag(const Policy& policy) {
     }
   };
   if constexpr (requires { policy.open_store(); }) {
-    tag.open_store = [](const void* self) -> std::unique_ptr<Store> { return static_cast<const Policy*>(self)->open_store(); };
+    tag.open_store = [](const void* self) -> std::unique_ptr<Store> {
+      return static_cast<const Policy*>(self)->open_store();
+    };
   }
   return tag;
 }

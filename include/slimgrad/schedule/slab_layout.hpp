@@ -38,7 +38,11 @@ class SlabLayout {
 
  private:
   SlabLayout(Graph& graph, Chain& chain, std::span<const Link> inputs)
-      : graph_(graph), chain_(chain), inputs_(inputs), members_(graph.members.begin() + chain.first_member), last_(chain.member_count - 1) {}
+      : graph_(graph),
+        chain_(chain),
+        inputs_(inputs),
+        members_(graph.members.begin() + chain.first_member),
+        last_(chain.member_count - 1) {}
 
   [[nodiscard]] std::span<Strand> strands(int m) const {
     return {graph_.strands.begin() + members_[m].first_strand, static_cast<std::size_t>(members_[m].strand_count)};
@@ -52,7 +56,9 @@ class SlabLayout {
   }
 
   /// Every slab adds to the gradient of an input that is not cut.
-  [[nodiscard]] bool is_summed(int m, const Strand& strand) const { return strand.gradient && strand.axis == uncut && !folds(m); }
+  [[nodiscard]] bool is_summed(int m, const Strand& strand) const {
+    return strand.gradient && strand.axis == uncut && !folds(m);
+  }
 
   std::size_t take(std::size_t bytes) { return std::exchange(used_, used_ + round_up(bytes, 64)); }
 
@@ -85,7 +91,8 @@ class SlabLayout {
     }
     chain_.op_scratch_at = take(op_scratch);
     chain_.partial_at = used_;
-    chain_.traits.forward_scratch = chain_.workers * (used_ + (chain_.workers > 1 ? round_up(members_[last_].op->bytes(), 64) : 0));
+    chain_.traits.forward_scratch =
+        chain_.workers * (used_ + (chain_.workers > 1 ? round_up(members_[last_].op->bytes(), 64) : 0));
   }
 
   void arrange_backward() {
@@ -115,7 +122,8 @@ class SlabLayout {
     strand.zeroes = std::count_if(all.begin(), all.end(), rivals) > 1;
     if (!strand.zeroes) strand.write = Write::Store;
     Member& from = members_[strand.member];
-    const bool taken = std::any_of(all.data(), &strand, [](const Strand& other) { return other.gradient && other.member >= 0; });
+    const bool taken =
+        std::any_of(all.data(), &strand, [](const Strand& other) { return other.gradient && other.member >= 0; });
     const bool in_place = m < last_ && !strand.zeroes && !taken && from.op->bytes() == members_[m].op->bytes() &&
                           (members_[m].op->traits.in_place & input_bit(static_cast<int>(&strand - all.data()))) != 0;
     from.gradient_at = in_place ? members_[m].gradient_at : take(slab_share(from.op->bytes()));

@@ -15,8 +15,12 @@ template <Device D>
 class SlabRunner {
  public:
   SlabRunner(const Graph& graph, int vertex, const Call& call)
-      : graph_(graph), vertex_(vertex), chain_(graph.chains[graph.vertices[vertex].chain]), call_(call),
-        members_(graph.members.begin() + chain_.first_member), last_(chain_.member_count - 1) {}
+      : graph_(graph),
+        vertex_(vertex),
+        chain_(graph.chains[graph.vertices[vertex].chain]),
+        call_(call),
+        members_(graph.members.begin() + chain_.first_member),
+        last_(chain_.member_count - 1) {}
 
   /// The first run fills the passengers, and a later one reads them.
   void forward(bool first_run) const {
@@ -39,7 +43,8 @@ class SlabRunner {
       for_each_strand([&](int /*m*/, const Strand& strand) {
         if (!strand.streamed) return;
         const Layout place = in_memory_order(cut(slab, *strand.layout, strand.axis));
-        consumer.take_slab({&input_vertex(strand).slot(), place, slab.scratch + strand.gradient_at, slab.worker, slab.scratch + chain_.partial_at});
+        consumer.take_slab({&input_vertex(strand).slot(), place, slab.scratch + strand.gradient_at, slab.worker,
+                            slab.scratch + chain_.partial_at});
       });
     });
     for (int worker = 1; worker < chain_.workers; ++worker) {
@@ -60,7 +65,9 @@ class SlabRunner {
 
   [[nodiscard]] char* scratch() const { return static_cast<char*>(call_.scratch); }
   [[nodiscard]] bool folds(int m) const { return m == last_ && chain_.last_cut == Cut::Terms; }
-  [[nodiscard]] const Vertex& input_vertex(const Strand& strand) const { return graph_.vertices[graph_.inputs(vertex_)[strand.input].from]; }
+  [[nodiscard]] const Vertex& input_vertex(const Strand& strand) const {
+    return graph_.vertices[graph_.inputs(vertex_)[strand.input].from];
+  }
 
   template <std::invocable<Slab&> Visit>
   void for_each_slab(std::size_t stride, Visit visit) const {
@@ -68,7 +75,8 @@ class SlabRunner {
     Backend<D>::run_workers(chain_.workers, [&](int worker) {
       const Index begin = slabs * worker / chain_.workers;
       for (Index i = begin; i < slabs * (worker + 1) / chain_.workers; ++i) {
-        Slab slab{worker, scratch() + worker * stride, i == begin, i * chain_.slab, std::min(chain_.width, (i + 1) * chain_.slab)};
+        Slab slab{worker, scratch() + worker * stride, i == begin, i * chain_.slab,
+                  std::min(chain_.width, (i + 1) * chain_.slab)};
         visit(slab);
       }
     });
@@ -81,7 +89,9 @@ class SlabRunner {
     }
   }
 
-  static Layout cut(const Slab& slab, const Layout& whole, int axis) { return axis == uncut ? whole : whole.sliced(axis, slab.first, slab.end); }
+  static Layout cut(const Slab& slab, const Layout& whole, int axis) {
+    return axis == uncut ? whole : whole.sliced(axis, slab.first, slab.end);
+  }
 
   /// The layouts that an Operand points to.
   struct Piece {
@@ -100,7 +110,8 @@ class SlabRunner {
     } else if (stored != nullptr) {
       piece.value_layout.offset = whole.shape.elements() / chain_.width * slab.first;
     }
-    return {&piece.value_layout, stored ? stored : slab.scratch + member.value_at, slab.scratch + member.gradient_at, Write::Store, &piece.gradient_layout};
+    return {&piece.value_layout, stored ? stored : slab.scratch + member.value_at, slab.scratch + member.gradient_at,
+            Write::Store, &piece.gradient_layout};
   }
 
   Operand operand(const Slab& slab, int m, const Strand& strand, Piece& piece) const {
@@ -141,8 +152,11 @@ class SlabRunner {
       operands[i] = operand(slab, m, strands[i], pieces[i + 1]);
       if (!forward && strands[i].zeroes) zero(operands[i], members_[strands[i].member].op->type);
     }
-    const Call call{{operands, strands.size()}, result(slab, m, pieces[0], forward), slab.scratch + chain_.op_scratch_at,
-                    slab.first, folds(m) ? Cut::Terms : Cut::Result};
+    const Call call{{operands, strands.size()},
+                    result(slab, m, pieces[0], forward),
+                    slab.scratch + chain_.op_scratch_at,
+                    slab.first,
+                    folds(m) ? Cut::Terms : Cut::Result};
     forward ? members_[m].op->forward(call) : members_[m].op->backward(call);
   }
 

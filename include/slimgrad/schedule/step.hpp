@@ -21,7 +21,7 @@ enum class Action : std::uint8_t {
   Send,         // Starts writing a value to its store.
   Fetch,        // Starts reading it back, into a new buffer.
   Await,        // Waits for either.
-  Commit,  // Moves running statistics.
+  Commit,       // Moves running statistics.
 };
 
 struct Step {

@@ -88,7 +88,8 @@ class Streamer {
   }
 
   static Strand& add_strand(Graph& graph, const Link& link, int axis) {
-    return graph.strands.push_back({.axis = axis, .layout = link.layout, .gradient = link.gradient, .needs = link.needs});
+    return graph.strands.push_back(
+        {.axis = axis, .layout = link.layout, .gradient = link.gradient, .needs = link.needs});
   }
 
   static void attach(Graph& graph, int v, Chain chain, const SlabLimits& limits) {
@@ -131,7 +132,8 @@ class Streamer {
       chain.slab = slab_width(limits, column_bytes(shape, axis, op.type));
     }
     if (chain.width <= chain.slab || !try_streaming(graph, links[chosen], op.cut_axis(chain.last_cut, chosen))) return;
-    graph.members.push_back({.op = &op, .first_strand = graph.strands.size(), .strand_count = static_cast<int>(links.size())});
+    graph.members.push_back(
+        {.op = &op, .first_strand = graph.strands.size(), .strand_count = static_cast<int>(links.size())});
     for (int input = 0; input < std::ssize(links); ++input) {
       Strand& strand = add_strand(graph, links[input], op.cut_axis(chain.last_cut, input));
       strand.input = input;

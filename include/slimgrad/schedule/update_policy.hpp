@@ -55,7 +55,8 @@ namespace update {
 template <Real T, Device D>
 class Gradient {
  public:
-  Gradient(const detail::GradientSlab& part, double scale, bool is_slab) : part_(part), scale_(scale), is_slab_(is_slab) {}
+  Gradient(const detail::GradientSlab& part, double scale, bool is_slab)
+      : part_(part), scale_(scale), is_slab_(is_slab) {}
 
   /// It may be changed in place.
   [[nodiscard]] View<T> values() const { return {static_cast<T*>(part_.values), part_.place.shape}; }

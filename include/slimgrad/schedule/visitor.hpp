@@ -57,9 +57,9 @@ class Updater final : public GradientConsumer {
   double scale_;
 };
 
-
 template <Device D>
-[[gnu::noinline]] void run_step(const Graph& graph, const StepSchedules& schedules, std::span<const Edge> roots, GradientConsumer& updater) {
+[[gnu::noinline]] void run_step(const Graph& graph, const StepSchedules& schedules, std::span<const Edge> roots,
+                                GradientConsumer& updater) {
   Executor<D> executor(graph, schedules.real, &updater);
   try {
     executor.run();
@@ -92,7 +92,8 @@ class Backward {
   detail::Graph prepare(std::span<const detail::Edge> roots, detail::List<detail::Refusal>* refusals = nullptr) {
     extra_ = detail::begin_step(update_);
     save_tag_ = detail::borrowed_tag(save_);
-    detail::Graph graph = detail::Tracer::trace(roots, true, extra_, [this](const detail::Slot& slot) { return detail::intent_of(update_, slot); });
+    detail::Graph graph = detail::Tracer::trace(
+        roots, true, extra_, [this](const detail::Slot& slot) { return detail::intent_of(update_, slot); });
     detail::Streamer::rewrite(graph, detail::Backend<D>::slab_limits(), refusals);
     detail::Placer::place(graph, save_tag_, detail::max_norm_of(update_).has_value(), live_bytes<D>());
     return graph;
@@ -104,7 +105,8 @@ class Backward {
     const std::optional<double> max_norm = detail::max_norm_of(update_);
     const detail::StepSchedules schedules(graph, max_norm.has_value());
     detail::allocator<D>().require_room("this step", schedules.tallest().growth);
-    detail::Updater<D, Update> updater(update_, max_norm ? detail::measure_clip_factor<D>(graph, schedules.trial, *max_norm) : 1);
+    detail::Updater<D, Update> updater(
+        update_, max_norm ? detail::measure_clip_factor<D>(graph, schedules.trial, *max_norm) : 1);
     detail::run_step<D>(graph, schedules, roots, updater);
   }
 

@@ -37,7 +37,8 @@ Plan plan(const X& loss, const Save& save = {}, Update&& update = {}) {
     const detail::Graph graph = visitor.template prepare<D>(roots, &refusals);
     const detail::StepSchedules schedules(graph, detail::max_norm_of(update).has_value());
     const detail::Usage live = detail::allocator<D>().live();
-    return Plan(live.total + schedules.tallest().growth, detail::PlanReport<D>::write(graph, schedules.tallest(), refusals, live));
+    return Plan(live.total + schedules.tallest().growth,
+                detail::PlanReport<D>::write(graph, schedules.tallest(), refusals, live));
   });
 }
 

@@ -18,9 +18,11 @@ namespace slimgrad::detail {
 template <Device D>
 class PlanReport {
  public:
-  static std::string write(const Graph& graph, const Schedule& schedule, const List<Refusal>& refusals, const Usage& live) {
+  static std::string write(const Graph& graph, const Schedule& schedule, const List<Refusal>& refusals,
+                           const Usage& live) {
     PlanReport report(graph, schedule, live);
-    std::string text = join({"Peak: ", Bytes{live.total + schedule.growth}, ", ", report.moment(), "\n\nLive at the peak:\n"});
+    std::string text =
+        join({"Peak: ", Bytes{live.total + schedule.growth}, ", ", report.moment(), "\n\nLive at the peak:\n"});
     text += report.list_live();
     std::map<std::string, int> streamed;
     std::map<std::string, int> refused;
@@ -106,12 +108,15 @@ class PlanReport {
     if (scratch_ > 0) add("scratch: " + name(schedule_.steps[schedule_.peak_step].vertex), scratch_);
     for (int v = 0; v < graph_.size(); ++v) {
       const Vertex& vertex = graph_.vertices[v];
-      const std::string_view why = vertex.root ? "kept as a result" : vertex.effect ? "for running statistics" : values_[v];
+      const std::string_view why = vertex.root     ? "kept as a result"
+                                   : vertex.effect ? "for running statistics"
+                                                   : values_[v];
       if (!values_[v].empty()) add(join({why, ": ", name(v)}), vertex.bytes);
       if (!gradients_[v].empty()) add(join({"gradient: ", name(v), why_whole(vertex)}), vertex.bytes);
     }
     std::vector<std::pair<std::string, Row>> sorted(rows.begin(), rows.end());
-    std::stable_sort(sorted.begin(), sorted.end(), [](const auto& a, const auto& b) { return a.second.bytes > b.second.bytes; });
+    std::stable_sort(sorted.begin(), sorted.end(),
+                     [](const auto& a, const auto& b) { return a.second.bytes > b.second.bytes; });
     std::string text;
     for (const auto& [what, row] : sorted) {
       char size[64];
@@ -124,13 +129,16 @@ class PlanReport {
   static const char* why_whole(const Vertex& vertex) {
     if (!vertex.is_parameter()) return "";
     if (vertex.intent.keeps_gradient) return ", stored by the update policy";
-    return vertex.intent.takes_slabs ? ", which slabs would not save" : ", which has several readers or a rule that needs it whole";
+    return vertex.intent.takes_slabs ? ", which slabs would not save"
+                                     : ", which has several readers or a rule that needs it whole";
   }
 
   [[nodiscard]] std::string describe(const Chain& chain) const {
     std::string text;
-    for (int m = 0; m < chain.member_count; ++m) text += join({m > 0 ? " -> " : "", graph_.members[chain.first_member + m].op->traits.name});
-    return join({text, chain.only_input < 0 ? ": " : " (its weight's gradient only): ", chain.width, " columns, ", chain.slab, " at a time"});
+    for (int m = 0; m < chain.member_count; ++m)
+      text += join({m > 0 ? " -> " : "", graph_.members[chain.first_member + m].op->traits.name});
+    return join({text, chain.only_input < 0 ? ": " : " (its weight's gradient only): ", chain.width, " columns, ",
+                 chain.slab, " at a time"});
   }
 
   static std::string describe(const Refusal& refusal) {

@@ -102,7 +102,8 @@ class InBackward {
   template <Device D>
   void begin_slabs(detail::Slot& slot) const {
     for_each_group([&](const auto& group) {
-      if (group.selection.contains(slot)) detail::begin_update<D>(slot, group.rule.name, group.rule.state(slot.shape()));
+      if (group.selection.contains(slot))
+        detail::begin_update<D>(slot, group.rule.name, group.rule.state(slot.shape()));
     });
   }
 

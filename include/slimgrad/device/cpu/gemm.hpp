@@ -38,74 +38,60 @@ struct Product {
     return {rows, columns, end - first, a.from(0, first), b.from(first, 0), first == 0 ? start : so_far, c};
   }
 
-  void finish(Index row, Index column, const T* sums, Index count) const {
+  [[gnu::noinline]] void finish(Index row, Index column, const T* sums, Index count) const {
     for (Index j = 0; j < count; ++j) c(row, column + j) = start.data ? start(row, column + j) + sums[j] : sums[j];
   }
 };
 
 inline namespace SLIMGRAD_ISA {
 
-/// Up to tile_rows rows against packed panels.
 template <Real T>
-void multiply_strip(const Product<T>& p, const T* panels) {
+[[gnu::noinline]] void multiply_edge(const Product<T>& p, Index first, Index j, const Matrix<const T>& a,
+                                     const T* panel, bool dense) {
   constexpr Index wide = tile_columns<T>;
-  const bool dense = p.c.column_stride == 1 && (!p.start.data || p.start.column_stride == 1);
-  for (Index i = 0, rows = 0; i < p.rows; i += rows) {
-    const Index left = p.rows - i;
-    rows = left >= 2 ? left / 2 * 2 : 1;
+  const Index end = std::min(p.rows, first + tile_rows);
+  for (Index i = first, rows = 0; i < end; i += rows) {
+    rows = std::max<Index>(1, (end - i) / 2 * 2);
     const auto kernel = rows == 6   ? multiply_tile<T, 6>
                         : rows == 4 ? multiply_tile<T, 4>
                         : rows == 2 ? multiply_tile<T, 2>
                                     : multiply_tile<T, 1>;
-    const Matrix<const T> a = p.a.from(i, 0);
-    for (Index j = 0; j < p.columns; j += wide) {
-      if (dense && j + wide <= p.columns) {
-        kernel(p.depth, a, panels + j * p.depth, p.start.from(i, j), p.c.from(i, j));
-        continue;
-      }
-      T edge[tile_rows * wide];
-      kernel(p.depth, a, panels + j * p.depth, {}, {edge, wide, 1});
-      for (Index row = 0; row < rows; ++row) p.finish(i + row, j, edge + row * wide, std::min(wide, p.columns - j));
+    if (dense) {
+      kernel(p.depth, a.from(i - first, 0), panel, p.start.from(i, j), p.c.from(i, j));
+      continue;
     }
+    T sums[tile_rows * wide];
+    kernel(p.depth, a.from(i - first, 0), panel, {}, {sums, wide, 1});
+    for (Index row = 0; row < rows; ++row) p.finish(i + row, j, sums + row * wide, std::min(wide, p.columns - j));
   }
 }
 
-/// Asks for one `part` in `parts` of the cache lines that hold `depth` x `columns` of `b`.
-/// It must be inlined, or g++ finds that it has no effect and drops the call.
+/// The tile of `p.c` at (i, j), or what there is of it. `a` starts at row i.
 template <Real T>
-SLIMGRAD_FN void prefetch_part(const Matrix<const T>& b, Index depth, Index columns, Index part, Index parts) {
-  constexpr Index line = 64 / sizeof(T);
-  const bool by_column = b.row_stride == 1;
-  const Index runs = by_column ? columns : depth;
-  const Index length = by_column ? depth : columns;
-  for (Index run = runs * part / parts; run < runs * (part + 1) / parts; ++run) {
-    const T* first = by_column ? &b(0, run) : &b(run, 0);
-    for (Index i = 0; i < length; i += line) __builtin_prefetch(first + i, 0, 2);
-  }
+SLIMGRAD_FN void multiply_at(const Product<T>& p, Index i, Index j, const Matrix<const T>& a, const T* panel) {
+  const bool dense =
+      p.c.column_stride == 1 && (!p.start.data || p.start.column_stride == 1) && j + tile_columns<T> <= p.columns;
+  if (dense && i + tile_rows <= p.rows)
+    return multiply_tile<T, tile_rows>(p.depth, a, panel, p.start.from(i, j), p.c.from(i, j));
+  multiply_edge(p, i, j, a, panel, dense);
 }
 
-/// Rows from `first` on, up to a tile of them. If `a` has been packed, `strips` is where they start.
-template <Real T>
-Product<T> strip_of(const Product<T>& p, Index first, const T* strips) {
-  Product<T> strip = p.part({first, std::min(p.rows, first + tile_rows)}, {0, p.columns});
-  if (strips) strip.a = {strips, 1, tile_rows};
-  return strip;
-}
-
-/// For an `a` that fits in the second-level cache. Each panel of `b` is packed just before its use, and the next one
-/// arrives from memory meanwhile.
+/// For an `a` that fits in the second-level cache and a `b` that is dense along the sum. Each panel of `b` is packed
+/// just before its use, and the next one arrives from memory meanwhile.
 template <Real T>
 void multiply_by_panels(const Product<T>& p, T* panel) {
   constexpr Index wide = tile_columns<T>;
   T* strips = p.a.column_stride > 1 ? panel + wide * p.depth : nullptr;
   if (strips) pack_strips(p.a, p.rows, p.depth, strips);
-  const Index count = ceil_div(p.rows, tile_rows);
+  const Index columns_per_strip = ceil_div(wide, ceil_div(p.rows, tile_rows));
   for (Index j = 0; j < p.columns; j += wide) {
-    const Product<T> part = p.part({0, p.rows}, {j, std::min(p.columns, j + wide)});
-    pack_panels(part.b, p.depth, part.columns, panel);
-    for (Index i = 0; i < count; ++i) {
-      if (j + 2 * wide <= p.columns) prefetch_part(p.b.from(0, j + wide), p.depth, wide, i, count);
-      multiply_strip(strip_of(part, i * tile_rows, strips ? strips + i * tile_rows * p.depth : nullptr), panel);
+    pack_panel(p.b.from(0, j), p.depth, std::min(wide, p.columns - j), panel);
+    const Index end = std::min(p.columns, j + 2 * wide);
+    for (Index i = 0, ahead = j + wide; i < p.rows; i += tile_rows) {
+      for (const Index stop = std::min(end, ahead + columns_per_strip); ahead < stop; ++ahead) {
+        for (Index l = 0; l < p.depth; l += 64 / sizeof(T)) __builtin_prefetch(&p.b(l, ahead), 0, 2);
+      }
+      multiply_at<T>(p, i, j, strips ? Matrix<const T>{strips + i * p.depth, 1, tile_rows} : p.a.from(i, 0), panel);
     }
   }
 }
@@ -118,7 +104,9 @@ void multiply_by_blocks(const Product<T>& p, T* panels, Index block_size) {
   pack_panels(p.b, p.depth, p.columns, panels);
   for (Index i = 0; i < p.rows; i += tile_rows) {
     if (strips && i % block_rows == 0) pack_strips(p.a.from(i, 0), std::min(block_rows, p.rows - i), p.depth, strips);
-    multiply_strip(strip_of(p, i, strips ? strips + i % block_rows * p.depth : nullptr), panels);
+    const Matrix<const T> a =
+        strips ? Matrix<const T>{strips + i % block_rows * p.depth, 1, tile_rows} : p.a.from(i, 0);
+    for (Index j = 0; j < p.columns; j += tile_columns<T>) multiply_at(p, i, j, a, panels + j * p.depth);
   }
 }
 
@@ -131,11 +119,13 @@ void multiply_packed(const Product<T>& whole) {
 
   const Index depth = std::min(most_depth, round_up(ceil_div(whole.depth, ceil_div(whole.depth, most_depth)), 16));
   const bool small_a = whole.rows * depth <= block_size * 3 / 4 && whole.b.row_stride == 1;
-  const Index most_columns = small_a ? round_up(whole.columns, tile_columns<T>) : block_size / depth / tile_columns<T> * tile_columns<T>;
+  const Index most_columns =
+      small_a ? round_up(whole.columns, tile_columns<T>) : block_size / depth / tile_columns<T> * tile_columns<T>;
   const Index columns = round_up(ceil_div(whole.columns, ceil_div(whole.columns, most_columns)), tile_columns<T>);
   for (Index j = 0; j < whole.columns; j += columns) {
     for (Index l = 0; l < whole.depth; l += depth) {
-      const Product<T> block = whole.part({0, whole.rows}, {j, std::min(whole.columns, j + columns)}).terms(l, std::min(whole.depth, l + depth));
+      const Product<T> block = whole.part({0, whole.rows}, {j, std::min(whole.columns, j + columns)})
+                                   .terms(l, std::min(whole.depth, l + depth));
       small_a ? multiply_by_panels(block, room) : multiply_by_blocks(block, room, block_size);
     }
   }

@@ -33,7 +33,7 @@ inline constexpr Index tile_columns = Index{tile_packets} * Simd<T>::width;
 
 /// Copies `depth` x `columns` of `b` into one panel of `depth` x tile_columns, padded with zeros.
 template <Real T>
-void pack_panel(Matrix<const T> b, Index depth, Index columns, T* panel) {
+[[gnu::noinline]] void pack_panel(Matrix<const T> b, Index depth, Index columns, T* panel) {
   using V = Simd<T>;
   constexpr Index wide = tile_columns<T>;
   Index done = 0;
@@ -74,7 +74,7 @@ void pack_panels(Matrix<const T> b, Index depth, Index columns, T* panels) {
 
 /// Copies `rows` x `depth` of `a` into consecutive strips of `depth` x tile_rows.
 template <Real T>
-void pack_strips(Matrix<const T> a, Index rows, Index depth, T* strips) {
+[[gnu::noinline]] void pack_strips(Matrix<const T> a, Index rows, Index depth, T* strips) {
   const Index whole = a.row_stride == 1 ? rows / tile_rows * tile_rows : 0;
   for (Index l = 0; l < depth; ++l) {
     const T* from = &a(0, l);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "slimgrad/core/list.hpp"
 #include "slimgrad/device/cpu/map_plan.hpp"
@@ -23,7 +24,7 @@ class MapTask {
  public:
   MapTask(const MapPlan& plan, MapLoop loop, char* totals)
       : plan_(plan), ops_(plan.ops), loop_(loop), totals_(totals), room_(workspace()) {
-    for (int i = 0; i < plan.source_count; ++i) staged_[i].offset = -1;
+    for (int i = 0; i < plan.operand_count; ++i) staged_[i] = {-1, 0, 0};
   }
 
   void run(int task) {
@@ -38,13 +39,15 @@ class MapTask {
         position_[carry] = ranges[carry].begin;
       }
     }
+    for (int i = plan_.source_count; i < plan_.operand_count; ++i) flush(i);
   }
 
  private:
   static constexpr Index tile_bytes = 4096;
+  static constexpr int most_tiles_summed = 32;  // In the stage, which has only the precision of the elements.
   static constexpr Index stage_bytes = tile_bytes + 128;
 
-  /// What a source's stage holds, so that a broadcast tile is not fetched again.
+  /// What a stage holds, so that a broadcast tile is not fetched again, and a reduced one can be added to.
   struct Staged {
     Index offset;
     Index rows;
@@ -83,37 +86,49 @@ class MapTask {
   /// and gets the same bits.
   [[gnu::noinline]] void run_tile(Index rows, Index columns) {
     const Index padded = (rows * columns + ops_.width - 1) & -ops_.width;
-    Index offsets[max_map_operands];
     void* pointers[max_map_operands];
     bool adds[max_map_operands];
     for (int i = 0; i < plan_.operand_count; ++i) {
       const MapOperand& operand = plan_.operands[i];
       const Tile tile = tile_of(i, rows, columns);
-      offsets[i] = 0;
-      for (int axis = 0; axis < plan_.rank; ++axis) offsets[i] += position_[axis] * plan_.strides[i][axis];
-      const bool direct = padded == rows * columns && tile.is_dense() && operand.data && !plan_.is_private(i) &&
-                          plan_.merges[i] != Merge::Largest;
-      adds[i] = direct && plan_.merges[i] == Merge::Sum;
-      pointers[i] = direct ? address(i, offsets[i]) : stage(i);
-      if (i >= plan_.source_count && !operand.data) pointers[i] = nullptr;
-      if (i < plan_.source_count && !direct) fetch(i, offsets[i], tile);
+      Staged here{position_[0] * tile.column_stride + position_[1] * tile.row_stride, rows, columns};
+      for (int axis = 2; axis < plan_.rank; ++axis) here.offset += position_[axis] * plan_.strides[i][axis];
+      pointers[i] = stage(i);
+      if (padded == rows * columns && tile.is_dense() && operand.data && !plan_.is_private(i) &&
+          plan_.merges[i] != Merge::Largest) {
+        pointers[i] = address(i, here.offset);
+        adds[i] = plan_.merges[i] == Merge::Sum;
+      } else if (i < plan_.source_count) {
+        if (staged_[i] != here) fetch(i, here, tile);
+      } else if (!operand.data) {
+        pointers[i] = nullptr;
+        adds[i] = false;
+      } else {
+        adds[i] = staged_[i] == here && plan_.merges[i] == Merge::Sum && ++summed_[i] < most_tiles_summed;
+        if (adds[i]) continue;
+        flush(i);
+        staged_[i] = here;
+        summed_[i] = 0;
+      }
     }
     loop_.run(loop_.kernel, pointers, adds, padded);
+    // Only private totals can wait: another target may be a view of the same memory.
     for (int i = plan_.source_count; i < plan_.operand_count; ++i) {
-      if (pointers[i] != stage(i)) continue;
-      if (plan_.is_private(i)) {
-        ops_.unstage_to_totals(stage(i), tile_of(i, rows, columns), plan_.merges[i],
-                               totals_ + 8 * (plan_.private_start[i] + offsets[i]));
-      } else {
-        ops_.unstage(stage(i), tile_of(i, rows, columns), plan_.merges[i], address(i, offsets[i]));
-      }
+      if (!plan_.is_private(i)) flush(i);
     }
   }
 
-  void fetch(int i, Index offset, const Tile& tile) {
-    const Staged wanted{offset, tile.rows, tile.columns};
-    if (staged_[i].offset == offset && staged_[i] == wanted) return;
+  void flush(int i) {
+    if (staged_[i].offset < 0) return;
+    const Index offset = std::exchange(staged_[i].offset, -1);
+    const Tile tile = tile_of(i, staged_[i].rows, staged_[i].columns);
+    if (!plan_.is_private(i)) return ops_.unstage(stage(i), tile, plan_.merges[i], address(i, offset));
+    ops_.unstage_to_totals(stage(i), tile, plan_.merges[i], totals_ + 8 * (plan_.private_start[i] + offset));
+  }
+
+  [[gnu::noinline]] void fetch(int i, const Staged& wanted, const Tile& tile) {
     staged_[i] = wanted;
+    const Index offset = wanted.offset;
     const Index count = tile.rows * tile.columns;
     if (const MapOperand& source = plan_.operands[i]; source.noise) {
       const Index run = tile.column_stride == 1 ? tile.columns : 1;
@@ -156,6 +171,7 @@ class MapTask {
   char* room_;
   Index position_[max_rank];
   Staged staged_[max_map_operands];
+  int summed_[max_map_operands];
 };
 
 /// Calls `visit(first element, its row-major position, count, stride)` for each evenly spaced run of a target.

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <limits>
 #include <type_traits>
-#include <utility>
 
 #include "slimgrad/core/random.hpp"
 #include "slimgrad/device/cpu/simd.hpp"
@@ -111,31 +110,15 @@ struct Tiles {
     for (; i < count; ++i) to[i * stride] = merged<To>(to[i * stride], values[i], merge);
   }
 
-  /// Merges every row into the first.
-  [[gnu::noinline]] static void fold_rows(T* values, Index rows, Index columns, Merge merge) {
-    Index i = 0;
-    for (; merge == Merge::Sum && i + 4 * V::width <= columns; i += 4 * V::width) {
-      V sums[] = {V(0), V(0), V(0), V(0)};
-      for (const T* row = values + i; row < values + rows * columns; row += columns) {
-#pragma GCC unroll 4
-        for (int j = 0; j < 4; ++j) sums[j] += V::load(row + j * V::width);
-      }
-#pragma GCC unroll 4
-      for (int j = 0; j < 4; ++j) sums[j].store(values + i + j * V::width);
-    }
-    if (i > 0) {
-      for (Index row = 1; row < rows && i < columns; ++row) merge_run(values + row * columns + i, columns - i, merge, values + i, 1);
-      return;
-    }
-    // Short rows are folded in halves, which makes long runs of them.
-    for (; rows > 1; rows -= rows / 2) merge_run(values + (rows - rows / 2) * columns, rows / 2 * columns, merge, values, 1);
-  }
-
   template <Element To>
   static void unstage(void* room, Tile tile, Merge merge, void* target) {
     T* from = static_cast<T*>(room);
     To* to = static_cast<To*>(target);
-    if (tile.row_stride == 0 && tile.rows > 1) fold_rows(from, std::exchange(tile.rows, 1), tile.columns, merge);
+    while (tile.row_stride == 0 && tile.rows > 1) {
+      const Index folded = tile.rows / 2;
+      tile.rows -= folded;
+      merge_run(from + tile.rows * tile.columns, folded * tile.columns, merge, from, 1);
+    }
     for (Index row = 0; row < tile.rows; ++row, from += tile.columns, to += tile.row_stride) {
       if (tile.column_stride == 0) {
         *to = merged<To>(*to, reduce_run(from, tile.columns, merge), merge);
