@@ -14,7 +14,7 @@ struct Setting {
   explicit Setting(unsigned seed) : threads(seed % 4 == 1 ? 1 : 2), slabs(seed % 2 == 0 ? 0 : seed % 3 + 1) {}
 };
 
-constexpr Index width = 12;
+constexpr Index graph_width = 12;
 
 template <class Update>
 std::size_t smallest_budget(const Tensor& loss, const Update& update) {
@@ -30,7 +30,7 @@ TEST_CASE("on random graphs every save policy gives the same bits") {
     INFO("seed ", seed);
     const Setting setting(seed);
     const auto train = [&](auto choose_policy, const auto& update) {
-      const RandomGraph<float> model(seed, 5, width);
+      const RandomGraph<float> model(seed, 5, graph_width);
       for (int step = 0; step < 2; ++step) {
         const Tensor loss = model.loss();
         sg::backward(loss, choose_policy(loss), update);
@@ -47,7 +47,8 @@ TEST_CASE("on random graphs every save policy gives the same bits") {
     };
     CHECK(difference(check(InBackward{sg::Sgd{.lr = 0.05, .momentum = 0.9}}), check(sg::update::Accumulate{}), 1e-5) ==
           "");
-    streamed += printed(sg::plan(RandomGraph<float>(seed, 5, width).loss())).find(" -> ") != std::string::npos ? 1 : 0;
+    streamed +=
+        printed(sg::plan(RandomGraph<float>(seed, 5, graph_width).loss())).find(" -> ") != std::string::npos ? 1 : 0;
   }
   CHECK(streamed >= 10);
 }
@@ -58,7 +59,7 @@ TEST_CASE("on random graphs slabs change the results only by rounding") {
     const auto train = [&](Index slab, int threads) {
       const Slabs slabs(slab);
       const Threads scope(threads);
-      const RandomGraph<double> model(seed, 5, width);
+      const RandomGraph<double> model(seed, 5, graph_width);
       sg::backward(model.loss(), sg::save::Recompute{}, InBackward{sg::Sgd{.lr = 0.5, .momentum = 0.9}}.clip_norm(0.5));
       Values all = values_of(model.loss());
       for (const auto& field : sg::detail::all_fields(model)) {
@@ -89,7 +90,7 @@ TEST_CASE("on random graphs the plan is the measured peak, its rows add up to it
     const Setting setting(seed);
     for_each_save_policy([&](auto save) {
       const auto check = [&](auto update) {
-        const RandomGraph<float> model(seed, 5, width);
+        const RandomGraph<float> model(seed, 5, graph_width);
         if (seed % 5 < 2) sg::backward(model.loss());
         const Tensor loss = model.loss();
         const std::size_t start = sg::live_bytes();
@@ -121,7 +122,7 @@ TEST_CASE("on random graphs Budget never passes its bytes, and names the smalles
     const Setting setting(seed);
     const auto update = InBackward{sg::Adam{}}.clip_norm(1);
     for (const std::size_t extra : {0, 300, 1000, 3000}) {
-      const RandomGraph<float> model(seed, 20, width);
+      const RandomGraph<float> model(seed, 20, graph_width);
       const Tensor loss = model.loss();
       const std::size_t smallest = smallest_budget(loss, update);
       CHECK_FAILS(OutOfMemory, "the smallest budget", sg::backward(loss, sg::save::Budget{smallest - 1}, update));

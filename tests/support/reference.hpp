@@ -43,4 +43,4 @@ void check_op(const std::string& name, F function, bool smooth = true) {
 }
 
 /// The function of `in` that the rest of the line spells out.
-#define OF(...) [](const auto& in) { return sg::Tensor(__VA_ARGS__); }
+#define GIVES(...) [](const auto& in) { return sg::Tensor(__VA_ARGS__); }

@@ -9,7 +9,8 @@ template <Real T = float, Device D = Cpu>
 struct Embedding {
   Parameter<T, D> weight;  ///< [count, size]
 
-  Embedding(Index count, Index size) : weight(Tensor<T, D>::randn(detail::layer_shape("Embedding", {count, size}))) {}
+  [[gnu::cold]] Embedding(Index count, Index size)
+      : weight(Tensor<T, D>::randn(detail::layer_shape("Embedding", {count, size}))) {}
 
   template <TensorLike I>
   Tensor<T, D> operator()(const I& ids) const {

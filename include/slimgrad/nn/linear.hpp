@@ -14,7 +14,7 @@ struct Linear {
   Parameter<T, D> weight;  ///< [outputs, inputs]
   Parameter<T, D> bias;    ///< [outputs], or empty.
 
-  Linear(Index inputs, Index outputs, LinearOptions options = {})
+  [[gnu::cold]] Linear(Index inputs, Index outputs, LinearOptions options = {})
       : weight(detail::fan_in_uniform<T, D>(detail::layer_shape("Linear", {outputs, inputs}), inputs)) {
     if (options.bias) bias = detail::fan_in_uniform<T, D>({outputs}, inputs);
   }

@@ -13,7 +13,7 @@ struct LayerNorm {
   Parameter<T, D> bias;
   LayerNormOptions options;
 
-  explicit LayerNorm(Index features, LayerNormOptions settings = {})
+  [[gnu::cold]] explicit LayerNorm(Index features, LayerNormOptions settings = {})
       : weight(Tensor<T, D>::ones(detail::layer_shape("LayerNorm", {features}))),
         bias(Tensor<T, D>::zeros({features})),
         options(settings) {
@@ -36,7 +36,7 @@ struct RmsNorm {
   Parameter<T, D> weight;
   RmsNormOptions options;
 
-  explicit RmsNorm(Index features, RmsNormOptions settings = {})
+  [[gnu::cold]] explicit RmsNorm(Index features, RmsNormOptions settings = {})
       : weight(Tensor<T, D>::ones(detail::layer_shape("RmsNorm", {features}))), options(settings) {
     detail::require_non_negative("RmsNorm", "eps", options.eps.value_or(0));
   }
@@ -65,7 +65,7 @@ struct BatchNorm {
   BatchNormOptions options;
   bool training = true;
 
-  explicit BatchNorm(Index features, BatchNormOptions settings = {})
+  [[gnu::cold]] explicit BatchNorm(Index features, BatchNormOptions settings = {})
       : weight(Tensor<T, D>::ones(detail::layer_shape("BatchNorm", {features}))),
         bias(Tensor<T, D>::zeros({features})),
         running_mean(detail::statistic(Tensor<T, D>::zeros({features}))),

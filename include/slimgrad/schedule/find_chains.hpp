@@ -69,7 +69,7 @@ class ChainFinder {
     if (refusal_.culprit == nullptr && states_[culprit].follows_source) refusal_ = {why, refusal_.sink, &op(culprit)};
   }
 
-  void try_sink(int sink) {
+  [[gnu::cold]] void try_sink(int sink) {
     refusal_ = {Why::Narrow, &op(sink), nullptr};
     if (states_[sink].sink != no_chain) {
       refusals_.push_back({Why::Taken, &op(sink), &op(sink)});

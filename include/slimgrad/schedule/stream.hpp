@@ -29,7 +29,7 @@ class Streamer {
   Streamer(const Graph& graph, const ChainFinder& finder, const SlabLimits& limits)
       : old_(graph), finder_(finder), limits_(limits), position_(graph.size()) {}
 
-  Graph merge_chains() {
+  [[gnu::cold]] Graph merge_chains() {
     graph_.training = old_.training;
     for (int v = 0; v < old_.size(); ++v) {
       if (finder_.chain_of(v) == v) add_chain(v);
@@ -92,7 +92,7 @@ class Streamer {
         {.axis = axis, .layout = link.layout, .gradient = link.gradient, .needs = link.needs});
   }
 
-  static void attach(Graph& graph, int v, Chain chain, const SlabLimits& limits) {
+  [[gnu::cold]] static void attach(Graph& graph, int v, Chain chain, const SlabLimits& limits) {
     SlabLayout::arrange(graph, chain, graph.inputs(v), limits);
     graph.vertices[v].chain = graph.chains.size();
     graph.chains.push_back(chain);

@@ -10,7 +10,7 @@ namespace slimgrad::detail {
 /// for when the next one leaves; it starts back when the one before it is used. So one transfer overlaps the work.
 class Transfers {
  public:
-  static void insert(const Graph& graph, Schedule& schedule) {
+  [[gnu::cold]] static void insert(const Graph& graph, Schedule& schedule) {
     Transfers transfers(graph);
     const List<Step> work = std::move(schedule.steps);
     int next = 0;
