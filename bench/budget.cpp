@@ -67,7 +67,7 @@ struct Run {
 bench::Chart measure_steps(int depth, int rounds) {
   const Job job(depth);
   std::vector<Run> runs;
-  const auto add = [&](const std::string& name, std::size_t bytes, auto save) {
+  const auto add = [&](const std::string& name, std::size_t bytes, const auto& save) {
     Run& run = runs.emplace_back();
     run.point = {name, mebibytes(bytes), HUGE_VAL};
     run.step = [&job, save] { job.step(save); };
@@ -106,7 +106,7 @@ void measure_planning() {
   std::printf("\n| Blocks | Keep (ms) | Recompute (ms) | Budget (ms) |\n|---|---|---|---|\n");
   for (const int depth : {100, 1000, 10'000}) {
     const Job job(depth);
-    const auto milliseconds = [&](auto save) {
+    const auto milliseconds = [&](const auto& save) {
       std::vector<double> times(20'000 / depth + 3);
       for (double& time : times) time = examples::seconds_of([&] { (void)job.planned(save); });
       return 1e3 * examples::median(times);

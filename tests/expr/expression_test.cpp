@@ -150,7 +150,7 @@ TEST_CASE("compound assignment renames, and leaves copies alone") {
 TEST_CASE("nothing is written over an operand that broadcasts, however large") {
   constexpr Index n = 20'000;
   CHECK_CLOSE(sg::sum(Tensor(Tensor::ones({n}) + 1) * Tensor::ones({3, n}), 0), 0, (n, 6));
-  for_each_save_policy([](auto save) {
+  for_each_save_policy([](const auto& save) {
     const Parameter w(Tensor::ones({n}));
     const Parameter x(Tensor::ones({3, n}));
     sg::backward(sg::sum(x * Tensor(w * 2)), save);

@@ -130,7 +130,7 @@ TEST_CASE("layers start as PyTorch's do, and refuse impossible sizes") {
 }
 
 TEST_CASE("running statistics move once for each node, however often it runs") {
-  for_each_save_policy([](auto save) {
+  for_each_save_policy([](const auto& save) {
     const sg::nn::BatchNorm<> norm(1);
     const Parameter x(Tensor::from({1, 3}, {2, 1}));
     for (const bool read_first : {true, false}) {
@@ -148,7 +148,7 @@ TEST_CASE("running statistics move once for each node, however often it runs") {
 }
 
 TEST_CASE("statistics move in order of construction, after their last reader, and the mode is captured") {
-  for_each_save_policy([](auto save) {
+  for_each_save_policy([](const auto& save) {
     sg::nn::BatchNorm<> norm(1, {.eps = 0, .momentum = 0.5});
     const Tensor first = norm(Tensor::from({3, 5}, {2, 1}));
     const Tensor second = norm(Tensor::from({7, 9}, {2, 1}));
@@ -163,7 +163,7 @@ TEST_CASE("statistics move in order of construction, after their last reader, an
 
 TEST_CASE_TEMPLATE("a network trains as PyTorch's does, with clipping in or after backward", T, float, double) {
   const double tolerance = std::is_same_v<T, float> ? 1e-4 : 1e-9;
-  for_each_save_policy([&](auto save) {
+  for_each_save_policy([&](const auto& save) {
     for (const bool in_backward : {false, true}) {
       Network<T> model;
       const sg::AdamW rule{.lr = 0.05};

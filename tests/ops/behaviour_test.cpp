@@ -161,7 +161,7 @@ struct RowLength {
 }  // namespace
 
 TEST_CASE("a custom op sees dense views and adds to its gradients") {
-  for_each_save_policy([](auto save) {
+  for_each_save_policy([](const auto& save) {
     const Parameter x(Tensor::from({3, 0, 4, 2}, {2, 2}));
     const Tensor lengths = sg::custom(RowLength{}, sg::transpose(x, 0, 1));
     CHECK(sg::backward(sg::sum(lengths) + sg::sum(sg::custom(RowLength{}, sg::transpose(x, 0, 1))), save).item() == 14);

@@ -60,3 +60,15 @@ TEST_CASE("a budget counts everything that is live, also as a tag") {
   CHECK_FAILS(ValueError, "at least 0", Budget{-1});
   CHECK(Budget{2e9}.bytes == 2'000'000'000);
 }
+
+TEST_CASE("budgets nest, and hold even when every op is tagged") {
+  const ResidualNet model(16, 16, 64);
+  const Tensor x = Tensor::randn({256, 16});
+  const std::size_t bytes = sg::plan(sg::sum(model(x))).peak_bytes / 2;
+  for (const std::size_t inner : {bytes, bytes + 1}) {
+    const Tensor loss = sg::sum(model(sg::saving(Budget{inner}, [&] { return model(x); })));
+    CHECK(sg::plan(loss, Budget{bytes}).peak_bytes <= bytes);
+  }
+  const Tensor kept = sg::saving(sg::save::Keep{}, [&] { return sg::sum(model(x)); });
+  CHECK_FAILS(OutOfMemory, "the smallest budget", sg::backward(kept, Budget{bytes}));
+}

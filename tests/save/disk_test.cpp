@@ -45,6 +45,7 @@ struct AwkwardDisk : Disk {
     AwkwardFile::readable = readable;
   }
 
+  bool operator==(const AwkwardDisk&) const = default;
   [[nodiscard]] auto open_store() const { return Disk::open_store<AwkwardFile>(); }
 };
 

@@ -58,13 +58,13 @@ TEST_CASE("Keep does not redo the residual stream") {
 }
 
 TEST_CASE("Recompute's peak grows as the square root of the depth, for one more forward pass") {
-  const auto measure = [](int depth, auto save) {
+  const auto measure = [](int depth, const auto& save) {
     const ResidualNet model(depth, 32, 128);
     std::vector<int> runs(depth);
     Tensor x = Tensor::randn({64, 32});
     for (int i = 0; i < depth; ++i) x = sg::custom(Counted{&runs[i]}, model.blocks[i](x));
     const std::size_t peak = activations_of(sg::sum(x), save).peak;
-    CHECK(*std::max_element(runs.begin(), runs.end()) <= (std::is_same_v<decltype(save), Keep> ? 1 : 2));
+    CHECK(*std::max_element(runs.begin(), runs.end()) <= (std::is_same_v<decltype(save), const Keep&> ? 1 : 2));
     return static_cast<double>(peak);
   };
   CHECK(measure(100, Recompute{}) < measure(100, Keep{}) / 7);
@@ -99,7 +99,7 @@ TEST_CASE("tagging each block with Recompute saves as much as the policy does") 
 
 TEST_CASE("a redone dropout has the same mask, and draws nothing") {
   Values next_draw;
-  for_each_save_policy([&](auto save) {
+  for_each_save_policy([&](const auto& save) {
     sg::seed(5);
     const Parameter x(Tensor::ones({1000}));
     const Tensor y = sg::saving(save, [&] { return sg::dropout(x, 0.5); });

@@ -39,8 +39,9 @@ TEST_CASE("on random graphs every save policy gives the same bits") {
       return weights_of(model);
     };
     const auto check = [&](const auto& update) {
-      const Values expected = train([](const Tensor&) { return sg::save::Keep{}; }, update);
-      for_each_save_policy([&](auto save) { CHECK(train([&](const Tensor&) { return save; }, update) == expected); });
+      Values expected = train([](const Tensor&) { return sg::save::Keep{}; }, update);
+      for_each_save_policy(
+          [&](const auto& save) { CHECK(train([&](const Tensor&) { return save; }, update) == expected); });
       CHECK(train([&](const Tensor& loss) { return sg::save::Budget{smallest_budget(loss, update)}; }, update) ==
             expected);
       return expected;
@@ -88,7 +89,7 @@ TEST_CASE("on random graphs the plan is the measured peak, its rows add up to it
   for (unsigned seed = 0; seed < 20; ++seed) {
     INFO("seed ", seed);
     const Setting setting(seed);
-    for_each_save_policy([&](auto save) {
+    for_each_save_policy([&](const auto& save) {
       const auto check = [&](auto update) {
         const RandomGraph<float> model(seed, 5, graph_width);
         if (seed % 5 < 2) sg::backward(model.loss());

@@ -10,7 +10,7 @@ namespace {
 
 /// Schedules a step without running it.
 template <class Save, class Update>
-std::string describe(const Tensor& loss, Save save, Update update) {
+std::string describe(const Tensor& loss, const Save& save, Update update) {
   using namespace sg::detail;
   sg::Backward visitor(save, update);
   const Graph graph = visitor.template prepare<sg::Cpu>(std::span(&edge_of(loss), 1));

@@ -142,7 +142,7 @@ TEST_CASE("a chain that cannot stream is still right, and the plan says why") {
                  [](Layers& m) { return m.down(sg::softmax(m.up(m.x))); });
   check_in_slabs("is read through a view", [](Layers& m) { return m.down(sg::transpose(m.up(m.x), 0, 1) * 2); });
   Layers m;
-  CHECK(printed(sg::plan(sg::sum(m.down(m.up(m.x))))).find("[6, 12] into linear: it fits in one slab") !=
+  CHECK(printed(sg::plan(sg::sum(m.down(m.up(m.x))))).find("[6, 12] into linear: it is narrower than two slabs") !=
         std::string::npos);
   const Slabs slabs(5);
   const Exact hidden = m.up(m.x);
@@ -223,4 +223,18 @@ TEST_CASE("the headline models are planned in little more than their weights, wi
   CHECK(sg::plan(loss, Recompute{}, update).peak_bytes < 532 * mebibyte);
   CHECK(sg::plan(loss, Keep{}, update).peak_bytes < 790 * mebibyte);
   CHECK(sg::live_bytes() == 0);
+}
+
+TEST_CASE("slabs stay small beside the weight on many threads, and for very tall columns") {
+  const Threads threads(16);
+  const InBackward update{sg::Sgd{}};
+  const auto extra = [&](const Tensor& loss, const Parameter& weight) {
+    return static_cast<double>(sg::plan(loss, Recompute{}, update).peak_bytes) /
+               static_cast<double>(weight.size() * sizeof(float)) -
+           1;
+  };
+  const sg::nn::Linear<> layer(4096, 4096);
+  CHECK(extra(sg::mean(layer(Tensor::ones({16, 4096}))), layer.weight) < 0.08);
+  const sg::nn::Embedding<> table(50'257, 1024);
+  CHECK(extra(sg::mean(table(Labels::zeros({16}))), table.weight) < 0.04);
 }

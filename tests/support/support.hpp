@@ -94,7 +94,7 @@ std::string printed(const X& x) {
 
 template <class Test>
 void for_each_save_policy(Test test) {
-  const auto run = [&](const std::string& name, auto policy) {
+  const auto run = [&](const std::string& name, const auto& policy) {
     INFO("save policy: ", name);
     test(policy);
   };
@@ -108,7 +108,7 @@ void for_each_save_policy(Test test) {
 /// Calls `test(train)` for each pair of policies, where `train(loss, model, rule)` is one whole step.
 template <class Test>
 void for_each_policy_pair(Test test) {
-  for_each_save_policy([&](auto save) {
+  for_each_save_policy([&](const auto& save) {
     for (const bool in_backward : {false, true}) {
       INFO("in backward: ", in_backward);
       test([&](const auto& loss, const auto& model, const auto& rule) {

@@ -48,8 +48,9 @@ concept CustomOp = std::copy_constructible<F> && requires(const F& op, const OpC
 template <std::copy_constructible F, Real T, Device D>
 class Custom final : public Op {
  public:
-  Custom(const F& op, const Shape& shape, std::vector<Edge> operands)
-      : Op(type_of<T>, shape, {.name = name(), .cost = cost_of_passes(shape, 16)}, std::move(operands)), op_(op) {}
+  Custom(F op, const Shape& shape, std::vector<Edge> operands)
+      : Op(type_of<T>, shape, {.name = name(), .cost = cost_of_passes(shape, 16)}, std::move(operands)),
+        op_(std::move(op)) {}
 
   static constexpr std::string_view name() {
     if constexpr (requires { std::string_view(F::name); }) return F::name;

@@ -8,7 +8,7 @@
 #include <span>
 
 #include "slimgrad/save/keep.hpp"
-#include "slimgrad/save/segments.hpp"
+#include "slimgrad/save/recompute.hpp"
 
 namespace slimgrad {
 namespace detail {
@@ -137,11 +137,14 @@ struct Budget {
     if (!(most >= N{0})) detail::fail<ValueError>("Budget: the size is ", most, " bytes but must be at least 0");
   }
 
+  /// How its values count while another Budget, in a tag, is choosing.
+  static void place(std::span<Value> values) { Recompute::place(values); }
+
   void place(std::span<Value> values, detail::Estimator& estimator) const {
     detail::BudgetSearch(values, estimator, bytes).run();
   }
 
-  friend bool operator==(const Budget&, const Budget&) = default;
+  bool operator==(const Budget&) const = default;
 };
 
 }  // namespace save

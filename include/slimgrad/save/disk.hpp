@@ -37,7 +37,7 @@ struct Disk {
     return std::make_unique<detail::FileStore<File>>(folder);
   }
 
-  friend bool operator==(const Disk&, const Disk&) = default;
+  bool operator==(const Disk&) const = default;
 };
 
 }  // namespace save

@@ -71,29 +71,32 @@ class ChainFinder {
 
   [[gnu::cold]] void try_sink(int sink) {
     refusal_ = {Why::Narrow, &op(sink), nullptr};
-    if (states_[sink].sink != no_chain) {
-      refusals_.push_back({Why::Taken, &op(sink), &op(sink)});
+    members_.clear();
+    members_.push_back(sink);
+    const bool taken = states_[sink].sink != no_chain;
+    if (!taken) {
+      grow(sink);
+      prune(sink);
+    }
+    const Index slab = slab_width(limits_, tallest_column(sink));
+    const bool narrow = width_of(sink) < 2 * slab;
+    if (taken) {
+      refusals_.push_back({narrow ? Why::Narrow : Why::Taken, &op(sink), &op(sink)});
       return;
     }
-    grow(sink);
-    prune(sink);
-    const Index slab = slab_width(limits_, tallest_column(sink));
-    const bool narrow = width_of(sink) <= slab;
     if (members_.size() > 1 && !narrow && fits()) {
       for (int i = 0; i < members_.size(); ++i) states_[members_[i]].next = members_[(i + 1) % members_.size()];
       states_[sink].slab = slab;
       found_any_ = true;
-      return;
+    } else {
+      for (const int v : members_) states_[v].sink = no_chain;
+      if (narrow || members_.size() > 1) refusal_ = {narrow ? Why::Narrow : Why::TooLong, &op(sink), &op(sink)};
     }
-    for (const int v : members_) states_[v].sink = no_chain;
-    if (narrow || members_.size() > 1) refusal_ = {narrow ? Why::Narrow : Why::TooLong, &op(sink), &op(sink)};
     if (refusal_.culprit != nullptr) refusals_.push_back(refusal_);
   }
 
   /// Leaves the candidates in `members_`. An op joins when the last of its readers has.
   void grow(int sink) {
-    members_.clear();
-    members_.push_back(sink);
     List<int> touched;
     for (int i = 0; i < members_.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows
       const int v = members_[i];

@@ -13,15 +13,16 @@ class Placer final : Estimator {
   /// `live` is what is allocated before the step.
   static void place(Graph& graph, const SaveTag& untagged, bool clipping, std::size_t live) {
     Placer placer(graph, untagged, clipping, live);
-    // Policies that ask for estimates go last, so that the others' answers count in them.
     for (const bool estimating : {false, true}) {
-      for (placer.first_ = 0; placer.first_ < placer.order_.size();) {
-        const SaveTag* tag = placer.entries_[placer.order_[placer.first_]].tag;
-        int end = placer.first_;
+      // The step's own policy goes last, even if no op is left to it, so that a Budget sees the final answer.
+      int untagged_end = 0;
+      for (int first = 0, end = 0; first < placer.order_.size(); first = end) {
+        const SaveTag* tag = placer.entries_[placer.order_[first]].tag;
         while (end < placer.order_.size() && placer.entries_[placer.order_[end]].tag == tag) ++end;
-        if (const SaveTag& policy = tag ? *tag : untagged; policy.estimates == estimating) placer.ask(policy, end);
-        placer.first_ = end;
+        if (tag == nullptr) untagged_end = end;
+        if (tag != nullptr) placer.ask(*tag, first, end, estimating);
       }
+      placer.ask(untagged, 0, untagged_end, estimating);
     }
   }
 
@@ -40,7 +41,7 @@ class Placer final : Estimator {
       graph.for_each_backward_read(v, -1, [this](int read) { entries_[read].needed = true; });
       if (graph.vertices[v].resident) continue;
       const SaveTag* tag = graph.vertices[v].op().save_tag.get();
-      entries_[v].tag = tag && tag->stateless && tag->place == untagged.place ? nullptr : tag;
+      entries_[v].tag = tag && tag->is_like(untagged) ? nullptr : tag;
       for (const Link& link : graph.inputs(v)) {
         entries_[link.from].exported |=
             entries_[link.from].tag != entries_[v].tag && !graph.vertices[link.from].passenger;
@@ -48,7 +49,6 @@ class Placer final : Estimator {
       tagged = tagged || entries_[v].tag != nullptr;
       order_.push_back(v);
     }
-    if (untagged.open_store) graph.stores.push_back(&untagged);
     if (!tagged) return;
     // Tags go in the order in which they were made, so that nothing depends on addresses.
     const auto by_tag = [this](int a, int b) {
@@ -59,7 +59,9 @@ class Placer final : Estimator {
 
   static std::uint64_t serial(const SaveTag* tag) { return tag ? tag->serial : 0; }
 
-  void ask(const SaveTag& policy, int end) {
+  [[gnu::noinline]] void ask(const SaveTag& policy, int first, int end, bool estimating) {
+    if (estimating && !policy.estimates) return;
+    first_ = first;
     values_.clear();
     int* next_operand = operands_.begin();
     for (int i = first_; i < end; ++i) {
@@ -83,10 +85,9 @@ class Placer final : Estimator {
                          entries_[v].exported,
                          {start, next_operand}});
     }
-    const bool own_store = policy.open_store && entries_[order_[first_]].tag;
-    if (own_store) graph_.stores.push_back(&policy);
-    store_ = own_store ? graph_.stores.size() - 1 : policy.open_store ? 0 : -1;
-    policy.place(policy.policy.get(), {values_.begin(), values_.end()}, *this);
+    store_ = policy.open_store ? graph_.stores.size() : -1;
+    if (policy.open_store) graph_.stores.push_back(&policy);
+    policy.place(policy.policy.get(), {values_.begin(), values_.end()}, estimating ? this : nullptr);
     record();
   }
 

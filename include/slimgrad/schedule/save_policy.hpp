@@ -54,6 +54,7 @@ class Estimator {
   ~Estimator() = default;
 };
 
+/// Such a policy is asked twice: plainly with the others, and then again with an Estimator.
 template <class Policy>
 concept PlacesByEstimate = requires(const Policy& policy, std::span<save::Value> values, Estimator& estimator) {
   policy.place(values, estimator);
@@ -63,33 +64,42 @@ concept PlacesByEstimate = requires(const Policy& policy, std::span<save::Value>
 
 /// Sets the `place` of each value, given in forward order. Any answer gives the same numbers.
 template <class Policy>
-concept SavePolicy = detail::PlacesByEstimate<Policy> ||
-                     requires(const Policy& policy, std::span<save::Value> values) { policy.place(values); };
+concept SavePolicy = requires(const Policy& policy, std::span<save::Value> values) { policy.place(values); };
 
 namespace detail {
 
 /// A save policy without its type. All the ops that carry one tag are placed together.
 struct SaveTag {
   std::shared_ptr<const void> policy;
-  void (*place)(const void* policy, std::span<save::Value> values, Estimator& estimator) = nullptr;
+  void (*place)(const void* policy, std::span<save::Value> values, Estimator* estimator) = nullptr;
+  bool (*equal)(const void* policy, const void* other) = nullptr;
   std::unique_ptr<Store> (*open_store)(const void* policy) = nullptr;
   bool estimates = false;
-  bool stateless = false;
   std::uint64_t serial = 0;
+
+  [[nodiscard]] bool is_like(const SaveTag& other) const {
+    return place == other.place && equal(policy.get(), other.policy.get());
+  }
 };
 
 /// Refers to `policy` without owning it.
 template <SavePolicy Policy>
 SaveTag borrowed_tag(const Policy& policy) {
-  SaveTag tag{.policy = {std::shared_ptr<const void>(), &policy},
-              .estimates = PlacesByEstimate<Policy>,
-              .stateless = std::is_empty_v<Policy>};
-  tag.place = [](const void* self, std::span<save::Value> values, [[maybe_unused]] Estimator& estimator) {
+  SaveTag tag{.policy = {std::shared_ptr<const void>(), &policy}, .estimates = PlacesByEstimate<Policy>};
+  tag.place = [](const void* self, std::span<save::Value> values, [[maybe_unused]] Estimator* estimator) {
     if constexpr (PlacesByEstimate<Policy>) {
-      static_cast<const Policy*>(self)->place(values, estimator);
-    } else {
-      static_cast<const Policy*>(self)->place(values);
+      if (estimator != nullptr) return static_cast<const Policy*>(self)->place(values, *estimator);
     }
+    static_cast<const Policy*>(self)->place(values);
+  };
+  tag.equal = []([[maybe_unused]] const void* a, [[maybe_unused]] const void* b) {
+    // Only a policy's own operator counts: a base class's would overlook the rest of its settings.
+    if constexpr (requires {
+                    requires std::convertible_to<decltype(&Policy::operator==), bool (Policy::*)(const Policy&) const>;
+                  }) {
+      return *static_cast<const Policy*>(a) == *static_cast<const Policy*>(b);
+    }
+    return std::is_empty_v<Policy>;
   };
   if constexpr (requires { policy.open_store(); }) {
     tag.open_store = [](const void* self) -> std::unique_ptr<Store> {
@@ -105,12 +115,7 @@ inline std::atomic<std::uint64_t> save_tag_count{0};
 template <SavePolicy Policy>
 std::shared_ptr<const SaveTag> owning_tag(Policy policy) {
   thread_local std::weak_ptr<const SaveTag> latest;
-  if (std::shared_ptr<const SaveTag> tag = latest.lock()) {
-    if constexpr (std::is_empty_v<Policy>) return tag;
-    if constexpr (std::equality_comparable<Policy>) {
-      if (*static_cast<const Policy*>(tag->policy.get()) == policy) return tag;
-    }
-  }
+  if (auto tag = latest.lock(); tag && tag->equal(tag->policy.get(), &policy)) return tag;
   auto owned = std::make_shared<const Policy>(std::move(policy));
   auto tag = std::make_shared<SaveTag>(borrowed_tag(*owned));
   tag->policy = std::move(owned);

@@ -18,7 +18,9 @@ inline Index& forced_slab_width() {
 /// The number of columns in a slab, given the bytes that one column takes in the tallest operand.
 inline Index slab_width(const SlabLimits& limits, Index column_bytes) {
   if (forced_slab_width() > 0) return forced_slab_width();
-  return std::max(limits.least_columns, limits.bytes / std::max<Index>(column_bytes, 1) / 64 * 64);
+  const auto columns_in = [&](Index bytes) { return bytes / std::max<Index>(column_bytes, 1) / 32 * 32; };
+  // Very tall columns give up some speed, or one slab would be as large as what streaming is meant to save.
+  return std::max(std::clamp<Index>(columns_in(32 * limits.bytes), 32, limits.least_columns), columns_in(limits.bytes));
 }
 
 /// The bytes of one position along `axis`.
@@ -70,6 +72,7 @@ class SlabLayout {
       if (m < last_) copies = std::max(copies, slab_share(members_[m].op->bytes()));
       for (const Strand& strand : strands(m)) {
         if (strand.member >= 0 || !strand.gradient) continue;
+        if (strand.streamed) copies = std::max(copies, slab_share(bytes_of(strand)));
         if (is_summed(m, strand)) copies = std::max(copies, bytes_of(strand));
         // Two views of one gradient could meet in different slabs.
         const auto shares = [&](const Link& link) { return link.gradient && link.from == inputs_[strand.input].from; };

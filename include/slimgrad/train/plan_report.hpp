@@ -6,6 +6,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -115,8 +116,9 @@ class PlanReport {
       if (!gradients_[v].empty()) add(join({"gradient: ", name(v), why_whole(vertex)}), vertex.bytes);
     }
     std::vector<std::pair<std::string, Row>> sorted(rows.begin(), rows.end());
-    std::stable_sort(sorted.begin(), sorted.end(),
-                     [](const auto& a, const auto& b) { return a.second.bytes > b.second.bytes; });
+    std::sort(sorted.begin(), sorted.end(), [](const auto& a, const auto& b) {
+      return std::tie(b.second.bytes, a.first) < std::tie(a.second.bytes, b.first);
+    });
     std::string text;
     for (const auto& [what, row] : sorted) {
       char size[64];
@@ -146,7 +148,7 @@ class PlanReport {
     const std::string start = join({refusal.sink->inputs[0].shape(), " into ", refusal.sink->traits.name, ": "});
     switch (refusal.why) {
       case Refusal::Why::Narrow:
-        return start + "it fits in one slab";
+        return start + "it is narrower than two slabs";
       case Refusal::Why::Taken:
         return start + culprit + " is part of another chain";
       case Refusal::Why::OtherReader:
@@ -156,7 +158,7 @@ class PlanReport {
       case Refusal::Why::NotColumnwise:
         return start + culprit + " does not work column by column";
       case Refusal::Why::View:
-        return start + culprit + " is read through a view that moves its columns";
+        return start + culprit + " is read through a view; slice or transpose before the first product";
       default:
         return join({start, "it has more than ", max_chain_size, " ops or operands"});
     }

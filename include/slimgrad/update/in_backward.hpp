@@ -54,7 +54,7 @@ class InBackward {
     for_each_group([this](const auto& group) {
       for (const auto& slot : group.selection.listed()) {
         int count = 0;
-        for_each_group([&](const auto& other) { count += other.selection.contains(*slot) ? 1 : 0; });
+        this->for_each_group([&](const auto& other) { count += other.selection.contains(*slot) ? 1 : 0; });
         if (count == 1) continue;
         detail::fail<ValueError>("group: the parameter of shape ", slot->shape(), " is in ", count,
                                  " groups but may be in only one");
