@@ -7,6 +7,7 @@
 #include <limits>
 #include <span>
 
+#include "slimgrad/core/errors.hpp"
 #include "slimgrad/save/keep.hpp"
 #include "slimgrad/save/recompute.hpp"
 
