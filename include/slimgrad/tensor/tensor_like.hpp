@@ -74,7 +74,7 @@ template <TensorLike First, TensorLike... Rest>
 constexpr void require_real() {
   static_assert(Real<ScalarOf<First>>,
                 "slimgrad: this needs a float or double tensor; convert with sg::cast<float>(x)");
-  require_alike<First, Rest...>();
+  (require_alike<First, Rest>(), ...);  // Pair by pair, so that one mistake gives one message.
 }
 
 template <TensorLike X, TensorLike Labels>
