@@ -49,7 +49,7 @@ class Chart {
       dot(out, across(point.x), up(point.y), 5, "#c8501e");
       // The leftmost mark is labelled on its left, to stay clear of its neighbour.
       const bool left = std::none_of(marks.begin(), marks.end(), [&](const Point& other) { return other.x < point.x; });
-      text(out, across(point.x) + (left ? -9 : 9), up(point.y) + (left ? 4 : -8), left ? "end" : "start", "#c8501e",
+      text(out, across(point.x) + (left ? -9 : 9), up(point.y) + (left ? 4 : 20), left ? "end" : "start", "#c8501e",
            point.label);
     }
     out << "</svg>\n";
