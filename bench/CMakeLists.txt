@@ -1,5 +1,8 @@
 slimgrad_add_program(bench_steps steps.cpp)
-slimgrad_add_program(bench_budget budget.cpp)
-slimgrad_add_program(bench_gemm gemm.cpp)
-# Eigen's own product, which this one compares with, can take minutes to compile.
-set_target_properties(bench_gemm PROPERTIES EXCLUDE_FROM_ALL ON)
+
+if(NOT SLIMGRAD_NVCC)
+  slimgrad_add_program(bench_budget budget.cpp)
+  slimgrad_add_program(bench_gemm gemm.cpp)
+  # Eigen's own product, which this one compares with, can take minutes to compile.
+  set_target_properties(bench_gemm PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

@@ -31,12 +31,16 @@ def measure(command, environment):
 
 
 def duration(seconds):
-    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds:.3f} s"
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.1f} us"
+    return f"{seconds * 1e3:.2f} ms" if seconds < 0.1 else f"{seconds:.3f} s"
 
 
 def compare(workload, args):
     """Prints the workload's rows, and returns whether every run succeeded."""
     steps, modes, policies = WORKLOADS[workload]
+    if args.device == "cuda":
+        steps, policies = max(steps, 20), policies + ["offload"] * ("recompute" in policies)
     ours = dict(os.environ, OMP_NUM_THREADS=str(args.threads))
     # Huge pages, and OpenBLAS left to pick its own kernels, are PyTorch's best.
     theirs = {name: value for name, value in ours.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
@@ -48,7 +52,7 @@ def compare(workload, args):
     runs = {name: [] for name in jobs}
     for _ in range(args.rounds):
         for name, (command, environment) in jobs.items():
-            runs[name].append(measure([*command, "--steps", str(steps)], environment))
+            runs[name].append(measure([*command, "--steps", str(steps), "--device", args.device], environment))
     seconds = {name: statistics.median(run["step_seconds"] for run in each) for name, each in runs.items() if all(each)}
     fastest = min((time for name, time in seconds.items() if name.startswith("PyTorch")), default=float("nan"))
     for name, each in runs.items():
@@ -66,14 +70,18 @@ def main():
     parser.add_argument("--program", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=3, help="runs of each row, taken in turn; the median counts")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}")
     if min(args.rounds, args.threads) < 1:
         parser.error("--rounds and --threads must be at least 1")
 
-    print("Speed is relative to PyTorch's fastest mode. Memory is the peak resident set: slimgrad's whole process, and")
-    print("PyTorch's without what it holds before the model exists.\n")
+    print("Speed is relative to PyTorch's fastest mode.")
+    if args.device == "cuda":
+        print("Memory is the peak of the bytes that tensors hold on the GPU.\n")
+    else:
+        print("Memory is the peak resident set: slimgrad's whole process, and PyTorch's less what it holds at the start.\n")
     print("| Workload | Run | Step | Speed | Peak MiB |\n|---|---|---|---|---|")
     sys.exit(0 if all([compare(workload, args) for workload in args.workloads or WORKLOADS]) else 1)
 

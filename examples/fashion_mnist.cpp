@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "support/command_line.hpp"
+#include "support/device.hpp"
 #include "support/idx.hpp"
 #include "support/measure.hpp"
 
@@ -103,6 +104,9 @@ int main(int argc, char** argv) {
        {"--epochs", "5", "passes over the training images"},
        {"--batch", "128", "images in a step"},
        {"--lr", "0.001", "AdamW's rate at the start of its cosine schedule"},
-       {"--seed", "0", "for the weights and the order of the images"}},
-      train<float, sg::Cpu>);
+       {"--seed", "0", "for the weights and the order of the images"},
+       examples::device_option()},
+      [](const examples::Options& options) {
+        examples::on_device(options, [&]<sg::Device D>(D) { train<float, D>(options); });
+      });
 }

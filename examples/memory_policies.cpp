@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "support/command_line.hpp"
+#include "support/device.hpp"
 #include "support/measure.hpp"
 #include "support/models.hpp"
 
@@ -41,6 +42,7 @@ void train(const char* name, Save save, Update update, const sg::Sgd& sgd, sg::I
       losses.push_back(sg::backward(sg::bce_with_logits(model(x), y), save, update).item());
       after_backward = sg::live_bytes<D>();
       sg::step(model, sgd);  // InBackward leaves it nothing to do.
+      sg::synchronize<D>();
     }));
   }
   std::printf("%-22s %7.0f %8.0f %9.0f %7.0f %7.0f %9.0f %8.2f s   %.3f -> %.3f\n", name, mebibytes(after_data),
@@ -64,6 +66,9 @@ void compare(const examples::Options& options) {
               "process", "step time", "loss");
   train<T, D>("Keep, Accumulate", sg::save::Keep{}, sg::update::Accumulate{}, sgd, width, steps);
   train<T, D>("Keep, InBackward", sg::save::Keep{}, sg::update::InBackward{sgd}, sgd, width, steps);
+  if constexpr (std::same_as<D, sg::Cuda>) {
+    train<T, D>("Offload, InBackward", sg::save::Offload{}, sg::update::InBackward{sgd}, sgd, width, steps);
+  }
   train<T, D>("Recompute, Accumulate", sg::save::Recompute{}, sg::update::Accumulate{}, sgd, width, steps);
   train<T, D>("Recompute, InBackward", sg::save::Recompute{}, sg::update::InBackward{sgd}, sgd, width, steps);
 
@@ -77,7 +82,10 @@ void compare(const examples::Options& options) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return examples::run(argc, argv, "Trains a wide model under each pair of policies, and shows where the memory goes.",
-                       {{"--width", "524288", "hidden features"}, {"--steps", "5", "steps for each pair"}},
-                       compare<float, sg::Cpu>);
+  return examples::run(
+      argc, argv, "Trains a wide model under each pair of policies, and shows where the memory goes.",
+      {{"--width", "524288", "hidden features"}, {"--steps", "5", "steps for each pair"}, examples::device_option()},
+      [](const examples::Options& options) {
+        examples::on_device(options, [&]<sg::Device D>(D) { compare<float, D>(options); });
+      });
 }

@@ -5,6 +5,7 @@
 #include <slimgrad/slimgrad.hpp>
 
 #include "support/command_line.hpp"
+#include "support/device.hpp"
 
 namespace sg = slimgrad;
 
@@ -28,9 +29,11 @@ void train() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return examples::run(argc, argv, "Trains Linear(4, 1) for 11 steps with the optimizer inside backward.", {},
-                       [](const examples::Options& /*options*/) {
-                         train<float, sg::Cpu>();
-                         std::printf("live bytes at the end: %zu\n", sg::live_bytes());
+  return examples::run(argc, argv, "Trains Linear(4, 1) for 11 steps with the optimizer inside backward.",
+                       {examples::device_option()}, [](const examples::Options& options) {
+                         examples::on_device(options, []<sg::Device D>(D) {
+                           train<float, D>();
+                           std::printf("live bytes at the end: %zu\n", sg::live_bytes<D>());
+                         });
                        });
 }

@@ -1,18 +1,30 @@
 slimgrad_require_doctest()
 
-file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
-if(NOT ZLIB_FOUND)
-  list(FILTER sources EXCLUDE REGEX idx_test)
+function(slimgrad_add_suite name)
+  slimgrad_add_program(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE doctest::doctest)
+  target_include_directories(${name} BEFORE PRIVATE .)
+  target_compile_definitions(${name} PRIVATE
+    SLIMGRAD_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+if(NOT SLIMGRAD_NVCC)
+  file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
+  if(NOT ZLIB_FOUND)
+    list(FILTER sources EXCLUDE REGEX idx_test)
+  endif()
+  slimgrad_add_suite(suite support/main.cpp support/reference.cpp ${sources})
+  target_link_libraries(suite PRIVATE $<TARGET_NAME_IF_EXISTS:ZLIB::ZLIB>)
+  # Every file would otherwise compile the whole engine again.
+  set_target_properties(suite PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+  set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
-slimgrad_add_program(slimgrad_tests support/main.cpp support/reference.cpp ${sources})
-target_link_libraries(slimgrad_tests PRIVATE doctest::doctest $<TARGET_NAME_IF_EXISTS:ZLIB::ZLIB>)
-target_include_directories(slimgrad_tests BEFORE PRIVATE .)
-target_compile_definitions(slimgrad_tests PRIVATE
-  SLIMGRAD_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
-# Every file would otherwise compile the whole engine again.
-set_target_properties(slimgrad_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
-set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-add_test(NAME suite COMMAND slimgrad_tests)
+
+# The simulator closes pages and switches stacks, which the sanitizers do not follow.
+if(NOT CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  include(cuda/cuda.cmake)
+endif()
 
 # The C++ blocks of each page, joined in order, are one program.
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
@@ -21,13 +33,16 @@ foreach(page IN LISTS pages)
   file(READ ${page} text)
   string(REPLACE ";" "<semicolon>" text "${text}")
   string(REGEX MATCHALL "```cpp\n[^`]*" blocks "${text}")
-  if(blocks AND SLIMGRAD_EXAMPLES)
+  get_filename_component(name ${page} NAME_WE)
+  # The GPU's page is for nvcc, and the others for the C++ compiler.
+  string(COMPARE EQUAL ${name} gpu for_nvcc)
+  if(blocks AND SLIMGRAD_EXAMPLES AND ((for_nvcc AND SLIMGRAD_NVCC) OR NOT (for_nvcc OR SLIMGRAD_NVCC)))
     string(REGEX REPLACE ";?```cpp\n" "" code "${blocks}")
     string(REPLACE "<semicolon>" ";" code "${code}")
-    get_filename_component(name ${page} NAME_WE)
     file(GENERATE OUTPUT docs_${name}.cpp CONTENT "${code}")
     slimgrad_add_program(docs_${name} ${CMAKE_CURRENT_BINARY_DIR}/docs_${name}.cpp)
     add_test(NAME docs_${name} COMMAND docs_${name})
+    set_tests_properties(docs_${name} PROPERTIES SKIP_REGULAR_EXPRESSION "there is no GPU")
   endif()
 endforeach()
 

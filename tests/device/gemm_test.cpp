@@ -1,4 +1,4 @@
-#include <Eigen/Core>
+
 #include <random>
 
 #include "support/support.hpp"
@@ -13,6 +13,7 @@ struct Strided {
 
   sg::detail::Layout layout;
   std::vector<T> data;
+  sg::detail::Buffer buffer;
 
   Strided(std::mt19937& random, Index rows, Index columns) : layout(Shape{rows, columns}) {
     const auto gap = static_cast<Index>(random() % 2);
@@ -24,7 +25,10 @@ struct Strided {
     for (T& value : data) value = static_cast<T>(static_cast<int>(random() % 7) - 3);
   }
 
-  sg::View<T> view() { return {data.data(), layout}; }
+  sg::View<T> view() {
+    buffer = uploaded(data);
+    return {buffer.as<T>(), layout};
+  }
   auto map() {
     return Eigen::Map<Matrix, 0, Strides>(data.data(), layout.shape[0], layout.shape[1],
                                           {layout.strides[0], layout.strides[1]});
@@ -42,12 +46,11 @@ void check_product(std::mt19937& random, Index rows, Index columns, Index depth)
   if (mode == 0) expected.map().setZero();
   if (mode == 1) expected.map() = bias.map().replicate(rows, 1);
   expected.map() += a.map().lazyProduct(b.map());
-  const sg::View<const T> row(bias.data.data(), bias.layout.reshaped({columns}).value_or(bias.layout));
-  sg::detail::Backend<sg::Cpu>::gemm<T>(a.view(), b.view(),
-                                        {c.view(), mode == 2 ? sg::detail::Write::Add : sg::detail::Write::Store},
-                                        mode == 1 ? row : sg::View<const T>());
+  const sg::View<const T> row(bias.view().data(), bias.layout.reshaped({columns}).value_or(bias.layout));
+  Backend::gemm<T>(a.view(), b.view(), {c.view(), mode == 2 ? sg::detail::Write::Add : sg::detail::Write::Store},
+                   mode == 1 ? row : sg::View<const T>());
   INFO(rows, " x ", columns, " x ", depth);
-  REQUIRE(c.data == expected.data);
+  REQUIRE(downloaded(c.buffer.template as<T>(), c.data.size()) == expected.data);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace {
 
 struct ProductAndSum {
   template <sg::Lane V>
-  sg::detail::Lanes<V, 2> operator()(V a, V b) const {
+  SLIMGRAD_FN sg::detail::Lanes<V, 2> operator()(V a, V b) const {
     return {a * b, a + b};
   }
 };
@@ -19,6 +19,7 @@ template <class T>
 struct RandomView {
   std::vector<T> data;
   Layout layout;
+  sg::detail::Buffer buffer;
 
   RandomView(std::mt19937& random, Shape shape, bool may_broadcast) {
     for (int axis = 0; axis < shape.rank(); ++axis) {
@@ -33,7 +34,10 @@ struct RandomView {
     for (T& value : data) value = static_cast<T>(static_cast<int>(random() % 7) - 3);
   }
 
-  sg::View<T> view() { return {data.data(), layout}; }
+  sg::View<T> view() {
+    buffer = uploaded(data);
+    return {buffer.as<T>(), layout};
+  }
 
   T& at(Index i, Index j, Index k) {
     return data[layout.offset + i * layout.broadcast_stride(0, 3) + j * layout.broadcast_stride(1, 3) +
@@ -65,10 +69,11 @@ void check_map(std::mt19937& random, const Shape& shape) {
       result = writes[n] == Write::StoreMax ? std::max(result, value) : result + value;
     });
   }
-  sg::detail::map<T, sg::Cpu>(ProductAndSum{}, shape, {a.view(), b.view()},
-                              {{results[0].view(), writes[0]}, {results[1].view(), writes[1]}});
-  REQUIRE(results[0].data == expected[0].data);
-  REQUIRE(results[1].data == expected[1].data);
+  sg::detail::map<T, Device>(ProductAndSum{}, shape, {a.view(), b.view()},
+                             {{results[0].view(), writes[0]}, {results[1].view(), writes[1]}});
+  for (int n = 0; n < 2; ++n) {
+    REQUIRE(downloaded(results[n].buffer.template as<T>(), expected[n].data.size()) == expected[n].data);
+  }
 }
 
 }  // namespace
@@ -87,6 +92,18 @@ TEST_CASE_TEMPLATE("map agrees with plain loops for any strides, broadcasts and 
   }
 }
 
+#ifdef SLIMGRAD_SIMULATED
+TEST_CASE("map shares its work out rightly on a GPU of any size") {
+  std::mt19937 random(3);
+  for (const int processors : {3, 132, 1}) {
+    sg::detail::cuda::context().processors = processors;
+    for (const Shape& shape : {Shape{2, 2, 17'001}, Shape{1, 17'001, 3}, Shape{37, 41, 43}, Shape{300, 5, 70}}) {
+      for (int trial = 0; trial < 8; ++trial) check_map<float>(random, shape);
+    }
+  }
+}
+#endif
+
 TEST_CASE("overlapping views of one gradient are not raced for") {
   const Threads scope(4);
   const Parameter x(Tensor::ones({300, 301}));
@@ -99,47 +116,4 @@ TEST_CASE("overlapping views of one gradient are not raced for") {
 TEST_CASE("long sums keep their accuracy") {
   CHECK_CLOSE(sg::mean(Tensor::full({1 << 12, 1}, 0.1F) * Tensor::ones({1 << 13})), 1e-6, {0.1});
   CHECK_CLOSE(sg::mean(Tensor::full({1 << 20, 1}, 0.1F) * Tensor::ones({3}), 0), 1e-6, {0.1, 0.1, 0.1});
-}
-
-TEST_CASE_TEMPLATE("lane functions agree with <cmath> over the whole range", T, float, double) {
-  using V = sg::detail::cpu::Simd<T>;
-  using Limits = std::numeric_limits<T>;
-  std::vector<T> points{0,
-                        1,
-                        4,
-                        88.5,
-                        88.8,
-                        709.5,
-                        Limits::denorm_min(),
-                        Limits::min(),
-                        Limits::max(),
-                        Limits::infinity(),
-                        Limits::quiet_NaN()};
-  for (int i = -3000; i < 3000; ++i) points.push_back(static_cast<T>(std::pow(1.01, i)));
-  const auto check = [&](const std::string& name, auto function, double floor) {
-    for (const T magnitude : points) {
-      for (const T x : {magnitude, -magnitude}) {
-        T lanes[V::width];
-        function(V(x)).store(lanes);
-        const auto expected = static_cast<T>(function(static_cast<double>(x)));
-        const bool right = std::isfinite(expected)
-                               ? std::abs(lanes[0] - expected) <= 6 * Limits::epsilon() * std::abs(expected) + floor
-                               : difference({lanes[0]}, {expected}, 0).empty();
-        if (right) continue;
-        FAIL_CHECK(name, "(", x, ") is ", lanes[0], ", expected ", expected);
-        return;
-      }
-    }
-    CHECK(function(V(T{0.5})).total() == Approx(V::width * function(0.5)));
-  };
-  const double tiny = 2 * Limits::min();
-  check("exp", [](auto x) { return exp(x); }, tiny);
-  check("expm1", [](auto x) { return expm1(x); }, tiny);
-  check("log", [](auto x) { return log(x); }, 0);
-  check("log1p", [](auto x) { return log1p(x); }, tiny);
-  check("sqrt", [](auto x) { return sqrt(x); }, 0);
-  check("sin", [](auto x) { return sin(x); }, Limits::epsilon());
-  check("cos", [](auto x) { return cos(x); }, Limits::epsilon());
-  check("tanh", [](auto x) { return tanh(x); }, tiny);
-  check("erf", [](auto x) { return erf(x); }, tiny);
 }

@@ -4,6 +4,13 @@ function(expect name pattern)
   set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "${pattern}")
 endfunction()
 
+if(SLIMGRAD_NVCC)
+  expect(gpu_or_clear_error "11  0\\.11[0-9]* +240 +0 +20\n|error: there is no GPU to use" optimizer_in_backward --device cuda)
+  expect(cpu_under_nvcc "11  0\\.11[0-9]* +240 +0 +20\n" optimizer_in_backward)
+  return()
+endif()
+
+expect(needs_nvcc "error: this program was built without nvcc" optimizer_in_backward --device cuda)
 expect(memory_policies "Recompute, InBackward[^\n]* 0\\.[67][0-9]* -> 0\\.[0-5]" memory_policies --width 4096 --steps 9)
 expect(optimizer_in_backward " 1  0\\.18[0-9]* +240 +0 +20\n.*11  0\\.11[0-9]* +240 +0 +20\nlive bytes at the end: 0" optimizer_in_backward)
 expect(extending "step 400   loss 0\\.00" extending)

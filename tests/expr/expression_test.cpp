@@ -16,7 +16,7 @@ struct Probe {
 
 Tensor slopes(const Activation& function, const Values& points) {
   const Parameter x(vector_of(points));
-  sg::backward(sg::custom(Probe{}, function(x)));
+  sg::backward(host_op(Probe{}, function(x)));
   return x.grad();
 }
 
@@ -98,10 +98,10 @@ TEST_CASE("shapes that do not broadcast throw on that line, and both are printed
 
 TEST_CASE("any composition saves only its operands, and equal operands share one value and one gradient") {
   constexpr std::size_t value = sizeof(float) * 64 * 100;
-  const sg::nn::Linear<> up(3, 100);
+  const Linear<> up(3, 100);
   const Tensor x = Tensor::randn({64, 3});
   const auto check = [&](const auto& function, std::size_t saved) {
-    const sg::MemoryProfile<> profile;
+    const Profile profile;
     sg::backward(sg::sum(function(up(x))));
     CHECK(profile.bytes_after_forward(Category::Activation) == saved + sizeof(float));
     CHECK(profile.peak_bytes(Category::Activation) == value + sizeof(float));
@@ -115,7 +115,7 @@ TEST_CASE("any composition saves only its operands, and equal operands share one
 TEST_CASE("a reduction or a loss consumes an expression without storing it") {
   const Tensor a = Tensor::randn({100, 1});
   const Tensor b = Tensor::randn({100});
-  const sg::MemoryProfile<> profile;
+  const Profile profile;
   sg::compute(sg::sum(a * b), sg::mean(a * b), sg::max(a * b), sg::mse(a * b, a + b));
   CHECK(profile.peak_bytes(Category::Activation) == 4 * sizeof(float));
 }

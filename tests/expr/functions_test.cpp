@@ -76,12 +76,12 @@ struct Cube {
   double error = 0;
 
   template <sg::Lane V>
-  V value(V x) const {
+  SLIMGRAD_FN V value(V x) const {
     return x * x * x;
   }
 
   template <sg::Lane V>
-  V slope(V x, V /*y*/) const {
+  SLIMGRAD_FN V slope(V x, V /*y*/) const {
     return V(3 + error) * x * x;
   }
 };
@@ -91,7 +91,7 @@ struct Cube {
 TEST_CASE("a user's function fuses, and the gradient checker catches a wrong one") {
   for (const double error : {0.0, 1e-4}) {
     Inputs<double> inputs;
-    inputs.all.emplace_back(sg::Tensor<double>::randn({19}));
+    inputs.all.emplace_back(TensorOf<double>::randn({19}));
     const auto function = [=](const Inputs<double>& in) {
       return sg::Tensor(sg::sin(sg::elementwise(Cube{error}, in[0] + 1)));
     };

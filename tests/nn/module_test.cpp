@@ -5,12 +5,12 @@
 namespace {
 
 struct Model {
-  sg::nn::Embedding<> table{10, 4};
-  std::vector<sg::nn::BatchNorm<>> norms;
-  std::optional<sg::nn::RmsNorm<>> absent;
-  std::optional<sg::nn::LayerNorm<>> present{4};
+  Embedding<> table{10, 4};
+  std::vector<BatchNorm<>> norms;
+  std::optional<RmsNorm<>> absent;
+  std::optional<LayerNorm<>> present{4};
   sg::nn::Dropout drop{0.5};
-  sg::nn::Linear<> head{4, 10, {.bias = false}};
+  Linear<> head{4, 10, {.bias = false}};
 
   Model() {
     norms.emplace_back(4);
@@ -31,16 +31,16 @@ struct Model {
 
 template <class T>
 struct Network {
-  sg::nn::Linear<T> up{5, 11};
-  sg::nn::BatchNorm<T> norm{11};
-  sg::nn::Linear<T> down{11, 1};
+  Linear<T> up{5, 11};
+  BatchNorm<T> norm{11};
+  Linear<T> down{11, 1};
 
   Network() {
     for (const auto& [name, parameter] : sg::named_parameters(*this))
       parameter.assign(reference_tensor<T>("network", name));
   }
 
-  sg::Tensor<T> operator()() const {
+  TensorOf<T> operator()() const {
     auto z = up(reference_tensor<T>("network", "x"));
     return down(norm(z * sg::sigmoid(z)));
   }
@@ -61,11 +61,10 @@ TEST_CASE("parameters are listed in field order, ties once, without statistics")
   CHECK(names ==
         std::vector<std::string>{"table.weight", "norms.0.weight", "norms.0.bias", "present.weight", "present.bias"});
   CHECK(sg::parameters(model)[0].shape() == Shape{10, 4});
-  CHECK(sg::live_bytes() == 0);
+  CHECK(live_bytes() == 0);
   sg::parameters(model)[0].assign(Tensor::ones({10, 4}) * 2);
   CHECK_CLOSE(model.head.weight, 0, (40, 2));
-  CHECK_FAILS(ValueError, "holds float, not double",
-              sg::parameters(model)[0].assign(sg::Tensor<double>::ones({10, 4})));
+  CHECK_FAILS(ValueError, "holds float, not double", sg::parameters(model)[0].assign(TensorOf<double>::ones({10, 4})));
 }
 
 TEST_CASE("the helpers reach every nested module") {
@@ -73,19 +72,19 @@ TEST_CASE("the helpers reach every nested module") {
   const Labels ids = Labels::from({1, 2, 3}, {3});
   sg::set_trainable(model, false);
   sg::backward(sg::sum(model(ids)));
-  CHECK(sg::live_bytes(Category::Gradient) == 0);
+  CHECK(live_bytes(Category::Gradient) == 0);
   sg::set_trainable(model, true);
   model.norms[0].running_mean = Tensor::ones({4});
   model.norms[0].running_mean.set_trainable(true);
   CHECK_FALSE(model.norms[0].running_mean.trainable());
   sg::backward(sg::sum(model(ids)));
-  CHECK(sg::live_bytes(Category::Gradient) == 4 * (40 + 8));
+  CHECK(live_bytes(Category::Gradient) == 4 * (40 + 8));
   sg::clear_grad(model);
   CHECK_FAILS(ValueError, "has no gradient", model.table.weight.grad());
   sg::backward(sg::sum(model(ids)), sg::save::Keep{}, sg::update::InBackward{sg::Adam{}});
-  CHECK(sg::live_bytes(Category::OptimizerState) == 2 * 4 * (40 + 8));
+  CHECK(live_bytes(Category::OptimizerState) == 2 * 4 * (40 + 8));
   sg::clear_state(model);
-  CHECK(sg::live_bytes(Category::OptimizerState) + sg::live_bytes(Category::Gradient) == 0);
+  CHECK(live_bytes(Category::OptimizerState) + live_bytes(Category::Gradient) == 0);
   sg::set_training(model, false);
   CHECK(values_of(model(ids)) == values_of(model(ids)));
   CHECK_FALSE(model.norms[0].training);
@@ -114,24 +113,24 @@ TEST_CASE("copy_weights copies or averages weights and statistics, and ties move
 }
 
 TEST_CASE("layers start as PyTorch's do, and refuse impossible sizes") {
-  const sg::nn::Linear<> layer(400, 300);
+  const Linear<> layer(400, 300);
   CHECK_CLOSE(sg::max(sg::abs(layer.weight)), 1e-5, {0.05});
   CHECK_CLOSE(sg::mean(sg::abs(layer.weight)), 2e-4, {0.025});
   CHECK_CLOSE(sg::max(sg::abs(layer.bias)), 2e-3, {0.05});
-  CHECK_CLOSE(sg::mean(sg::pow(sg::nn::Embedding<>(400, 300).weight, 2)), 0.01, {1});
-  CHECK_CLOSE(sg::nn::RmsNorm<>(2)(vector_of({1, 7})), 1e-6, {0.2, 1.4});
-  CHECK_CLOSE(sg::nn::LayerNorm<>(2, {.eps = 16})(vector_of({1, 7})), 1e-6, {-0.6, 0.6});
-  CHECK_FAILS(ShapeError, "at least 1", sg::nn::Linear<>(0, 3));
-  CHECK_FAILS(ShapeError, "negative", sg::nn::Embedding<>(-1, 3));
-  CHECK_FAILS(ShapeError, "too large", sg::nn::Linear<>(Index{1} << 40, Index{1} << 40));
-  CHECK_FAILS(ValueError, "momentum", sg::nn::BatchNorm<>(3, {.momentum = 2}));
+  CHECK_CLOSE(sg::mean(sg::pow(Embedding<>(400, 300).weight, 2)), 0.01, {1});
+  CHECK_CLOSE(RmsNorm<>(2)(vector_of({1, 7})), 1e-6, {0.2, 1.4});
+  CHECK_CLOSE(LayerNorm<>(2, {.eps = 16})(vector_of({1, 7})), 1e-6, {-0.6, 0.6});
+  CHECK_FAILS(ShapeError, "at least 1", Linear<>(0, 3));
+  CHECK_FAILS(ShapeError, "negative", Embedding<>(-1, 3));
+  CHECK_FAILS(ShapeError, "too large", Linear<>(Index{1} << 40, Index{1} << 40));
+  CHECK_FAILS(ValueError, "momentum", BatchNorm<>(3, {.momentum = 2}));
   CHECK_FAILS(ValueError, "probability", sg::nn::Dropout(-0.1));
-  CHECK_FAILS(ShapeError, "at least 2 values", sg::nn::BatchNorm<>(3)(Tensor::ones({1, 3})));
+  CHECK_FAILS(ShapeError, "at least 2 values", BatchNorm<>(3)(Tensor::ones({1, 3})));
 }
 
 TEST_CASE("running statistics move once for each node, however often it runs") {
   for_each_save_policy([](const auto& save) {
-    const sg::nn::BatchNorm<> norm(1);
+    const BatchNorm<> norm(1);
     const Parameter x(Tensor::from({1, 3}, {2, 1}));
     for (const bool read_first : {true, false}) {
       const Tensor y = norm(x * 1);
@@ -149,7 +148,7 @@ TEST_CASE("running statistics move once for each node, however often it runs") {
 
 TEST_CASE("statistics move in order of construction, after their last reader, and the mode is captured") {
   for_each_save_policy([](const auto& save) {
-    sg::nn::BatchNorm<> norm(1, {.eps = 0, .momentum = 0.5});
+    BatchNorm<> norm(1, {.eps = 0, .momentum = 0.5});
     const Tensor first = norm(Tensor::from({3, 5}, {2, 1}));
     const Tensor second = norm(Tensor::from({7, 9}, {2, 1}));
     norm.training = false;
@@ -169,7 +168,7 @@ TEST_CASE_TEMPLATE("a network trains as PyTorch's does, with clipping in or afte
       const sg::AdamW rule{.lr = 0.05};
       Values losses;
       for (int step = 0; step < 4; ++step) {
-        const sg::Tensor<T> loss = sg::bce_with_logits(model(), reference_tensor<T>("network", "y"));
+        const TensorOf<T> loss = sg::bce_with_logits(model(), reference_tensor<T>("network", "y"));
         if (in_backward) {
           sg::backward(loss, save, sg::update::InBackward{rule}.clip_norm(0.3));
         } else {

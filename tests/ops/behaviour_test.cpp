@@ -50,8 +50,8 @@ TEST_CASE("settings and ids out of range are refused") {
 }
 
 TEST_CASE("empty tensors go through forward and backward") {
-  const sg::nn::Linear<> layer(3, 2);
-  const sg::nn::LayerNorm<> norm(2);
+  const Linear<> layer(3, 2);
+  const LayerNorm<> norm(2);
   const Tensor logits = sg::log_softmax(sg::dropout(norm(layer(Tensor::ones({0, 3}))), 0.5));
   CHECK(logits.to_vector().empty());
   CHECK(sg::backward(sg::cross_entropy(logits, Labels::zeros({0})) + sg::sum(logits)).item() == 0);
@@ -78,7 +78,7 @@ TEST_CASE("cast converts, and gradients cross between float and double") {
         std::vector<std::int64_t>{1, -1, 0, std::numeric_limits<std::int64_t>::max()});
   for_each_policy_pair([](auto train) {
     const Parameter single(scalar(3));
-    const sg::Parameter<double> twice(sg::Tensor<double>::full({}, 5));
+    const ParameterOf<double> twice(TensorOf<double>::full({}, 5));
     train(sg::cast<double>(single) * sg::cast<double>(single) * twice, std::vector<sg::ParameterHandle>{single, twice},
           sg::Sgd{.lr = 1});
     CHECK(single.item() == 3 - 30);
@@ -91,7 +91,7 @@ TEST_CASE("views copy nothing, and a slice's gradient is added in place") {
   Tensor total = scalar(0);
   for (Index row = 0; row < 100; ++row)
     total += sg::sum(sg::reshape(sg::transpose(sg::slice(table, 0, row, row + 1), 0, 1), {8, 8}));
-  const sg::MemoryProfile<> profile;
+  const Profile profile;
   sg::backward(total);
   CHECK(profile.peak_bytes(Category::Activation) <= 16);
   CHECK(profile.peak_bytes(Category::AutogradDetail) <= 16);
@@ -118,7 +118,7 @@ TEST_CASE("the mean counts only the labels that are not ignored") {
 
 TEST_CASE("a batch whose labels are all ignored has loss 0 and changes nothing") {
   for_each_policy_pair([](auto train) {
-    const sg::nn::Linear<> head(3, 4);
+    const Linear<> head(3, 4);
     const Values before = weights_of(head);
     CHECK(
         train(sg::cross_entropy(head(Tensor::randn({5, 3})), Labels::full({5}, -100)), head, sg::Sgd{.lr = 1}).item() ==
@@ -163,8 +163,8 @@ struct RowLength {
 TEST_CASE("a custom op sees dense views and adds to its gradients") {
   for_each_save_policy([](const auto& save) {
     const Parameter x(Tensor::from({3, 0, 4, 2}, {2, 2}));
-    const Tensor lengths = sg::custom(RowLength{}, sg::transpose(x, 0, 1));
-    CHECK(sg::backward(sg::sum(lengths) + sg::sum(sg::custom(RowLength{}, sg::transpose(x, 0, 1))), save).item() == 14);
+    const Tensor lengths = host_op(RowLength{}, sg::transpose(x, 0, 1));
+    CHECK(sg::backward(sg::sum(lengths) + sg::sum(host_op(RowLength{}, sg::transpose(x, 0, 1))), save).item() == 14);
     CHECK_CLOSE(x.grad(), 1e-6, {1.2, 0, 1.6, 2});
   });
 }

@@ -38,7 +38,7 @@ TEST_CASE("softmax and norms agree with PyTorch and finite differences") {
   check_op("layer_norm", GIVES(sg::layer_norm(in[0], in[1], in[2], {.eps = 1e-3})));
   check_op("rms_norm", GIVES(sg::rms_norm(in[0], in[1], {.eps = 1e-3})));
   check_op("batch_norm", []<class T>(const Inputs<T>& in) {
-    sg::nn::BatchNorm<T> norm(7);
+    BatchNorm<T> norm(7);
     norm.weight = in[1].tied();
     norm.bias = in[2].tied();
     return norm(in[0]);
@@ -62,7 +62,7 @@ TEST_CASE("losses agree with PyTorch and finite differences") {
 TEST_CASE("ops on strided operands, and dropout, agree with finite differences") {
   const auto check = [](const Function<double>& function) {
     Inputs<double> inputs;
-    inputs.all.emplace_back(sg::Tensor<double>::randn({7, 7}));
+    inputs.all.emplace_back(TensorOf<double>::randn({7, 7}));
     inputs.ids = Labels::from({1, 0, 6, 6, 2, 3, 0}, {7});
     CHECK(finite_difference_mismatch(inputs, function) == "");
   };

@@ -6,7 +6,7 @@ template <class T, class Rule>
 void check_rule(const std::string& name, const Rule& rule) {
   INFO(name);
   for_each_policy_pair([&](auto train) {
-    const sg::Parameter<T> w(reference_tensor<T>("rules", "start"));
+    const ParameterOf<T> w(reference_tensor<T>("rules", "start"));
     for (int step = 1; step <= 5; ++step) train(sg::sum(sg::sin(w * step) * w), w, rule);
     CHECK_CLOSE(w, (std::is_same_v<T, float> ? 2e-4 : 1e-9), (reference("rules", name).values));
   });
@@ -41,13 +41,13 @@ TEST_CASE_TEMPLATE("rules agree with PyTorch", T, float, double) {
 TEST_CASE("state appears at the first update, and the gradient is freed at once") {
   const Parameter w(Tensor::ones({10}));
   sg::backward(sg::sum(w));
-  CHECK(sg::live_bytes(Category::OptimizerState) == 0);
+  CHECK(live_bytes(Category::OptimizerState) == 0);
   sg::step(w, sg::Sgd{.lr = 0.1});
-  CHECK(sg::live_bytes() == 40);
+  CHECK(live_bytes() == 40);
   sg::backward(sg::sum(w), sg::save::Keep{},
                sg::update::InBackward{sg::Sgd{.lr = 0.1, .momentum = 0.9, .dampening = 1}});
-  CHECK(sg::live_bytes(Category::OptimizerState) == 40);
-  CHECK(sg::live_bytes() == 80);
+  CHECK(live_bytes(Category::OptimizerState) == 40);
+  CHECK(live_bytes() == 80);
   CHECK_CLOSE(w, 1e-6, (10, 0.8));
 }
 
@@ -74,9 +74,13 @@ TEST_CASE("bad settings, and another rule's state, are refused before anything c
   refuse("holds the state of Adam", sg::Sgd{});
 }
 
-TEST_CASE("a user's rule declares its own state") {
+TEST_CASE("a user's rule declares its own state, and is refused on a device that it was not written for") {
   for_each_policy_pair([](auto train) {
     const Parameter w(scalar(0));
+    if (on_gpu) {
+      CHECK_FAILS(ValueError, "is on the GPU but the rule's apply", train(w * 3, w, CountingRule{}));
+      return;
+    }
     train(w * 3, w, CountingRule{});
     train(w * 4, w, CountingRule{});
     CHECK(w.item() == 207);

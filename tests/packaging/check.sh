@@ -32,8 +32,13 @@ check_layers() {
   [[ $(grep -rl 'Eigen::internal' include) == include/slimgrad/device/cpu/simd.hpp ]] || fail "Eigen::internal has spread"
 }
 
+# The GPU's headers get what nvcc adds to C++ from the simulator.
 check_headers() {
-  (cd include && find slimgrad -name '*.hpp') |
+  if command -v nvcc >/dev/null; then
+    (cd include && find slimgrad -path '*/cuda*.hpp') | xargs -P "$(nproc)" -I{} "${compile[@]}" -fsyntax-only \
+      -isystem "$(dirname "$(command -v nvcc)")/../include" -include tests/simulator/language.hpp -include {} -x c++ /dev/null
+  fi
+  (cd include && find slimgrad -name '*.hpp' -not -path '*/cuda*') |
     xargs -P "$(nproc)" -I{} "${compile[@]}" -fsyntax-only -include {} -x c++ /dev/null
 }
 
@@ -87,7 +92,7 @@ check_downstream() {
 
   # The local copy of Eigen stands in for the download.
   install_to bundle -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON -DFETCHCONTENT_SOURCE_DIR_EIGEN="$eigen"
-  run_downstream bundled -DCMAKE_PREFIX_PATH="$work/bundle" -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON
+  run_downstream bundled -DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON -DCMAKE_PREFIX_PATH="$work/bundle" -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON
 
   git init -q -b main "$work/repository"
   cp -r CMakeLists.txt cmake include "$work/repository"

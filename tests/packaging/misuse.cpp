@@ -10,21 +10,25 @@ void misuse([[maybe_unused]] const sg::Tensor<>& x, [[maybe_unused]] const sg::T
             [[maybe_unused]] const sg::Tensor<std::int64_t>& ids, [[maybe_unused]] const sg::Parameter<>& w) {
 #if CASE == 1  // says must_be_a_Tensor_a_Parameter_or_an_expression
   sg::swish(3);
-#elif CASE == 2  // says different element types; convert one with sg::cast
+#elif CASE == 2   // says different element types; convert one with sg::cast
   (void)(x + y);
-#elif CASE == 3  // says different element types; convert one with sg::cast
+#elif CASE == 3   // says different element types; convert one with sg::cast
   sg::nn::Linear<>(1, 1)(y);
-#elif CASE == 4  // says labels and ids must be Tensor<std::int64_t>
+#elif CASE == 4   // says labels and ids must be Tensor<std::int64_t>
   sg::cross_entropy(x, x);
-#elif CASE == 5  // says needs a float or double tensor
+#elif CASE == 5   // says needs a float or double tensor
   sg::sigmoid(ids);
-#elif CASE == 6  // says Share on purpose with tied()
+#elif CASE == 6   // says Share on purpose with tied()
   sg::Parameter<> copy = w;
-#elif CASE == 7  // says backward takes the loss, then a save policy
+#elif CASE == 7   // says backward takes the loss, then a save policy
   sg::backward(x, sg::Sgd{});
-#elif CASE == 8  // says elementwise needs a struct with const value(x) and slope(x, y)
+#elif CASE == 8   // says elementwise needs a struct with const value(x) and slope(x, y)
   sg::elementwise([](float v) { return v; }, x);
-#elif CASE == 9  // says an expression cannot hold a value
+#elif CASE == 9   // says an expression cannot hold a value
   sg::compute(x + x);
+#elif CASE == 10  // says must be compiled by nvcc
+  sg::nn::Linear<float, sg::Cuda> layer(1, 1);
+#elif CASE == 11  // says different devices; move one with sg::to
+  (void)(x + sg::Tensor<float, sg::Cuda>());
 #endif
 }

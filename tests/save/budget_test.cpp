@@ -10,7 +10,7 @@ template <class Save>
 double cost_of(const Tensor& loss, const Save& save) {
   InBackward update{sg::Sgd{}};
   sg::Backward visitor(save, update);
-  return sg::detail::make_schedule(visitor.template prepare<sg::Cpu>(std::span(&sg::detail::edge_of(loss), 1))).cost;
+  return sg::detail::make_schedule(visitor.template prepare<Device>(std::span(&sg::detail::edge_of(loss), 1))).cost;
 }
 
 }  // namespace

@@ -46,7 +46,7 @@ struct AwkwardDisk : Disk {
   }
 
   bool operator==(const AwkwardDisk&) const = default;
-  [[nodiscard]] auto open_store() const { return Disk::open_store<AwkwardFile>(); }
+  [[nodiscard]] auto open_store(Device device) const { return Disk::open_store<AwkwardFile>(device); }
 };
 
 template <class Save>
@@ -84,15 +84,15 @@ TEST_CASE("Disk holds a few blocks' worth at any depth, and its file never has a
   constexpr std::size_t block = sizeof(float) * 64 * (32 + 64);
   const TemporaryFolder folder;
   const ResidualNet model(40, 32, 64);
-  const sg::MemoryProfile<> profile;
-  sg::backward(sg::custom(LookInFolder{folder.path}, model(Tensor::randn({64, 32}))), Disk{folder.path});
+  const Profile profile;
+  sg::backward(host_op(LookInFolder{folder.path}, model(Tensor::randn({64, 32}))), Disk{folder.path});
   CHECK(profile.peak_bytes(Category::Activation) < 4 * block);
 }
 
 TEST_CASE("a shared value travels once, and parameters, data and small values never") {
   const TemporaryFolder folder;
-  const sg::nn::Linear<> first(8, 256);
-  const sg::nn::Linear<> heads[] = {{256, 1}, {256, 1}, {256, 1}};
+  const Linear<> first(8, 256);
+  const Linear<> heads[] = {{256, 1}, {256, 1}, {256, 1}};
   const Tensor shared = first(Tensor::randn({1000, 8}));
   sg::backward(sg::sum(heads[0](shared) * heads[1](shared) * heads[2](shared)), AwkwardDisk(folder.path));
   CHECK(AwkwardFile::written == sizeof(float) * 1000 * 256);
@@ -107,7 +107,7 @@ TEST_CASE("tagged regions share one file") {
   sg::update::Accumulate update;
   const sg::save::Keep keep;
   const Tensor loss = sg::sum(x);
-  CHECK(sg::Backward(keep, update).prepare<sg::Cpu>(std::span(&sg::detail::edge_of(loss), 1)).stores.size() == 1);
+  CHECK(sg::Backward(keep, update).prepare<Device>(std::span(&sg::detail::edge_of(loss), 1)).stores.size() == 1);
   sg::backward(loss);
   CHECK(AwkwardFile::written == sizeof(float) * 64 * (3 * 64 + 2 * 32));
 }
@@ -116,7 +116,7 @@ TEST_CASE("a full disk or a missing folder is named, changes nothing and leaves 
   const TemporaryFolder folder;
   const ResidualNet model(6, 32, 64);
   const Values before = weights_of(model);
-  const std::size_t bytes = sg::live_bytes();
+  const std::size_t bytes = live_bytes();
   const auto step = [&](const auto& save) {
     sg::backward(sg::mean(model(Tensor::randn({64, 32}))), save, InBackward{sg::Sgd{}});
   };
@@ -132,5 +132,5 @@ TEST_CASE("a full disk or a missing folder is named, changes nothing and leaves 
   CHECK_FAILS(FileError, "Not a directory", step(Disk{folder.path / "file"}));
   CHECK(weights_of(model) == before);
   CHECK_FAILS(FileError, "The step was partial", step(AwkwardDisk(path, 1 << 30, 50'000)));
-  CHECK(sg::live_bytes() == bytes);
+  CHECK(live_bytes() == bytes);
 }

@@ -29,7 +29,7 @@ struct Measured {
 
 template <class Save>
 Measured activations_of(const Tensor& loss, Save save) {
-  const sg::MemoryProfile<> profile;
+  const Profile profile;
   sg::backward(loss, save);
   return {profile.bytes_after_forward(Category::Activation), profile.peak_bytes(Category::Activation)};
 }
@@ -38,9 +38,9 @@ Measured activations_of(const Tensor& loss, Save save) {
 
 TEST_CASE("Keep stores what is dear, and redoes what is cheap") {
   constexpr std::size_t row = sizeof(float) * 1000;
-  const sg::nn::Linear<> up(256, 1000);
-  const sg::nn::BatchNorm<> norm(1000);
-  const sg::nn::Linear<> down(1000, 1);
+  const Linear<> up(256, 1000);
+  const BatchNorm<> norm(1000);
+  const Linear<> down(1000, 1);
   const Tensor z = up(Tensor::randn({128, 256}));
   const Tensor loss = sg::bce_with_logits(down(norm(z * sg::sigmoid(z))), Tensor::ones({128, 1}));
   // z, the two moments, the logits and the loss.
@@ -62,7 +62,7 @@ TEST_CASE("Recompute's peak grows as the square root of the depth, for one more 
     const ResidualNet model(depth, 32, 128);
     std::vector<int> runs(depth);
     Tensor x = Tensor::randn({64, 32});
-    for (int i = 0; i < depth; ++i) x = sg::custom(Counted{&runs[i]}, model.blocks[i](x));
+    for (int i = 0; i < depth; ++i) x = host_op(Counted{&runs[i]}, model.blocks[i](x));
     const std::size_t peak = activations_of(sg::sum(x), save).peak;
     CHECK(*std::max_element(runs.begin(), runs.end()) <= (std::is_same_v<decltype(save), const Keep&> ? 1 : 2));
     return static_cast<double>(peak);
@@ -76,7 +76,7 @@ TEST_CASE("saving places what it built, and the innermost tag wins") {
   int outer = 0;
   int inner = 0;
   int untagged = 0;
-  const auto twice_counted = [](int& runs, const Tensor& x) { return sg::sin(sg::custom(Counted{&runs}, x)); };
+  const auto twice_counted = [](int& runs, const Tensor& x) { return sg::sin(host_op(Counted{&runs}, x)); };
   const Tensor start = twice_counted(untagged, w);
   const Tensor end = sg::saving(RedoAll{}, [&] {
     return twice_counted(outer, sg::saving(KeepAll{}, [&] { return twice_counted(inner, start); }));
@@ -120,7 +120,7 @@ TEST_CASE("a weight inside a recomputed region trains although the input is froz
 }
 
 TEST_CASE("values that cross between policies are stored, so tags do not undo Recompute") {
-  const sg::nn::Linear<> layer(16, 16);
+  const Linear<> layer(16, 16);
   const auto peak = [&](auto tag, auto save) {
     Tensor x = Tensor::randn({64, 16});
     for (int i = 0; i < 64; ++i) x = layer(sg::saving(tag, [&] { return layer(sg::tanh(x)); }));

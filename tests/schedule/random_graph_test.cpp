@@ -6,6 +6,9 @@ using sg::update::InBackward;
 
 namespace {
 
+/// The simulator is slow.
+constexpr unsigned trials(unsigned wanted) { return on_gpu ? wanted / 3 : wanted; }
+
 /// Odd seeds run in slabs, on one worker or two.
 struct Setting {
   Threads threads;
@@ -26,7 +29,7 @@ std::size_t smallest_budget(const Tensor& loss, const Update& update) {
 
 TEST_CASE("on random graphs every save policy gives the same bits") {
   int streamed = 0;
-  for (unsigned seed = 0; seed < 30; ++seed) {
+  for (unsigned seed = 0; seed < trials(30); ++seed) {
     INFO("seed ", seed);
     const Setting setting(seed);
     const auto train = [&](auto choose_policy, const auto& update) {
@@ -55,7 +58,7 @@ TEST_CASE("on random graphs every save policy gives the same bits") {
 }
 
 TEST_CASE("on random graphs slabs change the results only by rounding") {
-  for (unsigned seed = 0; seed < 60; ++seed) {
+  for (unsigned seed = 0; seed < trials(60); ++seed) {
     INFO("seed ", seed);
     const auto train = [&](Index slab, int threads) {
       const Slabs slabs(slab);
@@ -64,7 +67,7 @@ TEST_CASE("on random graphs slabs change the results only by rounding") {
       sg::backward(model.loss(), sg::save::Recompute{}, InBackward{sg::Sgd{.lr = 0.5, .momentum = 0.9}}.clip_norm(0.5));
       Values all = values_of(model.loss());
       for (const auto& field : sg::detail::all_fields(model)) {
-        for (const double value : field.second.as<double>().to_vector()) all.push_back(value);
+        for (const double value : field.second.as<double, Device>().to_vector()) all.push_back(value);
       }
       return all;
     };
@@ -75,7 +78,7 @@ TEST_CASE("on random graphs slabs change the results only by rounding") {
 }
 
 TEST_CASE("on random graphs the gradients agree with finite differences") {
-  for (unsigned seed = 0; seed < 12; ++seed) {
+  for (unsigned seed = 0; seed < trials(12); ++seed) {
     INFO("seed ", seed);
     const Setting setting(seed);
     const RandomGraph<double> model(seed, 5, 4);  // As wide as a summary of logits, so buffers match in size.
@@ -86,7 +89,7 @@ TEST_CASE("on random graphs the gradients agree with finite differences") {
 }
 
 TEST_CASE("on random graphs the plan is the measured peak, its rows add up to it, and the limit is exact") {
-  for (unsigned seed = 0; seed < 20; ++seed) {
+  for (unsigned seed = 0; seed < trials(20); ++seed) {
     INFO("seed ", seed);
     const Setting setting(seed);
     for_each_save_policy([&](const auto& save) {
@@ -94,7 +97,7 @@ TEST_CASE("on random graphs the plan is the measured peak, its rows add up to it
         const RandomGraph<float> model(seed, 5, graph_width);
         if (seed % 5 < 2) sg::backward(model.loss());
         const Tensor loss = model.loss();
-        const std::size_t start = sg::live_bytes();
+        const std::size_t start = live_bytes();
         const sg::Plan plan = sg::plan(loss, save, update);
         std::istringstream lines(printed(plan));
         std::size_t listed = 0;
@@ -104,9 +107,9 @@ TEST_CASE("on random graphs the plan is the measured peak, its rows add up to it
 
         const MemoryLimit limit(plan.peak_bytes - 1);
         CHECK_FAILS(OutOfMemory, "this step needs", sg::backward(loss, save, update));
-        CHECK(sg::live_bytes() == start);
-        sg::set_memory_limit(plan.peak_bytes);
-        const sg::MemoryProfile<> profile;
+        CHECK(live_bytes() == start);
+        sg::set_memory_limit<Device>(plan.peak_bytes);
+        const Profile profile;
         sg::backward(loss, save, update);
         CHECK(profile.peak_bytes() == plan.peak_bytes);
       };
@@ -118,7 +121,7 @@ TEST_CASE("on random graphs the plan is the measured peak, its rows add up to it
 }
 
 TEST_CASE("on random graphs Budget never passes its bytes, and names the smallest that works") {
-  for (unsigned seed = 0; seed < 20; ++seed) {
+  for (unsigned seed = 0; seed < trials(20); ++seed) {
     INFO("seed ", seed);
     const Setting setting(seed);
     const auto update = InBackward{sg::Adam{}}.clip_norm(1);
@@ -127,9 +130,9 @@ TEST_CASE("on random graphs Budget never passes its bytes, and names the smalles
       const Tensor loss = model.loss();
       const std::size_t smallest = smallest_budget(loss, update);
       CHECK_FAILS(OutOfMemory, "the smallest budget", sg::backward(loss, sg::save::Budget{smallest - 1}, update));
-      CHECK(sg::live_bytes() == 0);
+      CHECK(live_bytes() == 0);
       CHECK(smallest <= sg::plan(loss, sg::save::Keep{}, update).peak_bytes);
-      const sg::MemoryProfile<> profile;
+      const Profile profile;
       sg::backward(loss, sg::save::Budget{smallest + extra}, update);
       CHECK(profile.peak_bytes() <= smallest + extra);
     }

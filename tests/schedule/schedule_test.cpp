@@ -13,7 +13,7 @@ template <class Save, class Update>
 std::string describe(const Tensor& loss, const Save& save, Update update) {
   using namespace sg::detail;
   sg::Backward visitor(save, update);
-  const Graph graph = visitor.template prepare<sg::Cpu>(std::span(&edge_of(loss), 1));
+  const Graph graph = visitor.template prepare<Device>(std::span(&edge_of(loss), 1));
   constexpr const char* verbs[] = {"compute", "check", "new", "zero", "seed", "diff", "free", "drop", "update"};
   std::ostringstream text;
   for (const Step& step : make_schedule(graph).steps) {
@@ -36,10 +36,10 @@ TEST_CASE("a schedule is plain data, made without running or allocating anything
   CHECK(describe(loss, sg::save::Keep{}, InBackward{sg::Sgd{}}) ==
         "compute2 compute3 compute4 free3 compute5 free4 check new5 zero5 seed5 new4 diff5 drop5 "
         "compute3 new0 diff4 free3 new3 diff4 drop4 new2<3 diff3 free2 diff2 drop2 update0 ");
-  CHECK(sg::live_bytes() == 0);
+  CHECK(live_bytes() == 0);
 }
 
-TEST_CASE("a graph of a million steps is walked and destroyed on a small stack") {
+TEST_CASE("a graph of a million steps is walked and destroyed on a small stack" * doctest::skip(on_gpu)) {
   const auto work = [](void*) -> void* {
     const Parameter x(scalar(1));
     for (const bool train : {false, true}) {
@@ -57,7 +57,7 @@ TEST_CASE("a graph of a million steps is walked and destroyed on a small stack")
   REQUIRE(pthread_create(&thread, &small, work, nullptr) == 0);
   pthread_join(thread, nullptr);
   pthread_attr_destroy(&small);
-  CHECK(sg::live_bytes() == 0);
+  CHECK(live_bytes() == 0);
 }
 
 TEST_CASE("separate models train on separate threads, from shared data") {

@@ -3,21 +3,21 @@
 using sg::save::Keep;
 using sg::save::Recompute;
 using sg::update::InBackward;
-using Exact = sg::Tensor<double>;
+using Exact = TensorOf<double>;
 
 namespace {
 
 constexpr Index wide = 12;
 
 struct Layers {
-  sg::nn::Linear<double> up{5, wide};
-  sg::nn::Linear<double> gate{5, wide};
-  sg::nn::BatchNorm<double> norm{wide};
-  sg::nn::Linear<double> down{wide, 3};
-  sg::Parameter<double> x{Exact::randn({2, 3, 5})};
-  sg::Parameter<double> per_row{Exact::randn({2, 3, 1})};
-  sg::Parameter<double> in_out{Exact::randn({5, wide})};
-  sg::Parameter<double> out_in{Exact::randn({wide, 5})};
+  Linear<double> up{5, wide};
+  Linear<double> gate{5, wide};
+  BatchNorm<double> norm{wide};
+  Linear<double> down{wide, 3};
+  ParameterOf<double> x{Exact::randn({2, 3, 5})};
+  ParameterOf<double> per_row{Exact::randn({2, 3, 1})};
+  ParameterOf<double> in_out{Exact::randn({5, wide})};
+  ParameterOf<double> out_in{Exact::randn({wide, 5})};
   Labels labels = Labels::from({0, 11, -100, 4, 5, 4}, {2, 3});
 
   void fields(auto&& visit) {
@@ -44,7 +44,7 @@ void check_in_slabs(const std::string& expected, const Model& model) {
     for (int step = 0; step < 2; ++step)
       train(sg::sum(sg::sin(model(layers))), layers, sg::Sgd{.lr = 0.1, .momentum = 0.5});
     for (const auto& field : sg::detail::all_fields(layers)) {
-      for (const double value : field.second.template as<double>().to_vector()) all.push_back(value);
+      for (const double value : field.second.template as<double, Device>().to_vector()) all.push_back(value);
     }
     return all;
   };
@@ -160,9 +160,10 @@ TEST_CASE("a weight outside a chain is updated slab by slab") {
   check_in_slabs("embedding (its weight's gradient only)",
                  [](Layers& m) { return sg::embedding(m.in_out, Labels::from({4, 0, 4}, {3})); });
 
+  const Slabs slabs(on_gpu ? 256 : 0);
   const auto gradient_peak = [](const auto& rule) {
-    const sg::nn::Linear<> layer(100, 2000, {.bias = false});
-    const sg::MemoryProfile<> profile;
+    const Linear<> layer(100, 2000, {.bias = false});
+    const Profile profile;
     sg::backward(sg::sum(layer(Tensor::randn({4, 100}))), Keep{}, InBackward{rule}.clip_norm(1));
     return profile.peak_bytes(Category::Gradient);
   };
@@ -171,14 +172,15 @@ TEST_CASE("a weight outside a chain is updated slab by slab") {
 }
 
 TEST_CASE("the policy decides only whether the first product's output is stored, and a read stores nothing") {
+  const Slabs slabs(on_gpu ? 256 : 0);
   constexpr Index width = 4096;
   constexpr std::size_t row = sizeof(float) * width;
-  const sg::nn::Linear<> up(256, width);
-  const sg::nn::BatchNorm<> norm(width);
-  const sg::nn::Linear<> down(width, 1);
+  const Linear<> up(256, width);
+  const BatchNorm<> norm(width);
+  const Linear<> down(width, 1);
   const Tensor x = Tensor::randn({128, 256});
   const auto activations = [&](auto save, bool read_first) {
-    const sg::MemoryProfile<> profile;
+    const Profile profile;
     const Tensor z = up(x);
     const Tensor logits = down(norm(z * sg::sigmoid(z)));
     if (read_first) sg::compute(logits);
@@ -192,18 +194,18 @@ TEST_CASE("the policy decides only whether the first product's output is stored,
   CHECK(activations(Recompute{}, false) == 2);
   CHECK(activations(Recompute{}, true) == 2);
   // The logits are kept, so the chain runs forward once.
-  const sg::MemoryProfile<> profile;
+  const Profile profile;
   sg::backward(sg::mse(down(sg::relu(up(x))), Tensor::ones({128, 1})), Recompute{});
   CHECK(profile.bytes_after_forward(Category::Activation) == sizeof(float) * (128 + 1));
 }
 
 TEST_CASE("the input of a frozen product is not saved for a chain that stores its output") {
-  const sg::nn::Linear<> first(8, 64);
-  const sg::nn::Linear<> up(64, 2000);
-  const sg::nn::Linear<> down(2000, 1);
+  const Linear<> first(8, 64);
+  const Linear<> up(64, 2000);
+  const Linear<> down(2000, 1);
   sg::set_trainable(first, false);
   sg::set_trainable(up, false);
-  const sg::MemoryProfile<> profile;
+  const Profile profile;
   sg::backward(sg::sum(down(sg::relu(up(first(Tensor::randn({4, 8})))))));
   CHECK(profile.bytes_after_forward(Category::Activation) == sizeof(float) * (4 * 2000 + 1));
 }
@@ -212,17 +214,17 @@ TEST_CASE("the headline models are planned in little more than their weights, wi
   constexpr std::size_t mebibyte = 1 << 20;
   const Threads threads(2);
   const InBackward update{sg::Sgd{}};
-  const sg::nn::Linear<> head(768, 50'257, {.bias = false});
+  const Linear<> head(768, 50'257, {.bias = false});
   const Parameter hidden(Tensor::randn({2048, 768}));
   const std::size_t given = sizeof(float) * 768 * (50'257 + 2048);
   CHECK(sg::plan(sg::cross_entropy(head(hidden), Labels::zeros({2048})), Recompute{}, update).peak_bytes <
-        given + 16 * mebibyte);
+        given + (on_gpu ? 84 : 16) * mebibyte);
 
-  examples::Wide<> model(1 << 19);
+  examples::Wide<float, Device> model(1 << 19);
   const Tensor loss = sg::bce_with_logits(model(Tensor::randn({128, 256})), Tensor::ones({128, 1}));
-  CHECK(sg::plan(loss, Recompute{}, update).peak_bytes < 532 * mebibyte);
-  CHECK(sg::plan(loss, Keep{}, update).peak_bytes < 790 * mebibyte);
-  CHECK(sg::live_bytes() == 0);
+  CHECK(sg::plan(loss, Recompute{}, update).peak_bytes < (on_gpu ? 626 : 532) * mebibyte);
+  CHECK(sg::plan(loss, Keep{}, update).peak_bytes < (on_gpu ? 882 : 790) * mebibyte);
+  CHECK(live_bytes() == 0);
 }
 
 TEST_CASE("slabs stay small beside the weight on many threads, and for very tall columns") {
@@ -233,8 +235,8 @@ TEST_CASE("slabs stay small beside the weight on many threads, and for very tall
                static_cast<double>(weight.size() * sizeof(float)) -
            1;
   };
-  const sg::nn::Linear<> layer(4096, 4096);
-  CHECK(extra(sg::mean(layer(Tensor::ones({16, 4096}))), layer.weight) < 0.08);
-  const sg::nn::Embedding<> table(50'257, 1024);
-  CHECK(extra(sg::mean(table(Labels::zeros({16}))), table.weight) < 0.04);
+  const Linear<> layer(4096, 4096);
+  CHECK(extra(sg::mean(layer(Tensor::ones({16, 4096}))), layer.weight) < (on_gpu ? 0.51 : 0.08));
+  const Embedding<> table(50'257, 1024);
+  CHECK(extra(sg::mean(table(Labels::zeros({16}))), table.weight) < (on_gpu ? 0.26 : 0.04));
 }

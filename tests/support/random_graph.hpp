@@ -7,14 +7,14 @@
 /// A seeded model with shared values, ties, residuals, views, dropout and batch norm.
 template <class T>
 struct RandomGraph {
-  using Value = sg::Tensor<T>;
+  using Value = TensorOf<T>;
 
   unsigned seed;
   Index rows;
   Index width;
-  std::vector<sg::nn::Linear<T>> layers;
-  sg::nn::BatchNorm<T> batch_norm;
-  sg::nn::LayerNorm<T> layer_norm;
+  std::vector<Linear<T>> layers;
+  BatchNorm<T> batch_norm;
+  LayerNorm<T> layer_norm;
 
   RandomGraph(unsigned number, Index row_count, Index features)
       : seed(number), rows(row_count), width(features), batch_norm(width), layer_norm(width) {
@@ -46,7 +46,7 @@ struct RandomGraph {
   }
 
  private:
-  [[nodiscard]] Value next(int choice, const Value& a, const Value& b, const sg::nn::Linear<T>& layer) const {
+  [[nodiscard]] Value next(int choice, const Value& a, const Value& b, const Linear<T>& layer) const {
     switch (choice) {
       case 0:
         return a + b;

@@ -47,16 +47,16 @@ Inputs<T> inputs_of(const std::string& name) {
 
 /// A loss in which every element counts differently.
 template <class T>
-sg::Tensor<T> weighted_sum(const sg::Tensor<T>& x) {
+TensorOf<T> weighted_sum(const TensorOf<T>& x) {
   Values weights(x.size());
   for (std::size_t i = 0; i < weights.size(); ++i) weights[i] = std::cos(0.4 + 1.3 * static_cast<double>(i));
-  return sg::sum(x * sg::Tensor<T>::from(weights, x.shape()));
+  return sg::sum(x * TensorOf<T>::from(weights, x.shape()));
 }
 
 template <class T>
 void check_type(const std::string& name, const Function<T>& function, double tolerance) {
   INFO(sg::detail::name_of(sg::detail::type_of<T>));
-  const sg::Tensor<T> value = function(inputs_of<T>(name));
+  const TensorOf<T> value = function(inputs_of<T>(name));
   CHECK(value.shape() == reference(name, "out").shape);
   CHECK_CLOSE(value, tolerance, (reference(name, "out").values));
   // At a rate of 1, a step takes the gradient off the weight.
@@ -95,13 +95,13 @@ std::string finite_difference_mismatch(Inputs<double>& inputs, const Function<do
     const auto loss_at = [&](std::size_t i, double change) {
       Values moved = start;
       moved[i] += change;
-      input.assign(sg::Tensor<double>::from(moved, input.shape()));
+      input.assign(TensorOf<double>::from(moved, input.shape()));
       return weighted_sum(function(inputs)).item();
     };
     for (const double gradient : input.grad().to_vector()) derived.push_back(gradient);
     for (std::size_t i = 0; i < start.size(); ++i)
       measured.push_back((loss_at(i, step) - loss_at(i, -step)) / (2 * step));
-    input.assign(sg::Tensor<double>::from(start, input.shape()));
+    input.assign(TensorOf<double>::from(start, input.shape()));
   }
   return difference(derived, measured, 1e-6);
 }

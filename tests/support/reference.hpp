@@ -14,20 +14,20 @@ const Array* find_reference(const std::string& name, const std::string& role);
 const Array& reference(const std::string& name, const std::string& role);
 
 template <class T>
-sg::Tensor<T> reference_tensor(const std::string& name, const std::string& role) {
-  return sg::Tensor<T>::from(reference(name, role).values, reference(name, role).shape);
+TensorOf<T> reference_tensor(const std::string& name, const std::string& role) {
+  return TensorOf<T>::from(reference(name, role).values, reference(name, role).shape);
 }
 
 template <class T>
 struct Inputs {
-  std::vector<sg::Parameter<T>> all;
+  std::vector<ParameterOf<T>> all;
   Labels ids;
 
-  const sg::Parameter<T>& operator[](int i) const { return all[i]; }
+  const ParameterOf<T>& operator[](int i) const { return all[i]; }
 };
 
 template <class T>
-using Function = std::function<sg::Tensor<T>(const Inputs<T>&)>;
+using Function = std::function<TensorOf<T>(const Inputs<T>&)>;
 
 /// Empty if backward agrees with central differences at these inputs.
 std::string finite_difference_mismatch(Inputs<double>& inputs, const Function<double>& function);

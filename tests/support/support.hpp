@@ -12,16 +12,16 @@
 #include <string>
 #include <vector>
 
+#include "support/device.hpp"
 #include "support/models.hpp"
 
-namespace sg = slimgrad;
 using doctest::Approx;
 using sg::Category;
 using sg::Index;
 using sg::Shape;
-using Tensor = sg::Tensor<>;
-using Parameter = sg::Parameter<>;
-using Labels = sg::Tensor<std::int64_t>;
+using Tensor = TensorOf<float>;
+using Parameter = ParameterOf<float>;
+using Labels = TensorOf<std::int64_t>;
 using Values = std::vector<double>;
 
 inline constexpr double inf = std::numeric_limits<double>::infinity();
@@ -70,8 +70,15 @@ struct KeepAll {
   static void place(std::span<sg::save::Value> /*values*/) {}
 };
 
-/// Disk, for small values too.
-struct StoreAll : sg::save::Disk {
+/// Disk on the CPU and Offload on the GPU, for small values too.
+struct StoreAll {
+  static auto open_store(sg::Cpu cpu) { return sg::save::Disk{std::filesystem::temp_directory_path()}.open_store(cpu); }
+
+  template <std::same_as<sg::Cuda> D>
+  static auto open_store(D gpu) {
+    return sg::save::Offload{}.open_store(gpu);
+  }
+
   static void place(std::span<sg::save::Value> values) {
     for (auto& value : values) value.place = sg::save::Place::Store;
   }
@@ -102,7 +109,7 @@ void for_each_save_policy(Test test) {
   run("Recompute", sg::save::Recompute{});
   run("RedoAll", RedoAll{});
   run("KeepAll", KeepAll{});
-  run("StoreAll", StoreAll{{std::filesystem::temp_directory_path()}});
+  run("StoreAll", StoreAll{});
 }
 
 /// Calls `test(train)` for each pair of policies, where `train(loss, model, rule)` is one whole step.
@@ -123,10 +130,10 @@ void for_each_policy_pair(Test test) {
 
 /// Holds a memory limit for one scope.
 struct MemoryLimit {
-  explicit MemoryLimit(std::size_t bytes) { sg::set_memory_limit(bytes); }
+  explicit MemoryLimit(std::size_t bytes) { sg::set_memory_limit<Device>(bytes); }
   MemoryLimit(const MemoryLimit&) = delete;
   MemoryLimit& operator=(const MemoryLimit&) = delete;
-  ~MemoryLimit() { sg::set_memory_limit(0); }
+  ~MemoryLimit() { sg::set_memory_limit<Device>(0); }
 };
 
 /// Holds a thread count for one scope.
@@ -139,14 +146,14 @@ struct Threads {
   ~Threads() { sg::detail::cpu::chosen_threads = before; }
 };
 
-using ResidualNet = examples::ResidualMlp<>;
+using ResidualNet = examples::ResidualMlp<float, Device>;
 
 /// Every weight and statistic of a float model, in field order.
 template <class Model>
 Values weights_of(const Model& model) {
   Values all;
   for (const auto& field : sg::detail::all_fields(model)) {
-    for (const float value : field.second.template as<float>().to_vector()) all.push_back(value);
+    for (const float value : field.second.template as<float, Device>().to_vector()) all.push_back(value);
   }
   return all;
 }

@@ -17,10 +17,10 @@ TEST_CASE("values go in from lists, vectors and spans, and come out the same") {
 }
 
 TEST_CASE("the element type and device are deduced") {
-  const sg::Tensor t = sg::Tensor<double>::ones({2}) * 2;
+  const sg::Tensor t = TensorOf<double>::ones({2}) * 2;
   const sg::Parameter p(t + 1);
-  static_assert(std::is_same_v<decltype(t), const sg::Tensor<double, sg::Cpu>>);
-  static_assert(std::is_same_v<decltype(p), const sg::Parameter<double, sg::Cpu>>);
+  static_assert(std::is_same_v<decltype(t), const sg::Tensor<double, Device>>);
+  static_assert(std::is_same_v<decltype(p), const sg::Parameter<double, Device>>);
   static_assert(!std::is_copy_constructible_v<Parameter> && !std::is_constructible_v<Parameter, Parameter&>);
   static_assert(!std::is_convertible_v<decltype(t), Tensor>);
   CHECK_CLOSE(p, 0, {3, 3});
@@ -35,11 +35,11 @@ TEST_CASE("printing nests rows, and shortens large tensors") {
 TEST_CASE("Eigen matrices go in and out in either storage order") {
   Eigen::MatrixXd matrix(2, 3);
   matrix << 1, 2, 3, 4, 5, 6;
-  const sg::Tensor<double> x = sg::from_eigen(matrix);
+  const TensorOf<double> x = sg::from_eigen<Device>(matrix);
   CHECK(x.shape() == Shape{2, 3});
   CHECK_CLOSE(x, 0, {1, 2, 3, 4, 5, 6});
-  CHECK(sg::from_eigen(matrix.col(1)).shape() == Shape{2});
-  CHECK_CLOSE(sg::from_eigen(matrix.array().rightCols(2) * 2), 0, {4, 6, 10, 12});
+  CHECK(sg::from_eigen<Device>(matrix.col(1)).shape() == Shape{2});
+  CHECK_CLOSE(sg::from_eigen<Device>(matrix.array().rightCols(2) * 2), 0, {4, 6, 10, 12});
   CHECK(sg::to_eigen(sg::transpose(x, 0, 1)) == matrix.transpose());
   CHECK(sg::to_eigen(sg::sum(x, 1)) == Eigen::Vector2d(6, 15));
   CHECK_FAILS(ShapeError, "more than 2 axes", sg::to_eigen(Tensor::ones({1, 1, 1})));
@@ -52,7 +52,7 @@ TEST_CASE("a Tensor never changes its value") {
   const Tensor unread_copy = w;
   const Tensor copy = w;
   const Tensor detached = sg::detach(w);
-  const Tensor leaf = sg::to<sg::Cpu>(w);
+  const Tensor leaf = sg::to<Device>(w);
   sg::compute(read, copy);
   sg::backward(w * w);
   const Tensor gradient = w.grad();
@@ -91,11 +91,11 @@ TEST_CASE("a parameter never shares the buffer of a Tensor, and never holds two"
   CHECK_CLOSE(w, 0, {1, 12});
   CHECK_FAILS(ShapeError, "shape [3] but the parameter has [2]", w.assign(Tensor::ones({3})));
 
-  const std::size_t start = sg::live_bytes();
-  const sg::MemoryProfile<> profile;
+  const std::size_t start = live_bytes();
+  const Profile profile;
   Parameter taken(Tensor::from(Values(1000), {1000}));
   taken.assign(Tensor::randn({1000}));
-  CHECK(sg::live_bytes() == start);
+  CHECK(live_bytes() == start);
   sg::compute(taken);
   CHECK(profile.peak_bytes() == start + 4000);
 }
@@ -115,7 +115,7 @@ TEST_CASE("a parameter is not a fill once it has been updated") {
 TEST_CASE("reading saves nothing for backward, and reuses dying buffers") {
   const ResidualNet model(12, 32, 32);
   const Tensor x = Tensor::randn({64, 32});
-  const sg::MemoryProfile<> profile;
+  const Profile profile;
   sg::compute(model(x));
   CHECK(profile.peak_bytes(Category::Activation) == 3 * sizeof(float) * 64 * 32);
 }
@@ -127,7 +127,7 @@ TEST_CASE("a growing cache is held once") {
     cache = sg::concat({cache, Tensor(w * step)}, 0);
     sg::compute(cache);
   }
-  CHECK(sg::live_bytes(Category::Activation) == sizeof(float) * 50 * 8);
+  CHECK(live_bytes(Category::Activation) == sizeof(float) * 50 * 8);
   sg::backward(sg::sum(cache));
   CHECK_CLOSE(w.grad(), 0, (8, 49 * 25));
 }
@@ -143,24 +143,24 @@ TEST_CASE("loop state is carried with keeping and detach, in flat memory") {
       sg::backward(sg::keeping(2 * h, h), sg::save::Recompute{}, sg::update::InBackward{sg::Sgd{.lr = 0.5}});
       h = detach_first ? early : sg::detach(h);
       sg::compute(h);
-      if (step == 0) after_first = sg::live_bytes();
+      if (step == 0) after_first = live_bytes();
     }
     CHECK(h.item() == -1);
     CHECK(w.item() == -3);
-    CHECK(sg::live_bytes() == after_first);
+    CHECK(live_bytes() == after_first);
   }
 }
 
 TEST_CASE("detach of a parameter copies nothing") {
   const Parameter w(Tensor::ones({1000}));
-  const sg::MemoryProfile<> profile;
+  const Profile profile;
   CHECK(sg::sum(sg::detach(sg::detach(w))).item() == 1000);
   CHECK(profile.peak_bytes() == 4004);
 }
 
 TEST_CASE("values read from a frozen model are used as they are") {
-  sg::nn::Linear<> encoder(3, 4);
-  const sg::nn::Linear<> head(4, 1);
+  Linear<> encoder(3, 4);
+  const Linear<> head(4, 1);
   sg::set_trainable(encoder, false);
   const Tensor features = encoder(Tensor::randn({5, 3}));
   sg::compute(features);
@@ -176,7 +176,7 @@ TEST_CASE("a cache that is renamed only after the read is held once too") {
     sg::compute(next);
     cache = next;
   }
-  CHECK(sg::live_bytes(Category::Activation) == sizeof(float) * 50 * 8);
+  CHECK(live_bytes(Category::Activation) == sizeof(float) * 50 * 8);
 }
 
 TEST_CASE("a value that has been read stays for the expressions and recipes that have yet to use it") {
@@ -193,5 +193,5 @@ TEST_CASE("a value that has been read stays for the expressions and recipes that
   }
   CHECK(a.item() == 3);
   CHECK(b.item() == 4);
-  CHECK(sg::live_bytes(Category::Activation) == 2 * sizeof(float));
+  CHECK(live_bytes(Category::Activation) == 2 * sizeof(float));
 }

@@ -6,9 +6,9 @@ using sg::update::InBackward;
 namespace {
 
 struct Classifier {
-  sg::nn::Linear<> up{4, 8};
-  sg::nn::BatchNorm<> norm{8};
-  sg::nn::Linear<> down{8, 3};
+  Linear<> up{4, 8};
+  BatchNorm<> norm{8};
+  Linear<> down{8, 3};
 
   [[nodiscard]] Tensor loss(float input, std::int64_t label) const {
     return sg::cross_entropy(down(norm(sg::relu(up(Tensor::from({1, 2, 3, 4, 5, 6, 7, input}, {2, 4}))))),
@@ -70,18 +70,18 @@ TEST_CASE("an early failure changes nothing, holds nothing, and the next step is
       const sg::Adam rule{.lr = 0.1};
       train(model.loss(0, 1), model, rule);
       const Values before = weights_of(model);
-      const std::size_t bytes = sg::live_bytes();
+      const std::size_t bytes = live_bytes();
       if (with_failures) {
         CHECK_FAILS(ValueError, "label 3", train(model.loss(0, 3), model, rule));
         CHECK_FAILS(NonFiniteError, "nothing was changed", train(model.loss(std::nanf(""), 1), model, rule));
         CHECK_FAILS(NonFiniteError, "the loss is inf", train(model.loss(0, 1) / 0, model, rule));
-        CHECK_FAILS(DeviceError, "lost the device", train(sg::custom(Faulty{true}, model.loss(0, 1)), model, rule));
+        CHECK_FAILS(DeviceError, "lost the device", train(host_op(Faulty{true}, model.loss(0, 1)), model, rule));
         (void)model.loss(0, 1);
         const MemoryLimit limit(bytes + 200);
         CHECK_FAILS(OutOfMemory, "this step needs", train(model.loss(0, 1), model, rule));
       }
       CHECK(weights_of(model) == before);
-      CHECK(sg::live_bytes() == bytes);
+      CHECK(live_bytes() == bytes);
       train(model.loss(1, 2), model, rule);
       return weights_of(model);
     };
@@ -101,10 +101,10 @@ TEST_CASE("a norm that is not finite stops a clipped step before any update") {
 }
 
 TEST_CASE("step checks the limit for the state to come, and keeps the gradients") {
-  const sg::nn::Linear<> layer(10, 10);
+  const Linear<> layer(10, 10);
   sg::backward(sg::sum(layer(Tensor::ones({10}))));
   const Values before = weights_of(layer);
-  const MemoryLimit limit(sg::live_bytes() + 799);
+  const MemoryLimit limit(live_bytes() + 799);
   CHECK_FAILS(OutOfMemory, "this step needs 800 bytes", sg::step(layer, sg::Adam{}));
   CHECK(weights_of(layer) == before);
   CHECK(layer.bias.has_grad());
@@ -116,17 +116,17 @@ TEST_CASE("a failure after the first update says that the step was partial") {
   const auto fail = [&](const Tensor& loss) {
     return message_of<sg::DeviceError>([&] { sg::backward(loss, Keep{}, InBackward{sg::Sgd{.lr = 1}}); });
   };
-  CHECK(fail(sg::custom(Faulty{false}, early * late)) == "lost the device");
-  CHECK(fail(sg::custom(Faulty{false}, early) + late).starts_with("lost the device. The step was partial"));
+  CHECK(fail(host_op(Faulty{false}, early * late)) == "lost the device");
+  CHECK(fail(host_op(Faulty{false}, early) + late).starts_with("lost the device. The step was partial"));
   CHECK(late.item() == 0);
-  CHECK(sg::live_bytes() == 8);
+  CHECK(live_bytes() == 8);
 }
 
 TEST_CASE("InBackward holds one weight's gradient at a time, and none afterwards") {
   const ResidualNet model(8, 32, 64);
   const Tensor x = Tensor::randn({4, 32});
-  const sg::MemoryProfile<> profile;
+  const Profile profile;
   sg::backward(sg::sum(model(x)), Keep{}, InBackward{sg::Sgd{}});
   CHECK(profile.peak_bytes(Category::Gradient) == sizeof(float) * 32 * 64);
-  CHECK(sg::live_bytes(Category::Gradient) == 0);
+  CHECK(live_bytes(Category::Gradient) == 0);
 }

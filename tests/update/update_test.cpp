@@ -17,7 +17,7 @@ struct Halve {
 
   template <class T, class D>
   void update(const sg::update::Gradient<T, D>& gradient) {
-    gradient.values()() /= 2;
+    sg::detail::divide<T, D>(gradient.values(), 2);
     ++calls;
   }
 };
@@ -29,7 +29,7 @@ TEST_CASE("a weight used inside and outside a recomputed region is updated once"
     const Parameter w(scalar(2));
     train(w * sg::saving(Recompute{}, [&] { return w * 3; }), w, sg::Sgd{.lr = 0.1, .momentum = 0.9});
     CHECK(w.item() == Approx(0.8));
-    CHECK(*state_of(w).buffers.at(0).buffer.as<float>() == 12);
+    CHECK(downloaded(state_of(w).buffers.at(0).buffer.as<float>(), 1)[0] == 12);
   });
 }
 
@@ -60,7 +60,7 @@ TEST_CASE("clipping is exact, and stores no gradients") {
   CHECK_FAILS(ValueError, "above 0", sg::clip_grad_norm(a, not_a_number));
 
   const ResidualNet model(6, 16, 16);
-  const sg::MemoryProfile<> profile;
+  const Profile profile;
   sg::backward(sg::sum(model(Tensor::randn({4, 16}))), Recompute{}, InBackward{sg::Sgd{}}.clip_norm(1));
   CHECK(profile.peak_bytes(Category::Gradient) == sizeof(float) * (16 * 16 + 2));
 }
@@ -72,7 +72,7 @@ TEST_CASE("stored gradients count toward the norm, also of a group's parameter o
   sg::backward(2 * a, Keep{}, InBackward{sg::group({a, b}, sg::Sgd{.lr = 1})}.clip_norm(1));
   CHECK_CLOSE(a, 1e-6, {-0.6});
   CHECK_CLOSE(b, 1e-6, {-0.8});
-  CHECK(sg::live_bytes(Category::Gradient) == 0);
+  CHECK(live_bytes(Category::Gradient) == 0);
 }
 
 TEST_CASE("micro-batches are folded into one update") {
@@ -111,7 +111,7 @@ TEST_CASE("no gradient means no update and no decay") {
     CHECK_CLOSE(heads[0], 1e-6, {0.89});
     CHECK(heads[1].item() + heads[2].item() == 2);
     CHECK(state_of(heads[1]).steps == 0);
-    CHECK(sg::live_bytes(Category::OptimizerState) == 8);
+    CHECK(live_bytes(Category::OptimizerState) == 8);
   });
 }
 
@@ -129,15 +129,15 @@ TEST_CASE("each group has its own rule, and a parameter in none is frozen") {
       sg::step(first, second);
     }
     CHECK_CLOSE(a + 10 * b + 100 * c, 1e-6, {-7});
-    CHECK(sg::live_bytes(Category::Gradient) == 0);
+    CHECK(live_bytes(Category::Gradient) == 0);
     CHECK_FAILS(ValueError, "in 2 groups", InBackward{first, sg::group({a, b}, sg::Sgd{})});
   }
 }
 
 TEST_CASE("a frozen weight gets no gradient, and its input is not saved") {
-  const sg::nn::Linear<> first(8, 100);
-  const sg::nn::Linear<> frozen(100, 1);
-  const sg::MemoryProfile<> profile;
+  const Linear<> first(8, 100);
+  const Linear<> frozen(100, 1);
+  const Profile profile;
   sg::backward(sg::sum(frozen(first(Tensor::randn({4, 8})))), Keep{}, Accumulate{sg::parameters(first)});
   CHECK(profile.bytes_after_forward(Category::Activation) == sizeof(float));
   CHECK(first.weight.has_grad());

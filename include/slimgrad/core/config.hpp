@@ -2,15 +2,41 @@
 
 #include <cmath>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <string_view>
+
+#if defined(__CUDACC__) && !defined(SLIMGRAD_CUDA)
+#define SLIMGRAD_CUDA
+#endif
 
 /// Marks a function that kernels call: always inlined, and callable on every device.
 #ifdef __CUDACC__
 #define SLIMGRAD_FN __host__ __device__ __forceinline__
 #else
 #define SLIMGRAD_FN [[gnu::always_inline]] inline
+#endif
+
+/// The same, for one that only the CPU's kernels call.
+#define SLIMGRAD_HOST_FN [[gnu::always_inline]] inline
+
+#define SLIMGRAD_PRAGMA(text) _Pragma(#text)
+
+/// Unrolls the loop that follows, so that the arrays that it indexes can live in registers.
+#ifdef __CUDA_ARCH__
+#define SLIMGRAD_UNROLL(most) SLIMGRAD_PRAGMA(unroll)
+#elif defined(__CUDACC__)  // nvcc passes the host compiler's pragma on, but warns that it does not know it.
+#define SLIMGRAD_UNROLL(most) \
+  SLIMGRAD_PRAGMA(nv_diag_suppress 1675) SLIMGRAD_PRAGMA(GCC unroll most) SLIMGRAD_PRAGMA(nv_diag_default 1675)
+#else
+#define SLIMGRAD_UNROLL(most) SLIMGRAD_PRAGMA(GCC unroll most)
+#endif
+
+#ifdef __CUDA_ARCH__
+#define SLIMGRAD_KEEP_ROLLED SLIMGRAD_PRAGMA(unroll 1)
+#else
+#define SLIMGRAD_KEEP_ROLLED
 #endif
 
 namespace slimgrad {
@@ -53,13 +79,14 @@ decltype(auto) with_real(Type type, Function&& function) {
 
 /// static_cast, but defined for every value: integers saturate, and NaN becomes 0.
 template <Element To, Number From>
-To converted(From value) {
+SLIMGRAD_FN To converted(From value) {
   if constexpr (std::integral<To> && std::floating_point<From>) {
-    if (std::isnan(value)) return 0;
-    if (std::abs(value) >= 0x1p63) return value < 0 ? std::numeric_limits<To>::min() : std::numeric_limits<To>::max();
+    if (!(value > -0x1p63 && value < 0x1p63)) return value < 0 ? INT64_MIN : value > 0 ? INT64_MAX : 0;
   }
   return static_cast<To>(value);
 }
+
+inline constexpr std::size_t no_limit = std::numeric_limits<std::size_t>::max();
 
 constexpr Index ceil_div(Index value, Index divisor) { return (value + divisor - 1) / divisor; }
 constexpr Index round_up(Index value, Index multiple) { return ceil_div(value, multiple) * multiple; }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "slimgrad/device/cpu.hpp"
+#include "slimgrad/device/devices.hpp"
 
 // Small jobs that many ops share, written over the primitives of any device.
 
@@ -12,13 +12,6 @@ void map(const Kernel& kernel, const Shape& shape, const Source<T> (&sources)[So
          const Target<T> (&targets)[Targets]) {
   Backend<D>::template map<Sources, Targets, T>(kernel, shape, sources, targets);
 }
-
-struct Identity {
-  template <Lane V>
-  SLIMGRAD_FN V operator()(V x) const {
-    return x;
-  }
-};
 
 struct Quotient {
   template <Lane V>
@@ -48,13 +41,6 @@ void fill(const View<T>& view, T value) {
 template <Real T, Device D>
 void divide(const View<T>& view, const Source<T>& divisor) {
   map<T, D>(Quotient{}, view.shape(), {view, divisor}, {view});
-}
-
-template <Element T, Device D>
-T download_one(const T* element) {
-  T value;
-  Backend<D>::download(element, &value, sizeof(T));
-  return value;
 }
 
 /// For kernels that can only add: zeroes the target if it was to be overwritten.

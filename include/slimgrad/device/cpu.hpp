@@ -3,10 +3,10 @@
 #include <concepts>
 #include <cstddef>
 #include <cstring>
-#include <optional>
 #include <string_view>
 #include <utility>
 
+#include "slimgrad/device/backend.hpp"
 #include "slimgrad/device/cpu/gemm.hpp"
 #include "slimgrad/device/cpu/indexing.hpp"
 #include "slimgrad/device/cpu/map.hpp"
@@ -14,29 +14,32 @@
 
 namespace slimgrad {
 
-/// The host's processor and memory, as the `D` of a Tensor.
-struct Cpu {};
-
 namespace detail {
-
-/// What a device provides. Every op is written over these primitives, so a new device is one specialisation.
-template <class D>
-struct Backend;
 
 template <>
 struct Backend<Cpu> {
   static constexpr std::string_view name = "the CPU";
 
-  /// Null when there is no room.
-  static void* allocate(std::size_t bytes) { return cpu::allocate_pages(bytes); }
-  static void release(void* data, std::size_t bytes) noexcept { cpu::release_pages(data, bytes); }
-  static std::size_t capacity() { return cpu::installed_bytes(); }
+  static RawMemory memory() {
+    return {name,    cpu::installed_bytes(), cpu::mapped_from, cpu::allocate_pages, cpu::release_pages,
+            nullptr, cpu::discard_pages};
+  }
 
+  /// Host memory that the device's kernels and copies can reach.
+  static RawMemory pinned_memory() { return memory(); }
+
+  /// The host's side of a copy is free for other use when these return.
   static void upload(const void* host, void* device, std::size_t bytes) { copy_bytes(host, device, bytes); }
   static void download(const void* device, void* host, std::size_t bytes) { copy_bytes(device, host, bytes); }
 
+  static void synchronize() {}
+
   static SlabLimits slab_limits() {
-    return {.bytes = 256 << 10, .least_columns = 256, .workers = cpu::available_threads()};
+    return {.bytes = 256 << 10,
+            .least_columns = 256,
+            .most_bytes = 8 << 20,
+            .alignment = 64,
+            .workers = cpu::available_threads()};
   }
 
   /// Calls `work(worker)` for each worker at once. Primitives that it calls use no further threads.
@@ -47,11 +50,14 @@ struct Backend<Cpu> {
 
   /// For every element of `shape`, targets = kernel(sources...). The kernel takes one Lane for each source, and
   /// returns a Lane, or Lanes with one for each target. Targets that broadcast are reduced, and are written in order.
-  /// A target may be the same view as a source.
+  /// A target that is not reduced, and that no other target overlaps, may be the same view as a source.
   template <int Sources, int Targets, Element T, std::copy_constructible Kernel>
-  static void map(const Kernel& kernel, const Shape& shape, const Source<T>* sources, const Target<T>* targets) {
+  static void map([[maybe_unused]] const Kernel& kernel, [[maybe_unused]] const Shape& shape,
+                  [[maybe_unused]] const Source<T>* sources, [[maybe_unused]] const Target<T>* targets) {
+#ifndef __CUDA_ARCH__  // When nvcc compiles for the GPU, it refuses to see SIMD types in a kernel.
     cpu::Map<T, Kernel, std::make_integer_sequence<int, Sources>, std::make_integer_sequence<int, Targets>>::run(
         kernel, shape, sources, targets);
+#endif
   }
 
   /// c = a * b over the last two axes; the others broadcast, and are summed where `c` does.
@@ -67,14 +73,14 @@ struct Backend<Cpu> {
     cpu::gather(table, ids, picked);
   }
 
-  /// The reverse of `gather`.
+  /// The reverse of `gather`, for a table that does not broadcast.
   template <Element T>
   static void scatter_add(const View<const T>& picked, const Ids& ids, const View<T>& table) {
     cpu::scatter_add(picked, ids, table);
   }
 
-  /// An id that is neither ignored nor from 0 to `limit - 1`.
-  static std::optional<Index> find_bad_id(const Ids& ids, Index limit) { return cpu::find_bad_id(ids, limit); }
+  /// Notes an id that is neither ignored nor from 0 to `limit - 1`, if there is one. `bad` is in pinned memory.
+  static void find_bad_id(const Ids& ids, Index limit, BadId& bad) { cpu::find_bad_id(ids, limit, bad); }
 
   /// The first largest element (or NaN) along the last axis, whose length in `positions` is 1.
   template <Element T>
@@ -94,8 +100,5 @@ struct Backend<Cpu> {
 };
 
 }  // namespace detail
-
-template <class D>
-concept Device = requires { detail::Backend<D>::name; };
 
 }  // namespace slimgrad

@@ -6,8 +6,8 @@
 
 namespace slimgrad {
 
-/// What a kernel computes with: a SIMD packet on the CPU. A lane is built from a number, and has arithmetic,
-/// comparisons, `where(comparison, a, b)` and the functions of <cmath> that docs/extending.md lists.
+/// What a kernel computes with: a SIMD packet on the CPU, one number on the GPU. A lane is built from a number, and has
+/// arithmetic, comparisons, `where(comparison, a, b)` and the functions of <cmath> that docs/extending.md lists.
 template <class V>
 concept Lane = requires(V a, V b) {
   typename V::Mask;
@@ -43,6 +43,26 @@ template <Lane V>
 SLIMGRAD_FN V max_or_nan(V a, V b) {
   return where(is_nan(b), b, max(a, b));
 }
+
+/// Whether `a` takes the place of `b` as the largest so far. The first NaN stays.
+template <Element T>
+SLIMGRAD_FN bool outranks(T a, T b) {
+  return b == b && !(a <= b);  // NOLINT(misc-redundant-expression): false for NaN
+}
+
+struct Identity {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x) const {
+    return x;
+  }
+};
+
+struct Times {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V a, V b) const {
+    return a * b;
+  }
+};
 
 }  // namespace detail
 }  // namespace slimgrad

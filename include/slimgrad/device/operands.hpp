@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <type_traits>
 
@@ -10,6 +11,12 @@
 // The arguments of the device primitives, which are the same on every device.
 
 namespace slimgrad::detail {
+
+inline constexpr int max_map_operands = 20;
+
+/// Only a kernel that says so may be given noise, which spares the others the code for it.
+template <class Kernel>
+concept TakesNoise = Kernel::takes_noise;
 
 /// What `map` reads: memory, one constant, or uniform random numbers in [0, 1). It broadcasts.
 template <Element T>
@@ -36,6 +43,10 @@ struct Source {
 /// element, and StoreMax takes the largest (or NaN).
 enum class Write : std::uint8_t { Store, Add, StoreMax };
 
+/// Where a search for the largest starts.
+template <Element T>
+inline constexpr T below_all = Real<T> ? -std::numeric_limits<T>::infinity() : std::numeric_limits<T>::lowest();
+
 /// What a primitive writes. One without data is skipped.
 template <Element T>
 struct Target {
@@ -56,11 +67,37 @@ struct Ids {
   Index first = 0;               // The id of the table's first position, when that is a slab of a larger one.
 };
 
-/// What a device wants of slabs. Widths follow from the first two and from shapes, and so do not vary with threads.
+/// The ids that a table of `count` positions holds.
+struct IdRange {
+  Index first;
+  Index count;
+  bool ignores;
+  Index ignored;
+
+  IdRange(const Ids& ids, Index positions)
+      : first(ids.first), count(positions), ignores(ids.ignored.has_value()), ignored(ids.ignored.value_or(0)) {}
+
+  /// -1 for an id that is ignored or outside.
+  SLIMGRAD_FN Index position(Index id) const {
+    return (ignores && id == ignored) || id < first || id - first >= count ? -1 : id - first;
+  }
+
+  SLIMGRAD_FN bool rejects(Index id) const { return position(id) < 0 && !(ignores && id == ignored); }
+};
+
+struct BadId {
+  bool found = false;
+  Index id = 0;
+};
+
+/// What a device wants of slabs. Widths follow from shapes and all but the last of these, so threads do not change
+/// them.
 struct SlabLimits {
   Index bytes;          // Of a slab that stays in the cache.
   Index least_columns;  // Below this, products lose speed.
-  int workers;          // How many slabs can run at once.
+  Index most_bytes;  // Very tall columns give that speed up, or a slab would be as large as what it is meant to save.
+  Index alignment;   // Of a slab's first byte.
+  int workers;       // How many slabs can run at once.
 };
 
 }  // namespace slimgrad::detail

@@ -148,9 +148,10 @@ struct FixedPower {
 
   template <Lane V>
   SLIMGRAD_FN V value(V x) const {
-    if (!(exponent >= -4 && exponent <= 4) || exponent != static_cast<int>(exponent)) return pow(x, V(exponent));
+    const int times = exponent >= -4 && exponent <= 4 ? static_cast<int>(exponent) : 0;
+    if (exponent != times) return pow(x, V(exponent));
     V product(1);
-    for (int i = 0; i < exponent || i < -exponent; ++i) product *= x;
+    for (int i = 0; i < times || i < -times; ++i) product *= x;
     return exponent < 0 ? V(1) / product : product;
   }
 

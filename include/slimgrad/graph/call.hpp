@@ -7,6 +7,8 @@
 
 namespace slimgrad::detail {
 
+class Checks;
+
 /// The two ways in which an op can run on a slab of columns.
 enum class Cut : std::uint8_t {
   Result,  // It makes those columns of its result.
@@ -34,6 +36,7 @@ struct Call {
   void* scratch = nullptr;
   Index first_column = 0;  // Where the slab starts, if the views are of one.
   Cut cut = Cut::Result;
+  Checks* checks = nullptr;  // Null if these operands have been checked already.
 
   template <Element T>
   [[nodiscard]] View<const T> input(int i) const {

@@ -9,19 +9,30 @@
 
 #include "slimgrad/device/algorithms.hpp"
 #include "slimgrad/graph/node.hpp"
+#include "slimgrad/memory/device_info.hpp"
 
 namespace slimgrad::detail {
 
 /// A constant or random value that takes no memory until it is first used.
 struct Fill {
-  Buffer (*make)(const Fill& fill, const Shape& shape, Category category) = nullptr;
+  /// Writes `count` elements, from the `first` in row-major order. A parameter that has been moved away has none.
+  void (*write)(const Fill& fill, void* data, Index first, Index count) = nullptr;
+  const DeviceInfo* device = nullptr;
   double shift = 0;
   double scale = 0;
   std::int64_t integer = 0;  // The constant of an integer tensor, which a double might round.
   RandomKey keys[2] = {};
+
+  template <Real T>
+  [[nodiscard]] Source<T> noise(int key, Index first, Index count) const {
+    Layout positions(Shape{count});
+    positions.offset = first;
+    return {keys[key], positions};
+  }
 };
 
 struct UniformKernel {
+  static constexpr bool takes_noise = true;
   double shift;
   double scale;
 
@@ -33,6 +44,8 @@ struct UniformKernel {
 
 /// The Box-Muller transform.
 struct NormalKernel {
+  static constexpr bool takes_noise = true;
+
   template <Lane V>
   SLIMGRAD_FN V operator()(V radius, V turn) const {
     return sqrt(V(-2) * log(V(1) - radius)) * cos(V(2 * std::numbers::pi) * turn);
@@ -41,35 +54,33 @@ struct NormalKernel {
 
 template <Element T, Device D>
 Fill constant_fill(T value) {
-  const auto make = [](const Fill& self, const Shape& shape, Category category) {
-    Buffer buffer = make_buffer<T, D>(shape.elements(), category);
-    fill<T, D>({buffer.as<T>(), shape}, Real<T> ? static_cast<T>(self.shift) : static_cast<T>(self.integer));
-    return buffer;
+  const auto write = [](const Fill& self, void* data, Index /*first*/, Index count) {
+    fill<T, D>({static_cast<T*>(data), Shape(count)},
+               Real<T> ? static_cast<T>(self.shift) : static_cast<T>(self.integer));
   };
-  if constexpr (Real<T>) return {.make = make, .shift = value};
-  return {.make = make, .integer = static_cast<std::int64_t>(value)};
+  return {.write = write,
+          .device = &device_info<D>,
+          .shift = static_cast<double>(value),
+          .integer = converted<std::int64_t>(value)};
 }
 
 template <Real T, Device D>
 Fill uniform_fill(double low, double high) {
-  const auto make = [](const Fill& self, const Shape& shape, Category category) {
-    Buffer buffer = make_buffer<T, D>(shape.elements(), category);
-    map<T, D>(UniformKernel{self.shift, self.scale}, shape, {{self.keys[0], Layout(shape)}},
-              {View<T>(buffer.as<T>(), shape)});
-    return buffer;
+  const auto write = [](const Fill& self, void* data, Index first, Index count) {
+    const View<T> result(static_cast<T*>(data), Shape(count));
+    map<T, D>(UniformKernel{self.shift, self.scale}, result.shape(), {self.noise<T>(0, first, count)}, {result});
   };
-  return {.make = make, .shift = low, .scale = high - low, .keys = {next_random_key()}};
+  return {.write = write, .device = &device_info<D>, .shift = low, .scale = high - low, .keys = {next_random_key()}};
 }
 
 template <Real T, Device D>
 Fill normal_fill() {
-  const auto make = [](const Fill& self, const Shape& shape, Category category) {
-    Buffer buffer = make_buffer<T, D>(shape.elements(), category);
-    map<T, D>(NormalKernel{}, shape, {{self.keys[0], Layout(shape)}, {self.keys[1], Layout(shape)}},
-              {View<T>(buffer.as<T>(), shape)});
-    return buffer;
+  const auto write = [](const Fill& self, void* data, Index first, Index count) {
+    const View<T> result(static_cast<T*>(data), Shape(count));
+    map<T, D>(NormalKernel{}, result.shape(), {self.noise<T>(0, first, count), self.noise<T>(1, first, count)},
+              {result});
   };
-  return {.make = make, .keys = {next_random_key(), next_random_key()}};
+  return {.write = write, .device = &device_info<D>, .keys = {next_random_key(), next_random_key()}};
 }
 
 /// A node without a recipe: data, or a parameter. Data may be shared between threads.
@@ -96,12 +107,21 @@ class Leaf : public Node {
   /// Whether the value is still only a Fill.
   [[nodiscard]] bool is_pending() const { return pending_.load(std::memory_order_acquire); }
 
+  [[nodiscard]] bool is_vacant() const { return fill_ && fill_->write == nullptr; }
+
   void materialize() {
     if (!is_pending()) return;
     static std::mutex mutex;
     const std::lock_guard lock(mutex);
     if (!is_pending() || !fill_) return;
-    value = fill_->make(*fill_, shape(), kind == Kind::Parameter ? Category::Parameter : Category::Input);
+    if (is_vacant()) {
+      fail<ValueError>("Parameter: the one of shape ", shape(), " is empty, because sg::transfer moved it away; use ",
+                       "the module that it went to, or transfer it back");
+    }
+    const Buffer made(fill_->device->allocator(), bytes(),
+                      kind == Kind::Parameter ? Category::Parameter : Category::Input);
+    fill_->write(*fill_, made.data(), 0, shape().elements());
+    value = made;
     pending_.store(false, std::memory_order_release);
   }
 

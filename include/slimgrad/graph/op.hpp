@@ -82,6 +82,9 @@ class Op : public Node {
   [[nodiscard]] virtual Needs needs(int /*input*/) const { return no_gradient; }
   virtual void backward(const Call& /*call*/) const {}
 
+  /// Throws, for an op that has called `check_ids`.
+  virtual void reject_id(Index /*id*/) const {}
+
   /// The axis of an input that is cut along with the columns.
   [[nodiscard]] virtual int cut_axis(Cut /*cut*/, int /*input*/) const { return uncut; }
 

@@ -25,19 +25,29 @@ struct OptimizerState {
 /// All that belongs to one parameter. Tied Parameters share a slot.
 class Slot final : public Leaf {
  public:
+  const DeviceInfo& device;
   std::uint64_t version = 0;  // Goes up whenever the value changes.
   Buffer gradient;
   OptimizerState state;
   bool trainable;
   bool statistic = false;
 
-  Slot(Type element, const Shape& shape) : Leaf(element, shape, Kind::Parameter), trainable(element != Type::Int64) {}
+  Slot(Type element, const Shape& shape, const DeviceInfo& home)
+      : Leaf(element, shape, Kind::Parameter), device(home), trainable(element != Type::Int64) {}
 
   void set_trainable(bool wanted) { trainable = wanted && !statistic && type != Type::Int64; }
 
   void make_statistic() noexcept {
     statistic = true;
     trainable = false;
+  }
+
+  /// Frees all that it holds. It keeps its shape, and can be given a value again.
+  void vacate() {
+    set(Fill{});
+    gradient = {};
+    state = {};
+    ++version;
   }
 
   /// Call this before changing the value in place. Recipes that read it go stale.

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "slimgrad/core/list.hpp"
-#include "slimgrad/device/cpu.hpp"
+#include "slimgrad/device/devices.hpp"
 #include "slimgrad/memory/category.hpp"
 #include "slimgrad/memory/pool.hpp"
 
@@ -21,26 +21,36 @@ struct Record {
 /// Every tensor byte of one device passes here, to be counted and held to the limit.
 class Allocator {
  public:
-  explicit Allocator(const RawMemory& raw) : device_(raw.name), capacity_(raw.capacity), pool_(raw) {}
+  explicit Allocator(const RawMemory& raw) : raw_(raw), pool_(raw) {}
 
-  void* allocate(std::size_t bytes, Category category) {
+  /// Only `counted` of the bytes are in use so far.
+  void* allocate(std::size_t bytes, std::size_t counted, Category category) {
     const std::lock_guard lock(mutex_);
-    check_room("a buffer", bytes);
+    check_room("a buffer", counted);
     void* data = pool_.take(bytes);
     if (data == nullptr) {
-      fail<OutOfMemory>("out of memory: ", device_, " refused ", Bytes{bytes}, " with ", Bytes{live_.total}, " live");
+      fail<OutOfMemory>("out of memory: ", raw_.name, " refused ", Bytes{bytes}, " with ", Bytes{live_.total}, " live");
     }
-    live_.total += bytes;
-    count(bytes, category);
+    live_.total += counted;
+    count(counted, category);
     return data;
   }
 
-  void release(void* data, std::size_t bytes, Category category) noexcept {
+  void release(void* data, std::size_t bytes, std::size_t counted, Category category) noexcept {
     const std::lock_guard lock(mutex_);
     pool_.give_back(data, bytes);
-    live_.total -= bytes;
-    live_[category] -= bytes;
+    live_.total -= counted;
+    live_[category] -= counted;
   }
+
+  /// For a block that is filled or emptied a piece at a time. Unsigned differences wrap, and the sums unwrap them.
+  void recount(std::size_t before, std::size_t after, Category category) {
+    const std::lock_guard lock(mutex_);
+    live_.total += after - before;
+    count(after - before, category);
+  }
+
+  [[nodiscard]] const RawMemory& raw() const { return raw_; }
 
   void recategorize(std::size_t bytes, Category from, Category to) {
     const std::lock_guard lock(mutex_);
@@ -103,16 +113,15 @@ class Allocator {
   }
 
   void check_room(std::string_view what, std::size_t bytes) const {
-    const bool limited = limit_ > 0 && limit_ < capacity_;
-    if (bytes == 0 || live_.total + bytes <= (limited ? limit_ : capacity_)) return;
+    const bool limited = limit_ > 0 && limit_ < raw_.capacity;
+    if (bytes == 0 || live_.total + bytes <= (limited ? limit_ : raw_.capacity)) return;
     fail<OutOfMemory>("out of memory: ", what, " needs ", Bytes{bytes}, " on top of the ", Bytes{live_.total},
                       " live, a peak of ", Bytes{live_.total + bytes}, ", but ", limited ? "the limit on " : "all of ",
-                      device_, limited ? " is " : "'s memory is ", Bytes{limited ? limit_ : capacity_});
+                      raw_.name, limited ? " is " : "'s memory is ", Bytes{limited ? limit_ : raw_.capacity});
   }
 
   std::mutex mutex_;
-  std::string_view device_;
-  std::size_t capacity_;
+  RawMemory raw_;
   std::size_t limit_ = 0;
   Pool pool_;
   Usage live_;
@@ -122,8 +131,14 @@ class Allocator {
 template <Device D>
 Allocator& allocator() {
   // Never destroyed, because a static Tensor may outlive it.
-  static auto* const instance =
-      new Allocator({Backend<D>::name, Backend<D>::allocate, Backend<D>::release, Backend<D>::capacity()});
+  static auto* const instance = new Allocator(Backend<D>::memory());
+  return *instance;
+}
+
+/// Host memory that the device can reach. It does not count toward any device's live bytes.
+template <Device D>
+Allocator& pinned_allocator() {
+  static auto* const instance = new Allocator(Backend<D>::pinned_memory());
   return *instance;
 }
 
@@ -140,10 +155,11 @@ std::size_t live_bytes(Category category) {
   return detail::allocator<D>().live()[category];
 }
 
-/// Returns idle pool memory to the system.
+/// Returns idle pool memory to the system, pinned memory included.
 template <Device D = Cpu>
 void trim() {
   detail::allocator<D>().trim();
+  detail::pinned_allocator<D>().trim();
 }
 
 /// Work that would take `live_bytes` past `bytes` throws OutOfMemory before it starts. 0 lifts the limit.

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <utility>
 
 #include "slimgrad/memory/allocator.hpp"
 
@@ -11,8 +12,11 @@ namespace slimgrad::detail {
 class Buffer {
  public:
   Buffer() = default;
-  Buffer(Allocator& owner, std::size_t bytes, Category category)
-      : block_(std::make_shared<Block>(owner, bytes, category)) {}
+  Buffer(Allocator& owner, std::size_t bytes, Category category) : Buffer(owner, bytes, category, bytes) {}
+
+  /// Only the first `counted` bytes are in use, until `count_front` says otherwise.
+  Buffer(Allocator& owner, std::size_t bytes, Category category, std::size_t counted)
+      : block_(std::make_shared<Block>(owner, bytes, counted, category)) {}
 
   explicit operator bool() const { return block_ != nullptr; }
   [[nodiscard]] void* data() const { return block_ ? block_->data : nullptr; }
@@ -24,9 +28,23 @@ class Buffer {
     return static_cast<T*>(data());
   }
 
+  [[nodiscard]] char* byte(std::size_t offset) const { return static_cast<char*>(data()) + offset; }
+
+  void count_front(std::size_t front) const {
+    if (front > block_->counted) block_->recount(front);
+  }
+
+  /// The first bytes will not be read again, and go back to the system if this kind of memory can do that.
+  void give_back_front(std::size_t front) const {
+    const auto discard = block_->owner.raw().discard;
+    if (discard == nullptr) return;
+    discard(block_->data, block_->bytes, front);
+    block_->recount(block_->bytes - front);
+  }
+
   void recategorize(Category category) const {
     if (block_->category == category) return;
-    block_->owner.recategorize(block_->bytes, block_->category, category);
+    block_->owner.recategorize(block_->counted, block_->category, category);
     block_->category = category;
   }
 
@@ -34,14 +52,17 @@ class Buffer {
   struct Block {
     Allocator& owner;
     std::size_t bytes;
+    std::size_t counted;
     Category category;
     void* data;
 
-    Block(Allocator& from, std::size_t size, Category purpose)
-        : owner(from), bytes(size), category(purpose), data(from.allocate(size, purpose)) {}
+    Block(Allocator& from, std::size_t size, std::size_t used, Category purpose)
+        : owner(from), bytes(size), counted(used), category(purpose), data(from.allocate(size, used, purpose)) {}
     Block(const Block&) = delete;
     Block& operator=(const Block&) = delete;
-    ~Block() { owner.release(data, bytes, category); }
+    ~Block() { owner.release(data, bytes, counted, category); }
+
+    void recount(std::size_t used) { owner.recount(std::exchange(counted, used), used, category); }
   };
 
   std::shared_ptr<Block> block_;

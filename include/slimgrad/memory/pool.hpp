@@ -6,15 +6,9 @@
 #include <new>
 #include <string_view>
 
-namespace slimgrad::detail {
+#include "slimgrad/device/backend.hpp"
 
-/// A device's memory, without its type.
-struct RawMemory {
-  std::string_view name;
-  void* (*allocate)(std::size_t bytes);
-  void (*release)(void* data, std::size_t bytes) noexcept;
-  std::size_t capacity;
-};
+namespace slimgrad::detail {
 
 /// Keeps freed blocks for the next request of the same size, because fresh pages cost more than most kernels.
 /// Idle and busy blocks together never pass the most that was ever busy by more than `slack`, so the pool does not
@@ -25,7 +19,7 @@ class Pool {
 
   /// Null when the device has no room.
   void* take(std::size_t bytes) {
-    void* data = bytes < pooled_from ? nullptr : take_idle(bytes);
+    void* data = bytes < raw_.pooled_from ? nullptr : take_idle(bytes);
     if (data == nullptr) {
       shrink_to(std::max(most_busy_, busy_ + bytes) + slack - (busy_ + bytes));
       data = raw_.allocate(bytes);
@@ -41,7 +35,7 @@ class Pool {
 
   void give_back(void* data, std::size_t bytes) noexcept {
     busy_ -= bytes;
-    if (bytes < pooled_from) return raw_.release(data, bytes);
+    if (bytes < raw_.pooled_from) return raw_.release(data, bytes);
     try {
       idle_.push_front({data, bytes});
       idle_bytes_ += bytes;
@@ -50,15 +44,15 @@ class Pool {
     }
   }
 
-  void trim() noexcept {
+  void trim() {
     shrink_to(0);
     most_busy_ = busy_;
+    if (raw_.trim != nullptr) raw_.trim();
   }
 
   [[nodiscard]] std::size_t idle_bytes() const { return idle_bytes_; }
 
  private:
-  static constexpr std::size_t pooled_from = std::size_t{64} << 10;
   static constexpr std::size_t slack = std::size_t{4} << 20;
 
   struct Idle {

@@ -6,6 +6,7 @@ namespace slimgrad {
 namespace detail {
 
 struct DropKernel {
+  static constexpr bool takes_noise = true;
   double probability;
 
   template <Lane V>

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "slimgrad/graph/checks.hpp"
 #include "slimgrad/ops/views.hpp"
 
 namespace slimgrad {
@@ -25,11 +26,14 @@ class Gather final : public Op {
 
   void forward(const Call& call) const override {
     const View<const T> table = call.input<T>(0);
-    if (const std::optional<Index> bad = Backend<D>::find_bad_id(ids(call), table.shape()[axis_])) {
-      fail<ValueError>(traits.name, ": id ", *bad, " is out of range; there are ", table.shape()[axis_],
-                       " entries, so ids go from 0 to ", table.shape()[axis_] - 1);
-    }
+    check_ids<D>(*this, call, ids(call), table.shape()[axis_]);
     Backend<D>::gather(table, ids(call), call.output<T>());
+  }
+
+  void reject_id(Index id) const override {
+    const Index count = inputs[0].shape()[axis_];
+    fail<ValueError>(traits.name, ": id ", id, " is out of range; there are ", count, " entries, so ids go from 0 to ",
+                     count - 1);
   }
 
   [[nodiscard]] Needs needs(int input) const override {

@@ -47,13 +47,6 @@ struct LogProbability {
   }
 };
 
-struct Times {
-  template <Lane V>
-  SLIMGRAD_FN V operator()(V a, V b) const {
-    return a * b;
-  }
-};
-
 template <bool Log>
 struct SoftmaxGradient {
   template <Lane V>

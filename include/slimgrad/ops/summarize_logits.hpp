@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "slimgrad/graph/checks.hpp"
 #include "slimgrad/ops/softmax.hpp"
 
 namespace slimgrad::detail {
@@ -51,12 +52,7 @@ class SummarizeLogits final : public Op {
   void forward(const Call& call) const override {
     const View<const T> logits = call.input<T>(0);
     const Ids labels = labels_of(call);
-    const Index classes = inputs[0].shape()[1];
-    if (const std::optional<Index> bad =
-            call.first_column == 0 ? Backend<D>::find_bad_id(labels, classes) : std::nullopt) {
-      fail<ValueError>("cross_entropy: label ", *bad, " is out of range; there are ", classes,
-                       " classes, so labels go from 0 to ", classes - 1, ", or are the ignore_index ", ignored_);
-    }
+    check_ids<D>(*this, call, labels, classes());
     const bool adds = call.result.write == Write::Add;
     const View<T> summary = adds ? call.scratch_piece<T>(0, shape()) : call.output<T>();
     log_sum_exp<T, D>(logits, column(summary, Peak), column(summary, LogTotal));
@@ -64,6 +60,11 @@ class SummarizeLogits final : public Op {
     copy<T, D>(with_sum_ ? logits.shape() : labels.view.shape(), with_sum_ ? Source<T>(logits) : Source<T>(0),
                column(summary, LogitSum));
     if (adds) join(summary, call.output<T>());
+  }
+
+  void reject_id(Index id) const override {
+    fail<ValueError>("cross_entropy: label ", id, " is out of range; there are ", classes(),
+                     " classes, so labels go from 0 to ", classes() - 1, ", or are the ignore_index ", ignored_);
   }
 
   [[nodiscard]] Needs needs(int input) const override { return {input == 0, all_inputs, true}; }
@@ -84,6 +85,8 @@ class SummarizeLogits final : public Op {
   void merge(const Call& call) const override { join(call.input<T>(0), call.output<T>()); }
 
  private:
+  [[nodiscard]] Index classes() const { return inputs[0].shape()[1]; }
+
   [[nodiscard]] Ids labels_of(const Call& call) const {
     return {call.input<std::int64_t>(1), 1, ignored_, call.first_column};
   }

@@ -61,21 +61,35 @@ struct RuleCall {
   }
 };
 
+namespace detail {
+
+template <class R, class D>
+concept AppliesOn = requires(const R& rule, const RuleCall<float, D>& call) { rule.apply(call); };
+
+}  // namespace detail
+
 /// An optimizer's settings and formula; parameters own the state. `name` tells one rule's state from another's.
 /// A rule may also have `check()`, which throws for bad settings before a step starts, and
 /// `static constexpr bool takes_slabs = true` if updating parts of a weight in turn gives the same result.
 template <class R>
-concept Rule = requires(const R& rule, const Shape& shape, const RuleCall<float>& call) {
-  { R::name } -> std::convertible_to<std::string_view>;
-  { rule.state(shape) } -> std::same_as<std::vector<RuleState>>;
-  rule.apply(call);
-};
+concept Rule =
+    (detail::AppliesOn<R, Cpu> || detail::AppliesOn<R, Cuda>) && requires(const R& rule, const Shape& shape) {
+      { R::name } -> std::convertible_to<std::string_view>;
+      { rule.state(shape) } -> std::same_as<std::vector<RuleState>>;
+    };
 
 namespace detail {
 
 template <Rule R>
 void check_rule(const R& rule) {
   if constexpr (requires { rule.check(); }) rule.check();
+}
+
+template <Rule R>
+void check_device(const Slot& slot) {
+  if (slot.device.is_host ? AppliesOn<R, Cpu> : AppliesOn<R, Cuda>) return;
+  fail<ValueError>(R::name, ": the parameter of shape ", slot.shape(), " is on ", slot.device.name,
+                   " but the rule's apply does not take a RuleCall for that device");
 }
 
 inline const StateBuffer* find_state(const OptimizerState& state, std::string_view name) {

@@ -9,6 +9,7 @@
 
 #include "slimgrad/core/errors.hpp"
 #include "slimgrad/save/keep.hpp"
+#include "slimgrad/save/offload.hpp"
 #include "slimgrad/save/recompute.hpp"
 
 namespace slimgrad {
@@ -34,6 +35,13 @@ class BudgetSearch {
     improve();
     for (const std::size_t finer : {4 * count, count}) {
       segments.place(finer);
+      improve();
+    }
+    if (estimator_.has_store()) {
+      save::Offload::place(values_);
+      improve();
+      segments.place(4 * count);
+      move_to_store(values_);
       improve();
     }
     const double leaves = static_cast<double>(count) * static_cast<double>(count);
@@ -128,7 +136,7 @@ class BudgetSearch {
 
 namespace save {
 
-/// The cheapest mix of keeping and recomputing, by a fixed cost model, under which `live_bytes` stays within `bytes`.
+/// The cheapest mix of keeping, recomputing and offloading, by a fixed cost model, that holds `live_bytes` to `bytes`.
 /// If none does, the step throws OutOfMemory before it runs, and names the smallest budget that would do.
 struct Budget {
   std::size_t bytes;
@@ -143,6 +151,11 @@ struct Budget {
 
   void place(std::span<Value> values, detail::Estimator& estimator) const {
     detail::BudgetSearch(values, estimator, bytes).run();
+  }
+
+  template <detail::HasSideCopies D>
+  [[nodiscard]] std::unique_ptr<detail::Store> open_store(D device) const {
+    return Offload{}.open_store(device);
   }
 
   bool operator==(const Budget&) const = default;

@@ -1,16 +1,20 @@
 #pragma once
 
+#include <algorithm>
 #include <cerrno>
 #include <concepts>
 #include <condition_variable>
 #include <cstddef>
+#include <exception>
 #include <mutex>
 #include <string>
 #include <system_error>
 #include <thread>
+#include <vector>
 
 #include "slimgrad/core/errors.hpp"
 #include "slimgrad/core/list.hpp"
+#include "slimgrad/memory/device_info.hpp"
 #include "slimgrad/schedule/store.hpp"
 
 namespace slimgrad::detail {
@@ -19,7 +23,8 @@ namespace slimgrad::detail {
 template <std::constructible_from<std::string> File>
 class FileStore final : public Store {
  public:
-  explicit FileStore(const std::string& folder) : folder_(folder), file_(folder), worker_([this] { work(); }) {}
+  FileStore(const std::string& folder, const DeviceInfo& device)
+      : folder_(folder), file_(folder), device_(device), worker_([this] { work(); }) {}
 
   ~FileStore() override {
     {
@@ -45,6 +50,7 @@ class FileStore final : public Store {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return finished_ > entries_[id].job || error_ != 0; });
     if (error_ == 0) return;
+    if (device_error_) std::rethrow_exception(device_error_);
     const bool writing = jobs_[finished_].from != nullptr;
     fail<FileError>("Disk: cannot ", writing ? "write" : "read back", " a saved value in '", folder_,
                     "': ", std::generic_category().message(error_), "; this step has ",
@@ -81,12 +87,30 @@ class FileStore final : public Store {
       if (closing_) return;
       const Job job = jobs_[finished_];
       lock.unlock();
-      const int error = transfer(job);
+      const int error = device_.is_host ? transfer(job) : transfer_in_pieces(job);
       lock.lock();
       error_ = error;
       finished_ += error == 0 ? 1 : 0;
       changed_.notify_all();
     }
+  }
+
+  /// For memory that the file cannot reach.
+  int transfer_in_pieces(const Job& job) try {
+    constexpr std::size_t most = std::size_t{2} << 20;
+    staging_.resize(std::max(staging_.size(), std::min(job.bytes, most)));
+    char* const staged = staging_.data();
+    for (std::size_t done = 0; done < job.bytes; done += most) {
+      const std::size_t piece = std::min(most, job.bytes - done);
+      if (job.from) device_.download(job.from + done, staged, piece);
+      const int error = transfer({job.from ? staged : nullptr, staged, piece, job.offset + static_cast<Index>(done)});
+      if (error != 0) return error;
+      if (job.to) device_.upload(staged, job.to + done, piece);
+    }
+    return 0;
+  } catch (...) {
+    device_error_ = std::current_exception();
+    return EIO;
   }
 
   /// 0, or the errno of the failure.
@@ -104,6 +128,9 @@ class FileStore final : public Store {
 
   std::string folder_;
   File file_;
+  const DeviceInfo& device_;
+  std::vector<char> staging_;
+  std::exception_ptr device_error_;  // Set before `error_`.
   List<Entry> entries_;
   Index size_ = 0;
 

@@ -28,7 +28,7 @@ class SaveScope {
 template <SavePolicy Policy, std::invocable Build>
   requires TensorLike<std::invoke_result_t<Build>>
 detail::TensorFor<std::invoke_result_t<Build>> saving(Policy policy, Build&& build) {
-  const detail::SaveScope scope(detail::owning_tag(std::move(policy)));
+  const detail::SaveScope scope(detail::owning_tag<detail::DeviceOf<std::invoke_result_t<Build>>>(std::move(policy)));
   return std::forward<Build>(build)();
 }
 

@@ -46,8 +46,15 @@ struct Chain {
   int workers = 1;  // Each takes a run of slabs, and has its own scratch.
 
   std::size_t op_scratch_at = 0;
-  std::size_t partial_at = 0;  // In forward, a worker's share of the result; in backward, one spare number.
+  std::size_t partial_at = 0;  // In forward, a worker's share of the result.
   Traits traits{};             // Its scratch covers all workers.
+
+  [[nodiscard]] bool folds(int member) const { return member + 1 == member_count && last_cut == Cut::Terms; }
+
+  /// Every slab adds to the gradient of an input that is not cut.
+  [[nodiscard]] bool sums_gradient(int member, const Strand& strand) const {
+    return strand.gradient && strand.axis == uncut && !folds(member);
+  }
 };
 
 /// What a chain has to run and to read for some purpose, as sets of members and of inputs.

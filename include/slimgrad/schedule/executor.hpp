@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "slimgrad/graph/alias.hpp"
+#include "slimgrad/graph/checks.hpp"
 #include "slimgrad/schedule/schedule.hpp"
 #include "slimgrad/schedule/slab_runner.hpp"
 
@@ -32,6 +33,7 @@ class Executor {
 
   [[gnu::noinline]] void run() {
     for (const Step& step : schedule_.steps) carry_out(step);
+    checks_.settle();
   }
 
   /// Whether a parameter, or a gradient that one stores, has been written.
@@ -100,6 +102,7 @@ class Executor {
         note_change();
         return consumer_->take_whole(vertex.slot(), vertex.intent, std::move(cell.gradient));
       case Action::Commit:
+        checks_.settle();
         if (!schedule_.measuring) vertex.op().commit({.inputs = {}, .result = {&vertex.node->layout, cell.value_data}});
         return;
       default:
@@ -125,7 +128,8 @@ class Executor {
     operands_.clear();
     for (const Link& link : graph_.inputs(v)) operands_.push_back({link.layout, cells_[link.from].value_data});
     const Buffer scratch = scratch_of(graph_.traits(v).forward_scratch);
-    const Call call{{operands_.begin(), operands_.end()}, {&op.layout, cells_[v].value_data}, scratch.data()};
+    Call call{{operands_.begin(), operands_.end()}, {&op.layout, cells_[v].value_data}, scratch.data()};
+    if (!in_backward_ && !schedule_.repeats) call.checks = &checks_;
     if (!graph_.runs_in_slabs(v)) return op.forward(call);
     SlabRunner<D>(graph_, v, call).forward(!in_backward_);
   }
@@ -155,12 +159,18 @@ class Executor {
     });
   }
 
+  /// The only place in a step where the host waits for the device.
   void end_forward() {
     in_backward_ = true;
     allocator<D>().mark_end_of_forward();
+    if (schedule_.repeats) return;
     const Link& loss = graph_.roots[0];
     const double value = with_real(graph_.vertices[loss.from].node->type, [&]<Real T>(T) -> double {
-      return download_one<T, D>(static_cast<const T*>(cells_[loss.from].value_data) + loss.layout->offset);
+      T& posted = checks_.mailbox.add<T>();
+      const View<const T> computed(static_cast<const T*>(cells_[loss.from].value_data) + loss.layout->offset, Shape());
+      copy<T, D>(Shape(), computed, View<T>(&posted, Shape()));
+      checks_.settle();
+      return posted;
     });
     if (!std::isfinite(value)) {
       fail<NonFiniteError>("backward: the loss is ", value, " but must be finite; nothing was changed. Look for a ",
@@ -173,6 +183,7 @@ class Executor {
   GradientConsumer* consumer_;
   bool in_backward_ = false;
   bool changed_model_ = false;
+  Checks checks_{device_info<D>};
   std::vector<Cell> cells_;
   std::vector<std::unique_ptr<Store>> stores_;  // After the cells, so that transfers end before their buffers go.
   List<Operand> operands_;

@@ -3,58 +3,78 @@
 #include <algorithm>
 #include <cmath>
 #include <string_view>
+#include <vector>
 
-#include "slimgrad/core/list.hpp"
+#include "slimgrad/device/algorithms.hpp"
+#include "slimgrad/memory/mailbox.hpp"
 #include "slimgrad/schedule/update_policy.hpp"
 
 namespace slimgrad::detail {
 
-/// The Euclidean norm of several parameters' gradients taken as one vector.
+/// The squared Euclidean norm of several parameters' gradients taken as one vector.
 template <Device D>
-class GradientNorm final : public GradientConsumer {
+class SquaredNorm final : public GradientConsumer {
  public:
-  explicit GradientNorm(int workers = 1) : squares_(workers) {}
+  explicit SquaredNorm(int workers = 1) : tallies_(workers) {}
 
   /// Counts the gradient that the slot stores plus `fresh`. Either may be missing.
   void add(const Slot& slot, const Buffer& fresh = {}) {
-    const Buffer sum(allocator<D>(), size_of(slot.type), Category::Temporary);
-    squares_[0] += sum_of_squares(slot.type, slot.shape(), slot.gradient.data(), fresh.data(), sum.data());
+    add_squares(tallies_[0], slot.type, slot.shape(), slot.gradient.data(), fresh.data());
   }
 
   void take_whole(Slot& slot, const update::Intent& /*intent*/, Buffer fresh) override { add(slot, fresh); }
+
   void begin_slabs(Slot& /*slot*/) override {}
 
   void take_slab(const GradientSlab& slab) override {
-    squares_[slab.worker] += sum_of_squares(slab.slot->type, slab.place.shape, slab.values, nullptr, slab.spare);
+    add_squares(tallies_[slab.worker], slab.slot->type, slab.place.shape, slab.values, nullptr);
   }
 
-  [[nodiscard]] double value() const {
-    double total = 0;
-    for (const double squares : squares_) total += squares;
-    return std::sqrt(total);
-  }
-
-  /// The factor that brings the norm down to `most`, as PyTorch computes it.
-  [[nodiscard]] double clip_factor(std::string_view who, double most) const {
-    if (!std::isfinite(value())) {
-      fail<NonFiniteError>(who, ": the norm of the gradients is ", value(), " but must be finite; nothing was changed");
+  /// Only here does the host wait for the device.
+  [[nodiscard]] double total() {
+    double sum = 0;
+    for (Tally& tally : tallies_) {
+      tally.mailbox.wait();
+      for (const Term& term : tally.terms) {
+        sum += with_real(term.type, [&]<Real T>(T) -> double { return *static_cast<const T*>(term.value); });
+      }
     }
-    return std::min(1.0, most / (value() + 1e-6));
+    return sum;
   }
 
  private:
-  [[gnu::noinline]] static double sum_of_squares(Type type, const Shape& shape, void* a, void* b, void* sum) {
-    return with_real(type, [&]<Real T>(T) -> double {
+  struct Term {
+    Type type;
+    const void* value;
+  };
+
+  /// Each worker has its own, so that the order of addition is fixed.
+  struct Tally {
+    Mailbox mailbox{device_info<D>};
+    List<Term> terms;
+  };
+
+  [[gnu::noinline]] static void add_squares(Tally& tally, Type type, const Shape& shape, void* a, void* b) {
+    with_real(type, [&]<Real T>(T) {
       const auto source = [&](void* data) {
         return data ? Source<T>(View<T>(static_cast<T*>(data), shape)) : Source<T>();
       };
-      map<T, D>(SquaredSum{}, shape, {source(a), source(b)}, {View<T>(static_cast<T*>(sum), Shape())});
-      return download_one<T, D>(static_cast<T*>(sum));
+      T& sum = tally.mailbox.template add<T>();
+      tally.terms.push_back({type, &sum});
+      map<T, D>(SquaredSum{}, shape, {source(a), source(b)}, {View<T>(&sum, Shape())});
     });
   }
 
-  List<double> squares_;  // One sum for each worker, so that the order of addition is fixed.
+  std::vector<Tally> tallies_;
 };
+
+/// The factor that brings `norm` down to `most`, as PyTorch computes it.
+inline double clip_factor(std::string_view who, double norm, double most) {
+  if (!std::isfinite(norm)) {
+    fail<NonFiniteError>(who, ": the norm of the gradients is ", norm, " but must be finite; nothing was changed");
+  }
+  return std::min(1.0, most / (norm + 1e-6));
+}
 
 inline void check_max_norm(std::string_view who, double most) {
   if (!(most > 0)) fail<ValueError>(who, ": the largest norm is ", most, " but must be above 0");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -35,7 +36,12 @@ class Placer final : Estimator {
   };
 
   Placer(Graph& graph, const SaveTag& untagged, bool clipping, std::size_t live)
-      : graph_(graph), clipping_(clipping), live_(live), entries_(graph.size()), operands_(graph.links.size()) {
+      : graph_(graph),
+        device_(untagged.device),
+        clipping_(clipping),
+        live_(live),
+        entries_(graph.size()),
+        operands_(graph.links.size()) {
     bool tagged = false;
     for (int v = 0; v < graph.size(); ++v) {
       graph.for_each_backward_read(v, -1, [this](int read) { entries_[read].needed = true; });
@@ -85,10 +91,16 @@ class Placer final : Estimator {
                          entries_[v].exported,
                          {start, next_operand}});
     }
-    store_ = policy.open_store ? graph_.stores.size() : -1;
-    if (policy.open_store) graph_.stores.push_back(&policy);
+    store_ = policy.open_store && policy.device == device_ ? store_of(policy) : -1;
     policy.place(policy.policy.get(), {values_.begin(), values_.end()}, estimating ? this : nullptr);
     record();
+  }
+
+  int store_of(const SaveTag& policy) {
+    const auto store =
+        static_cast<int>(std::find(graph_.stores.begin(), graph_.stores.end(), &policy) - graph_.stores.begin());
+    if (store == graph_.stores.size()) graph_.stores.push_back(&policy);
+    return store;
   }
 
   void record() {
@@ -107,7 +119,10 @@ class Placer final : Estimator {
     return {live_ + schedules.tallest().growth, schedules.real.cost};
   }
 
+  [[nodiscard]] bool has_store() const override { return store_ >= 0; }
+
   Graph& graph_;
+  const DeviceInfo* device_;
   bool clipping_;
   std::size_t live_;
   List<Entry> entries_;

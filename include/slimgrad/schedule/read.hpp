@@ -36,6 +36,21 @@ Buffer copy_of(const View<const T>& view, Category category) {
   return buffer;
 }
 
+/// A view's elements in row-major order, copied only if they have to be.
+template <Element T, Device D>
+class DenseView {
+ public:
+  explicit DenseView(const View<const T>& view)
+      : copy_(view.layout().is_dense() ? Buffer() : copy_of<T, D>(view, Category::Temporary)),
+        data_(copy_ ? copy_.as<T>() : view.data()) {}
+
+  [[nodiscard]] const T* data() const { return data_; }
+
+ private:
+  Buffer copy_;
+  const T* data_;
+};
+
 /// The value of an edge that has been read, without its recipe.
 inline Edge constant_of(const Edge& edge) {
   return make_edge<Leaf>(edge.node->type, edge.node->shape(), edge.node->value).viewed(edge.layout);

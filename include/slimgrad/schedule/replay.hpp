@@ -53,15 +53,20 @@ inline Footprint footprint(const Graph& graph, const Step& step, bool measuring)
     case Action::BeginUpdate:
       return {measuring ? 0 : vertex.intent.state_bytes};
     case Action::Update:
-      if (measuring)
-        return {0, static_cast<std::size_t>(size_of(vertex.node->type)), vertex.gradient ? vertex.bytes : 0};
+      if (measuring) return {0, 0, vertex.gradient ? vertex.bytes : 0};
       return {vertex.intent.state_bytes, 0, vertex.intent.keeps_gradient ? 0 : vertex.bytes};
     default:
       return {};
   }
 }
 
+/// A GPU does about 1,000 multiply-adds while a byte crosses its bus, and most of a copy hides behind other work.
+inline constexpr double cost_per_byte_moved = 250;
+
 inline double forward_cost(const Graph& graph, const Step& step) {
+  if (step.action == Action::Send || step.action == Action::Fetch) {
+    return cost_per_byte_moved * static_cast<double>(graph.vertices[step.vertex].bytes);
+  }
   if (step.action == Action::Compute && !graph.vertices[step.vertex].passenger) return graph.traits(step.vertex).cost;
   if (step.action == Action::Differentiate && graph.runs_in_slabs(step.vertex))
     return graph.chain_backward_work(step.vertex).cost;

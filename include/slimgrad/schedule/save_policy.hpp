@@ -10,6 +10,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "slimgrad/memory/device_info.hpp"
 #include "slimgrad/schedule/store.hpp"
 
 namespace slimgrad {
@@ -49,6 +50,7 @@ struct Estimate {
 class Estimator {
  public:
   virtual Estimate estimate() = 0;
+  [[nodiscard]] virtual bool has_store() const = 0;
 
  protected:
   ~Estimator() = default;
@@ -74,18 +76,21 @@ struct SaveTag {
   void (*place)(const void* policy, std::span<save::Value> values, Estimator* estimator) = nullptr;
   bool (*equal)(const void* policy, const void* other) = nullptr;
   std::unique_ptr<Store> (*open_store)(const void* policy) = nullptr;
+  const DeviceInfo* device = nullptr;  // The only one that its store can serve.
   bool estimates = false;
   std::uint64_t serial = 0;
 
   [[nodiscard]] bool is_like(const SaveTag& other) const {
-    return place == other.place && equal(policy.get(), other.policy.get());
+    return place == other.place && device == other.device && equal(policy.get(), other.policy.get());
   }
 };
 
 /// Refers to `policy` without owning it.
-template <SavePolicy Policy>
+template <Device D, SavePolicy Policy>
 SaveTag borrowed_tag(const Policy& policy) {
-  SaveTag tag{.policy = {std::shared_ptr<const void>(), &policy}, .estimates = PlacesByEstimate<Policy>};
+  SaveTag tag{.policy = {std::shared_ptr<const void>(), &policy},
+              .device = &device_info<D>,
+              .estimates = PlacesByEstimate<Policy>};
   tag.place = [](const void* self, std::span<save::Value> values, [[maybe_unused]] Estimator* estimator) {
     if constexpr (PlacesByEstimate<Policy>) {
       if (estimator != nullptr) return static_cast<const Policy*>(self)->place(values, *estimator);
@@ -101,9 +106,9 @@ SaveTag borrowed_tag(const Policy& policy) {
     }
     return std::is_empty_v<Policy>;
   };
-  if constexpr (requires { policy.open_store(); }) {
+  if constexpr (requires { policy.open_store(D{}); }) {
     tag.open_store = [](const void* self) -> std::unique_ptr<Store> {
-      return static_cast<const Policy*>(self)->open_store();
+      return static_cast<const Policy*>(self)->open_store(D{});
     };
   }
   return tag;
@@ -112,12 +117,12 @@ SaveTag borrowed_tag(const Policy& policy) {
 inline std::atomic<std::uint64_t> save_tag_count{0};
 
 /// Equal policies in a row share a tag, so that their regions are planned as one and use one store.
-template <SavePolicy Policy>
+template <Device D, SavePolicy Policy>
 std::shared_ptr<const SaveTag> owning_tag(Policy policy) {
   thread_local std::weak_ptr<const SaveTag> latest;
   if (auto tag = latest.lock(); tag && tag->equal(tag->policy.get(), &policy)) return tag;
   auto owned = std::make_shared<const Policy>(std::move(policy));
-  auto tag = std::make_shared<SaveTag>(borrowed_tag(*owned));
+  auto tag = std::make_shared<SaveTag>(borrowed_tag<D>(*owned));
   tag->policy = std::move(owned);
   tag->serial = ++save_tag_count;
   latest = tag;

@@ -23,7 +23,9 @@ struct StepSchedules {
   Schedule real;
 
   StepSchedules(const Graph& graph, bool clipping)
-      : trial(clipping ? make_schedule(graph, true) : Schedule()), real(make_schedule(graph)) {}
+      : trial(clipping ? make_schedule(graph, true) : Schedule()), real(make_schedule(graph)) {
+    real.repeats = clipping;
+  }
 
   /// The trial leaves the fills made, which the real pass counts as well, so the two peaks compare.
   [[nodiscard]] const Schedule& tallest() const { return trial.growth > real.growth ? trial : real; }

@@ -18,9 +18,11 @@ inline Index& forced_slab_width() {
 /// The number of columns in a slab, given the bytes that one column takes in the tallest operand.
 inline Index slab_width(const SlabLimits& limits, Index column_bytes) {
   if (forced_slab_width() > 0) return forced_slab_width();
-  const auto columns_in = [&](Index bytes) { return bytes / std::max<Index>(column_bytes, 1) / 32 * 32; };
-  // Very tall columns give up some speed, or one slab would be as large as what streaming is meant to save.
-  return std::max(std::clamp<Index>(columns_in(32 * limits.bytes), 32, limits.least_columns), columns_in(limits.bytes));
+  const Index unit = limits.alignment / 2;
+  const auto columns_in = [&](Index bytes) { return bytes / std::max<Index>(column_bytes, 1) / unit * unit; };
+
+  return std::max(std::clamp<Index>(columns_in(limits.most_bytes), unit, limits.least_columns),
+                  columns_in(limits.bytes));
 }
 
 /// The bytes of one position along `axis`.
@@ -32,17 +34,18 @@ class SlabLayout {
  public:
   /// `inputs` are the chain's. Its members, strands and slab width must be set.
   static void arrange(Graph& graph, Chain& chain, std::span<const Link> inputs, const SlabLimits& limits) {
-    SlabLayout layout(graph, chain, inputs);
-    chain.workers = layout.count_workers(limits);
+    SlabLayout layout(graph, chain, inputs, limits);
+    chain.workers = layout.count_workers();
     layout.arrange_forward();
     layout.arrange_backward();
   }
 
  private:
-  SlabLayout(Graph& graph, Chain& chain, std::span<const Link> inputs)
+  SlabLayout(Graph& graph, Chain& chain, std::span<const Link> inputs, const SlabLimits& limits)
       : graph_(graph),
         chain_(chain),
         inputs_(inputs),
+        limits_(limits),
         members_(graph.members.begin() + chain.first_member),
         last_(chain.member_count - 1) {}
 
@@ -50,38 +53,32 @@ class SlabLayout {
     return {graph_.strands.begin() + members_[m].first_strand, static_cast<std::size_t>(members_[m].strand_count)};
   }
 
-  [[nodiscard]] bool folds(int m) const { return m == last_ && chain_.last_cut == Cut::Terms; }
   [[nodiscard]] std::size_t slab_share(std::size_t whole) const { return ceil_div(whole, chain_.width) * chain_.slab; }
 
   [[nodiscard]] std::size_t bytes_of(const Strand& strand) const {
     return strand.layout->shape.elements() * size_of(graph_.vertices[inputs_[strand.input].from].node->type);
   }
 
-  /// Every slab adds to the gradient of an input that is not cut.
-  [[nodiscard]] bool is_summed(int m, const Strand& strand) const {
-    return strand.gradient && strand.axis == uncut && !folds(m);
-  }
-
-  std::size_t take(std::size_t bytes) { return std::exchange(used_, used_ + round_up(bytes, 64)); }
+  std::size_t take(std::size_t bytes) { return std::exchange(used_, used_ + round_up(bytes, limits_.alignment)); }
 
   /// Workers pay with a private copy of whatever slabs add up to, so they are for chains whose slabs fit in a core's
   /// cache. Otherwise slabs run in turn, and each kernel uses the threads.
-  [[nodiscard]] int count_workers(const SlabLimits& limits) const {
+  [[nodiscard]] int count_workers() const {
     std::size_t copies = chain_.only_input < 0 ? members_[last_].op->bytes() : 0;
     for (int m = 0; m <= last_; ++m) {
       if (m < last_) copies = std::max(copies, slab_share(members_[m].op->bytes()));
       for (const Strand& strand : strands(m)) {
         if (strand.member >= 0 || !strand.gradient) continue;
         if (strand.streamed) copies = std::max(copies, slab_share(bytes_of(strand)));
-        if (is_summed(m, strand)) copies = std::max(copies, bytes_of(strand));
+        if (chain_.sums_gradient(m, strand)) copies = std::max(copies, bytes_of(strand));
         // Two views of one gradient could meet in different slabs.
         const auto shares = [&](const Link& link) { return link.gradient && link.from == inputs_[strand.input].from; };
         if (strand.axis != uncut && std::count_if(inputs_.begin(), inputs_.end(), shares) > 1) return 1;
       }
     }
     const Index slabs = ceil_div(chain_.width, chain_.slab);
-    const bool even = slabs >= Index{8} * limits.workers || chain_.width % (chain_.slab * limits.workers) == 0;
-    return even && copies <= static_cast<std::size_t>(2 * limits.bytes) ? limits.workers : 1;
+    const bool even = slabs >= Index{8} * limits_.workers || chain_.width % (chain_.slab * limits_.workers) == 0;
+    return even && copies <= static_cast<std::size_t>(2 * limits_.bytes) ? limits_.workers : 1;
   }
 
   void arrange_forward() {
@@ -89,17 +86,16 @@ class SlabLayout {
     for (int m = 0; m <= last_; ++m) {
       const Traits& traits = members_[m].op->traits;
       const std::size_t most = std::max(traits.forward_scratch, traits.backward_scratch);
-      op_scratch = std::max(op_scratch, folds(m) ? most : slab_share(most));
+      op_scratch = std::max(op_scratch, chain_.folds(m) ? most : slab_share(most));
       if (m < last_) members_[m].value_at = take(slab_share(members_[m].op->bytes()));
     }
     chain_.op_scratch_at = take(op_scratch);
     chain_.partial_at = used_;
     chain_.traits.forward_scratch =
-        chain_.workers * (used_ + (chain_.workers > 1 ? round_up(members_[last_].op->bytes(), 64) : 0));
+        chain_.workers * (used_ + (chain_.workers > 1 ? round_up(members_[last_].op->bytes(), limits_.alignment) : 0));
   }
 
   void arrange_backward() {
-    take(sizeof(double));
     InputSet opened = 0;
     for (int m = last_; m >= 0; --m) {
       for (Strand& strand : strands(m)) {
@@ -108,7 +104,7 @@ class SlabLayout {
           open_gradient(m, strand, opened);
         } else if (strand.streamed) {
           strand.gradient_at = take(slab_share(bytes_of(strand)));
-        } else if (is_summed(m, strand) && chain_.workers > 1) {
+        } else if (chain_.sums_gradient(m, strand) && chain_.workers > 1) {
           strand.gradient_at = take(bytes_of(strand));
         }
       }
@@ -135,6 +131,7 @@ class SlabLayout {
   Graph& graph_;
   Chain& chain_;
   std::span<const Link> inputs_;
+  const SlabLimits& limits_;
   Member* members_;
   int last_;
   std::size_t used_ = 0;

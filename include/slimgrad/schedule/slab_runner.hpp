@@ -43,13 +43,12 @@ class SlabRunner {
       for_each_strand([&](int /*m*/, const Strand& strand) {
         if (!strand.streamed) return;
         const Layout place = in_memory_order(cut(slab, *strand.layout, strand.axis));
-        consumer.take_slab({&input_vertex(strand).slot(), place, slab.scratch + strand.gradient_at, slab.worker,
-                            slab.scratch + chain_.partial_at});
+        consumer.take_slab({&input_vertex(strand).slot(), place, slab.scratch + strand.gradient_at, slab.worker});
       });
     });
     for (int worker = 1; worker < chain_.workers; ++worker) {
       for_each_strand([&](int m, const Strand& strand) {
-        if (strand.gradient && strand.axis == uncut && !folds(m)) add_share(strand, scratch() + worker * stride);
+        if (chain_.sums_gradient(m, strand)) add_share(strand, scratch() + worker * stride);
       });
     }
   }
@@ -64,7 +63,7 @@ class SlabRunner {
   };
 
   [[nodiscard]] char* scratch() const { return static_cast<char*>(call_.scratch); }
-  [[nodiscard]] bool folds(int m) const { return m == last_ && chain_.last_cut == Cut::Terms; }
+
   [[nodiscard]] const Vertex& input_vertex(const Strand& strand) const {
     return graph_.vertices[graph_.inputs(vertex_)[strand.input].from];
   }
@@ -124,7 +123,7 @@ class SlabRunner {
     Operand outer = call_.inputs[strand.input];
     piece.value_layout = cut(slab, *strand.layout, strand.axis);
     outer.layout = &piece.value_layout;
-    if (!strand.gradient || (strand.axis == uncut && folds(m) && slab.first > 0)) {
+    if (!strand.gradient || (strand.axis == uncut && chain_.folds(m) && slab.first > 0)) {
       outer.gradient = nullptr;
     } else if (strand.streamed || (strand.axis == uncut && slab.worker > 0)) {
       piece.gradient_layout = compacted(piece.value_layout);
@@ -137,7 +136,7 @@ class SlabRunner {
   Operand result(const Slab& slab, int m, Piece& piece, bool forward) const {
     if (m < last_) return member_slab(slab, m, members_[m].op->layout, piece);
     Operand whole = call_.result;
-    piece.value_layout = cut(slab, *whole.layout, folds(m) ? uncut : whole.layout->shape.rank() - 1);
+    piece.value_layout = cut(slab, *whole.layout, chain_.folds(m) ? uncut : whole.layout->shape.rank() - 1);
     whole.layout = &piece.value_layout;
     if (forward && slab.worker > 0) whole.value = slab.scratch + chain_.partial_at;
     whole.write = slab.opens ? Write::Store : Write::Add;
@@ -156,7 +155,8 @@ class SlabRunner {
                     result(slab, m, pieces[0], forward),
                     slab.scratch + chain_.op_scratch_at,
                     slab.first,
-                    folds(m) ? Cut::Terms : Cut::Result};
+                    chain_.folds(m) ? Cut::Terms : Cut::Result,
+                    slab.first == 0 ? call_.checks : nullptr};
     forward ? members_[m].op->forward(call) : members_[m].op->backward(call);
   }
 

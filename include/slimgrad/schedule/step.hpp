@@ -37,9 +37,10 @@ struct Schedule {
   List<Step> steps;
   List<Write> writes;      // How the gradient along each link meets what is there.
   bool measuring = false;  // The pass only finds the norm of the gradients, and leaves every node as it is.
+  bool repeats = false;    // A trial pass has run forward already, and checked the ids and the loss.
   std::size_t growth = 0;  // The most that live bytes will exceed what was live before the pass.
   int peak_step = -1;
-  double cost = 0;  // Of all forward work, first and redone.
+  double cost = 0;  // Of all forward work, first and redone, and of the trips to stores.
 };
 
 }  // namespace slimgrad::detail

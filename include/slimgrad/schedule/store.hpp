@@ -5,7 +5,7 @@
 namespace slimgrad::detail {
 
 /// Somewhere off the device where saved values wait. Transfers run in the background, in the order asked for.
-/// A store serves one pass, and its destructor waits for whatever is under way.
+/// A store serves one pass, and its destructor does what `wait` does for whatever is under way.
 class Store {
  public:
   Store() = default;
@@ -16,7 +16,7 @@ class Store {
   virtual void put(int id, const void* data, std::size_t bytes) = 0;
   virtual void get(int id, void* data, std::size_t bytes) = 0;
 
-  /// Returns when the latest transfer of `id` is over, and throws if any has failed.
+  /// Work that follows sees the latest transfer of `id` finished. It throws if any has failed.
   virtual void wait(int id) = 0;
 };
 

@@ -29,7 +29,6 @@ struct GradientSlab {
   Layout place;  // Within the parameter.
   void* values;  // Dense.
   int worker = 0;
-  void* spare = nullptr;  // Room for one number.
 };
 
 /// Where a pass sends complete gradients.
@@ -77,11 +76,17 @@ class Gradient {
 
 }  // namespace update
 
+namespace detail {
+
+template <class Policy, class D>
+concept UpdatesOn = requires(Policy& policy, const update::Gradient<float, D>& gradient) { policy.update(gradient); };
+
+}  // namespace detail
+
 /// `update` is called once for each parameter that has a gradient. Unless the policy also has
 /// `Intent intend(const auto& parameter)`, every trainable parameter is wanted and its gradient stays stored.
 template <class Policy>
-concept UpdatePolicy =
-    requires(Policy& policy, const update::Gradient<float, Cpu>& gradient) { policy.update(gradient); };
+concept UpdatePolicy = detail::UpdatesOn<Policy, Cpu> || detail::UpdatesOn<Policy, Cuda>;
 
 namespace detail {
 

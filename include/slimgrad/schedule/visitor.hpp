@@ -73,9 +73,9 @@ template <Device D>
 /// Runs the whole step without its updates, so that clipping needs no stored gradients.
 template <Device D>
 double measure_clip_factor(const Graph& graph, const Schedule& trial, double max_norm) {
-  GradientNorm<D> norm(Backend<D>::slab_limits().workers);
+  SquaredNorm<D> norm(Backend<D>::slab_limits().workers);
   Executor<D>(graph, trial, &norm).run();
-  return norm.clip_factor("clip_norm", max_norm);
+  return clip_factor("clip_norm", std::sqrt(norm.total()), max_norm);
 }
 
 }  // namespace detail
@@ -91,7 +91,13 @@ class Backward {
   template <Device D>
   detail::Graph prepare(std::span<const detail::Edge> roots, detail::List<detail::Refusal>* refusals = nullptr) {
     extra_ = detail::begin_step(update_);
-    save_tag_ = detail::borrowed_tag(save_);
+    for (const auto& slot : extra_) {
+      if (&slot->device == &detail::device_info<D>) continue;
+      detail::fail<ValueError>("backward: the loss is on ", detail::Backend<D>::name,
+                               " but a group's parameter of shape ", slot->shape(), " has a stored gradient on ",
+                               slot->device.name, "; apply that with sg::step, or leave it out of the groups");
+    }
+    save_tag_ = detail::borrowed_tag<D>(save_);
     detail::Graph graph = detail::Tracer::trace(
         roots, true, extra_, [this](const detail::Slot& slot) { return detail::intent_of(update_, slot); });
     detail::Streamer::rewrite(graph, detail::Backend<D>::slab_limits(), refusals);

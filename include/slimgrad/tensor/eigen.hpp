@@ -1,6 +1,5 @@
 #pragma once
 
-#include <Eigen/Core>
 #include <span>
 
 #include "slimgrad/tensor/tensor.hpp"

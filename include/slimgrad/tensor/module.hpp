@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <concepts>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -52,19 +53,24 @@ namespace detail {
 /// Lists every parameter field in order, with statistics and with ties under each of their names.
 struct FieldWalker {
   std::vector<NamedParameter> found;
-  std::optional<bool> training;  // If set, it is written to each module that has such a member.
+  std::vector<std::shared_ptr<Slot>*> places;        // Where each of those holds its slot, or null for a handle.
+  std::vector<std::pair<std::string, bool*>> modes;  // The `training` member of each module that has one.
 
   template <Module X>
   void walk(const std::string& path, X& field) {
     const auto child = [&](std::string_view name) { return path + (path.empty() ? "" : ".") + std::string(name); };
     if constexpr (std::same_as<X, ParameterHandle>) {
       found.emplace_back(path, field);
+      places.push_back(nullptr);
     } else if constexpr (TensorLike<X>) {
-      if (field) found.emplace_back(path, field);
+      if (!field) return;
+      found.emplace_back(path, field);
+      places.push_back(&Access::place_of_slot(field));
     } else if constexpr (requires { field.fields(AnyVisit{}); }) {
-      if constexpr (requires { field.training = true; }) {
-        if (training) field.training = *training;
-      }
+      if constexpr (requires {
+                      { field.training } -> std::same_as<bool&>;
+                    })
+        modes.emplace_back(path, &field.training);
       field.fields([&]<class Field>(std::string_view name, Field& inner) {
         static_assert(Module<Field>,
                       "slimgrad: a field must be a Parameter, a module, or a vector or optional of them");
@@ -87,6 +93,25 @@ std::vector<NamedParameter> all_fields(const M& model) {
 }
 
 inline Slot& slot_of(const ParameterHandle& handle) { return *Access::slot(handle); }
+
+/// Names and shapes must be equal, and so must types, unless `converting` between real ones.
+inline void check_same_fields(std::string_view who, const std::vector<NamedParameter>& from,
+                              const std::vector<NamedParameter>& to, bool converting) {
+  for (std::size_t i = 0; i < std::max(from.size(), to.size()); ++i) {
+    if (i >= from.size() || i >= to.size()) {
+      fail<ShapeError>(who, ": only the ", i < from.size() ? "source" : "target", " has the field '",
+                       (i < from.size() ? from : to)[i].first, "'; both must have the same fields");
+    }
+    const Slot& source = slot_of(from[i].second);
+    const Slot& target = slot_of(to[i].second);
+    const bool converts = converting && source.type != Type::Int64 && target.type != Type::Int64;
+    if (from[i].first != to[i].first || source.shape() != target.shape() || (source.type != target.type && !converts)) {
+      fail<ShapeError>(who, ": the source has '", from[i].first, "' as ", name_of(source.type), source.shape(),
+                       " where the target has '", to[i].first, "' as ", name_of(target.type), target.shape(),
+                       "; both must have the same fields");
+    }
+  }
+}
 
 }  // namespace detail
 
@@ -112,7 +137,9 @@ std::vector<ParameterHandle> parameters(const M& model) {
 /// Sets the `bool training` of every module that has one.
 template <Module M>
 void set_training(M& model, bool training) {
-  detail::FieldWalker{{}, training}.walk({}, model);
+  detail::FieldWalker walker;
+  walker.walk({}, model);
+  for (const auto& mode : walker.modes) *mode.second = training;
 }
 
 template <Module M>

@@ -42,7 +42,8 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
   Parameter() = default;
 
   /// Evaluates `value` at once, unless it is a constant or random fill.
-  Parameter(Tensor<T, D> value) : slot_(std::make_shared<detail::Slot>(detail::type_of<T>, value.shape())) {
+  Parameter(Tensor<T, D> value)
+      : slot_(std::make_shared<detail::Slot>(detail::type_of<T>, value.shape(), detail::device_info<D>)) {
     detail::assign_slot(*slot_, std::move(value));
   }
 
@@ -127,12 +128,16 @@ class ParameterHandle {
     as<detail::ScalarOf<X>, detail::DeviceOf<X>>().assign(std::forward<X>(value));
   }
 
-  /// The Parameter itself, tied to the original. Throws ValueError if it has another type.
+  /// The Parameter itself, tied to the original. Throws ValueError if it has another type or device.
   template <Element T = float, Device D = Cpu>
   [[nodiscard]] Parameter<T, D> as() const {
     if (slot_->type != detail::type_of<T>) {
       detail::fail<ValueError>("ParameterHandle: the parameter of shape ", shape(), " holds ",
                                detail::name_of(slot_->type), ", not ", detail::name_of(detail::type_of<T>));
+    }
+    if (&slot_->device != &detail::device_info<D>) {
+      detail::fail<ValueError>("ParameterHandle: the parameter of shape ", shape(), " is on ", slot_->device.name,
+                               ", not ", detail::Backend<D>::name);
     }
     return detail::Access::make<Parameter<T, D>>(slot_);
   }

@@ -142,7 +142,15 @@ template <Device To, TensorLike X>
 Tensor<detail::ScalarOf<X>, To> to(const X& x) {
   using T = detail::ScalarOf<X>;
   const detail::Edge& edge = detail::edge_of(x);
-  detail::Buffer copy = detail::copy_of<T, To>(detail::read_view<T, detail::DeviceOf<X>>(edge), Category::Input);
+  using From = detail::DeviceOf<X>;
+  const View<const T> view = detail::read_view<T, From>(edge);
+  detail::Buffer copy;
+  if constexpr (std::same_as<From, To>) {
+    copy = detail::copy_of<T, To>(view, Category::Input);
+  } else {
+    copy = detail::copy_across(detail::device_info<From>, detail::DenseView<T, From>(view).data(),
+                               view.size() * sizeof(T), detail::device_info<To>, Category::Input);
+  }
   return detail::Access::make<Tensor<T, To>>(detail::make_edge<detail::Leaf>(detail::type_of<T>, x.shape(), copy));
 }
 

@@ -23,6 +23,11 @@ struct Access {
     return x.slot();
   }
 
+  template <class X>
+  static std::shared_ptr<Slot>& place_of_slot(X& parameter) {
+    return parameter.slot_;
+  }
+
   template <class X, class Inner>
   static X make(Inner inner) {
     return X(Access{}, std::move(inner));
@@ -149,8 +154,7 @@ class Readable : public TensorBase {
   [[nodiscard]] const Derived& self() const { return static_cast<const Derived&>(*this); }
 
   static void download(const View<const T>& view, T* host) {
-    const Buffer dense = view.layout().is_dense() ? Buffer() : copy_of<T, D>(view, Category::Temporary);
-    Backend<D>::download(dense ? dense.data() : view.data(), host, view.size() * sizeof(T));
+    Backend<D>::download(DenseView<T, D>(view).data(), host, view.size() * sizeof(T));
   }
 };
 

@@ -1,14 +1,14 @@
 #pragma once
 
+// Updates from gradients that update::Accumulate has stored.
+
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
-#include <utility>
 #include <vector>
 
 #include "slimgrad/schedule/visitor.hpp"
 #include "slimgrad/update/in_backward.hpp"
-
-// Updates from gradients that update::Accumulate has stored.
 
 namespace slimgrad {
 namespace detail {
@@ -22,36 +22,55 @@ struct Scale {
   }
 };
 
-template <Device D, UpdatePolicy Update>
-void feed_stored_gradients(const Update& policy) {
-  const Slots slots = begin_step(policy);
-  std::vector<update::Intent> intents;
-  intents.reserve(slots.size());
+/// The devices that the slots are on.
+inline List<const DeviceInfo*> devices_of(const Slots& slots) {
+  List<const DeviceInfo*> devices;
+  for (const auto& slot : slots) {
+    if (std::find(devices.begin(), devices.end(), &slot->device) == devices.end()) devices.push_back(&slot->device);
+  }
+  return devices;
+}
+
+inline void require_room_to_update(const DeviceInfo& device, const Slots& slots,
+                                   const std::vector<update::Intent>& intents) {
   std::int64_t live = 0;
   std::int64_t growth = 0;
-  for (const auto& slot : slots) {
-    const update::Intent& intent = intents.emplace_back(intent_of(policy, *slot));
-    if (!intent.wanted) continue;
-    live += static_cast<std::int64_t>(intent.state_bytes + (slot->is_pending() ? slot->bytes() : 0));
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    Slot& slot = *slots[i];
+    if (!intents[i].wanted || &slot.device != &device) continue;
+    live += static_cast<std::int64_t>(intents[i].state_bytes + (slot.is_pending() ? slot.bytes() : 0));
     growth = std::max(growth, live);
-    live -= static_cast<std::int64_t>(slot->bytes());
+    live -= static_cast<std::int64_t>(slot.bytes());
   }
-  allocator<D>().require_room("this step", growth);
-  try {
-    for (std::size_t i = 0; i < slots.size(); ++i) {
-      if (intents[i].wanted) Updater<D, const Update>(policy, 1).take_whole(*slots[i], intents[i], {});
-    }
-  } catch (...) {
-    rethrow_as_partial_step();
-  }
+  device.allocator().require_room("this step", growth);
 }
 
 }  // namespace detail
 
+inline namespace SLIMGRAD_DEVICES {
+
 /// Applies each group's rule to the stored gradients, and frees them.
 template <detail::HeldRule... Rules>
 void step(detail::Group<Rules>... groups) {
-  detail::feed_stored_gradients<Cpu>(update::InBackward<Rules...>(std::move(groups)...));
+  using Policy = const update::InBackward<Rules...>;
+  Policy policy(std::move(groups)...);
+  const detail::Slots slots = detail::begin_step(policy);
+  std::vector<update::Intent> intents;
+  intents.reserve(slots.size());
+  for (const auto& slot : slots) intents.push_back(detail::intent_of(policy, *slot));
+  for (const detail::DeviceInfo* device : detail::devices_of(slots)) {
+    detail::with_device("step", *device, [&](auto) { detail::require_room_to_update(*device, slots, intents); });
+  }
+  try {
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      if (!intents[i].wanted) continue;
+      detail::with_device("step", slots[i]->device, [&]<Device D>(D) {
+        detail::Updater<D, Policy>(policy, 1).take_whole(*slots[i], intents[i], {});
+      });
+    }
+  } catch (...) {
+    detail::rethrow_as_partial_step();
+  }
 }
 
 template <Module M, Rule R>
@@ -62,21 +81,35 @@ void step(const M& model, const R& rule) {
 /// Scales the stored gradients down to a joint norm of at most `max`, and returns the norm that they had.
 template <Module M>
 double clip_grad_norm(const M& model, double max) {
-  detail::check_max_norm("clip_grad_norm", max);
-  std::vector<ParameterHandle> handles = parameters(model);
-  std::erase_if(handles, [](const ParameterHandle& handle) { return !handle.has_grad(); });
-  detail::GradientNorm<Cpu> norm;
-  for (const ParameterHandle& handle : handles) norm.add(detail::slot_of(handle));
-  const detail::Scale scale{norm.clip_factor("clip_grad_norm", max)};
-  if (scale.factor == 1) return norm.value();
-  for (const ParameterHandle& handle : handles) {
-    detail::Slot& slot = detail::slot_of(handle);
-    detail::with_real(slot.type, [&]<Real T>(T) {
-      const View<T> gradient(slot.gradient.as<T>(), slot.layout);
-      detail::map<T, Cpu>(scale, slot.shape(), {gradient}, {gradient});
+  constexpr std::string_view who = "clip_grad_norm";
+  detail::check_max_norm(who, max);
+  detail::Slots slots;
+  for (const ParameterHandle& handle : parameters(model)) {
+    if (handle.has_grad()) slots.push_back(detail::Access::slot(handle));
+  }
+  double squares = 0;
+  for (const detail::DeviceInfo* device : detail::devices_of(slots)) {
+    squares += detail::with_device(who, *device, [&]<Device D>(D) {
+      detail::SquaredNorm<D> norm;
+      for (const auto& slot : slots) {
+        if (&slot->device == device) norm.add(*slot);
+      }
+      return norm.total();
     });
   }
-  return norm.value();
+  const double norm = std::sqrt(squares);
+  const detail::Scale scale{detail::clip_factor(who, norm, max)};
+  if (scale.factor == 1) return norm;
+  for (const auto& slot : slots) {
+    detail::with_device(who, slot->device, [&]<Device D>(D) {
+      detail::with_real(slot->type, [&]<Real T>(T) {
+        const View<T> gradient(slot->gradient.template as<T>(), slot->layout);
+        detail::map<T, D>(scale, slot->shape(), {gradient}, {gradient});
+      });
+    });
+  }
+  return norm;
 }
 
+}  // namespace SLIMGRAD_DEVICES
 }  // namespace slimgrad

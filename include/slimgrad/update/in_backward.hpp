@@ -92,6 +92,7 @@ class InBackward {
       if (!group.selection.contains(parameter)) return;
       intent.wanted = true;
       using R = std::remove_cvref_t<decltype(group.rule)>;
+      detail::check_device<R>(parameter);
       const std::vector<RuleState> state = group.rule.state(parameter.shape());
       intent.state_bytes = detail::missing_state_bytes(parameter, R::name, state);
       intent.takes_slabs = detail::takes_slabs<R>(state, parameter.shape());
@@ -110,7 +111,9 @@ class InBackward {
   template <Real T, Device D>
   void update(const Gradient<T, D>& gradient) const {
     for_each_group([&](const auto& group) {
-      if (group.selection.contains(gradient.slot())) detail::apply_rule(group.rule, gradient);
+      if constexpr (detail::AppliesOn<std::remove_cvref_t<decltype(group.rule)>, D>) {
+        if (group.selection.contains(gradient.slot())) detail::apply_rule(group.rule, gradient);
+      }
     });
   }
 

@@ -68,7 +68,7 @@ template <Real T>
 
 /// The tile of `p.c` at (i, j), or what there is of it. `a` starts at row i.
 template <Real T>
-SLIMGRAD_FN void multiply_at(const Product<T>& p, Index i, Index j, const Matrix<const T>& a, const T* panel) {
+SLIMGRAD_HOST_FN void multiply_at(const Product<T>& p, Index i, Index j, const Matrix<const T>& a, const T* panel) {
   const bool dense =
       p.c.column_stride == 1 && (!p.start.data || p.start.column_stride == 1) && j + tile_columns<T> <= p.columns;
   if (dense && i + tile_rows <= p.rows)

@@ -41,10 +41,10 @@ template <Real T>
     for (; done + V::width <= depth; done += V::width) {
       for (Index first = 0; first < wide; first += V::width) {
         V block[V::width];
-#pragma GCC unroll 16
+        SLIMGRAD_UNROLL(16)
         for (int j = 0; j < V::width; ++j) block[j] = V::load(b.data + done + (first + j) * b.column_stride);
         V::transpose(block);
-#pragma GCC unroll 16
+        SLIMGRAD_UNROLL(16)
         for (int l = 0; l < V::width; ++l) block[l].store(panel + (done + l) * wide + first);
       }
     }
@@ -91,30 +91,30 @@ template <Real T, int Rows>
                                      const Matrix<const T>& start, const Matrix<T>& c) {
   using V = Simd<T>;
   V sums[Rows][tile_packets];
-#pragma GCC unroll 8
+  SLIMGRAD_UNROLL(8)
   for (int i = 0; i < Rows; ++i) {
     __builtin_prefetch(c.data + i * c.row_stride, 1);
     __builtin_prefetch(c.data + i * c.row_stride + tile_columns<T> - 1, 1);
-#pragma GCC unroll 4
+    SLIMGRAD_UNROLL(4)
     for (int j = 0; j < tile_packets; ++j) sums[i][j] = V(0);
   }
   const T* left = a.data;
   const Index row_stride = a.row_stride;
   const Index step = a.column_stride;
-#pragma GCC unroll 2
+  SLIMGRAD_UNROLL(2)
   for (Index l = 0; l < depth; ++l, left += step, panel += tile_columns<T>) {
-#pragma GCC unroll 8
+    SLIMGRAD_UNROLL(8)
     for (int i = 0; i < Rows; ++i) {
       const V factor(left[i * row_stride]);
-#pragma GCC unroll 4
+      SLIMGRAD_UNROLL(4)
       for (int j = 0; j < tile_packets; ++j) sums[i][j] = fma(factor, V::load(panel + j * V::width), sums[i][j]);
     }
   }
   const Matrix<const T> from = start;
   const Matrix<T> to = c;
-#pragma GCC unroll 8
+  SLIMGRAD_UNROLL(8)
   for (int i = 0; i < Rows; ++i) {
-#pragma GCC unroll 4
+    SLIMGRAD_UNROLL(4)
     for (int j = 0; j < tile_packets; ++j) {
       if (from.data) sums[i][j] += V::load(from.data + i * from.row_stride + j * V::width);
       sums[i][j].store(to.data + i * to.row_stride + j * V::width);
@@ -124,38 +124,38 @@ template <Real T, int Rows>
 
 /// The products of one dense row with `Count` others.
 template <Real T, int Count>
-SLIMGRAD_FN void dot_rows(Index depth, const T* row, const T* others, Index stride, T* results) {
+SLIMGRAD_HOST_FN void dot_rows(Index depth, const T* row, const T* others, Index stride, T* results) {
   using V = Simd<T>;
   V sums[Count][2];
-#pragma GCC unroll 4
+  SLIMGRAD_UNROLL(4)
   for (int j = 0; j < Count; ++j) sums[j][0] = sums[j][1] = V(0);
   Index l = 0;
   for (; l + 2 * V::width <= depth; l += 2 * V::width) {
-#pragma GCC unroll 4
+    SLIMGRAD_UNROLL(4)
     for (int j = 0; j < Count; ++j) {
       sums[j][0] = fma(V::load(row + l), V::load(others + j * stride + l), sums[j][0]);
       sums[j][1] = fma(V::load(row + l + V::width), V::load(others + j * stride + l + V::width), sums[j][1]);
     }
   }
-#pragma GCC unroll 4
+  SLIMGRAD_UNROLL(4)
   for (int j = 0; j < Count; ++j) results[j] = (sums[j][0] + sums[j][1]).total();
   for (; l < depth; ++l) {
-#pragma GCC unroll 4
+    SLIMGRAD_UNROLL(4)
     for (int j = 0; j < Count; ++j) results[j] += row[l] * others[j * stride + l];
   }
 }
 
 /// Adds `Count` dense rows, each times its factor, to `sums`.
 template <Real T, int Count>
-SLIMGRAD_FN void add_rows(Index columns, const T* factors, Index step, const T* rows, Index stride, T* sums) {
+SLIMGRAD_HOST_FN void add_rows(Index columns, const T* factors, Index step, const T* rows, Index stride, T* sums) {
   using V = Simd<T>;
   V scales[Count];
-#pragma GCC unroll 4
+  SLIMGRAD_UNROLL(4)
   for (int l = 0; l < Count; ++l) scales[l] = V(factors[l * step]);
   Index j = 0;
   for (; j + V::width <= columns; j += V::width) {
     V sum = V::load(sums + j);
-#pragma GCC unroll 4
+    SLIMGRAD_UNROLL(4)
     for (int l = 0; l < Count; ++l) sum = fma(scales[l], V::load(rows + l * stride + j), sum);
     sum.store(sums + j);
   }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "slimgrad/device/cpu/threads.hpp"
+#include "slimgrad/device/lane.hpp"
 #include "slimgrad/device/operands.hpp"
 
 // The primitives that mix element types: gather, scatter, argmax and conversion.
@@ -44,9 +45,8 @@ inline int tasks_for_copying(Index elements) { return tasks_for(static_cast<doub
 template <std::invocable<Index, Index> Visit>
 void for_each_id(Layout table, const Ids& ids, const Layout& picked, int tasks, Visit visit) {
   const Index jump = std::exchange(table.strides[ids.axis], 0);
-  const auto position = [&ids, count = table.shape[ids.axis]](Index at) {
-    const Index id = ids.view.data()[at];
-    return id == ids.ignored || id < ids.first || id - ids.first >= count ? -1 : id - ids.first;
+  const auto position = [all = ids.view.data(), range = IdRange(ids, table.shape[ids.axis])](Index at) {
+    return range.position(all[at]);
   };
   for_each_row<3>(picked.shape, {table, ids.view.layout(), picked}, tasks, [&](auto at, auto step, Index length) {
     if (const Index id = position(at[1]); step[0] == 1 && step[1] == 0 && step[2] == 1 && id >= 0) {
@@ -74,15 +74,13 @@ void scatter_add(const View<const T>& picked, const Ids& ids, const View<T>& tab
   });
 }
 
-inline std::optional<Index> find_bad_id(const Ids& ids, Index limit) {
-  std::optional<Index> bad;
+inline void find_bad_id(const Ids& ids, Index limit, BadId& bad) {
+  const IdRange range(ids, limit);
   for_each_row<1>(ids.view.shape(), {ids.view.layout()}, 1, [&](auto at, auto step, Index length) {
-    for (Index i = 0; i < length && !bad; ++i) {
-      const Index id = ids.view.data()[at[0] + i * step[0]];
-      if ((id < 0 || id >= limit) && id != ids.ignored) bad = id;
+    for (Index i = 0; i < length && !bad.found; ++i) {
+      if (const Index id = ids.view.data()[at[0] + i * step[0]]; range.rejects(id)) bad = {true, id};
     }
   });
-  return bad;
 }
 
 template <Element T>
@@ -91,8 +89,8 @@ void argmax(const View<const T>& x, const View<std::int64_t>& positions) {
                   [&](auto at, auto step, Index length) {
                     const T* row = x.data() + at[0];
                     Index best = 0;
-                    for (Index i = 1; i < length && !std::isnan(row[best * step[0]]); ++i) {
-                      if (!(row[i * step[0]] <= row[best * step[0]])) best = i;
+                    for (Index i = 1; i < length; ++i) {
+                      if (outranks(row[i * step[0]], row[best * step[0]])) best = i;
                     }
                     positions.data()[at[1]] = best;
                   });

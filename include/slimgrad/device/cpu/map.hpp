@@ -23,7 +23,7 @@ MapOperand erased(const Target<T>& target) {
 inline namespace SLIMGRAD_ISA {
 
 template <Element T>
-SLIMGRAD_FN void put(Simd<T> value, T* to, bool add, Index i) {
+SLIMGRAD_HOST_FN void put(Simd<T> value, T* to, bool add, Index i) {
   if (to) (add ? Simd<T>::load(to + i) + value : value).store(to + i);
 }
 

@@ -10,8 +10,6 @@
 
 namespace slimgrad::detail::cpu {
 
-inline constexpr int max_map_operands = 20;
-
 /// A Source or a Target without its element type.
 struct MapOperand {
   void* data;  // Null for noise, and for a target that is skipped.

@@ -13,10 +13,10 @@
 
 namespace slimgrad::detail::cpu {
 
-#ifdef __linux__
-
 /// From this size on a block has its own mapping, so that freeing it returns it to the system.
 inline constexpr std::size_t mapped_from = std::size_t{64} << 10;
+
+#ifdef __linux__
 
 /// Null when the system refuses.
 inline void* allocate_pages(std::size_t bytes) {
@@ -45,6 +45,11 @@ inline void release_pages(void* data, std::size_t bytes) noexcept {
   }
 }
 
+/// `front` is the whole block, or a whole number of pages.
+inline void discard_pages(void* data, std::size_t bytes, std::size_t front) noexcept {
+  if (bytes >= mapped_from) madvise(data, front, MADV_DONTNEED);
+}
+
 /// Memory and swap together.
 inline std::size_t installed_bytes() {
   struct sysinfo info{};
@@ -56,6 +61,7 @@ inline std::size_t installed_bytes() {
 
 inline void* allocate_pages(std::size_t bytes) { return std::malloc(bytes > 0 ? bytes : 1); }
 inline void release_pages(void* data, std::size_t /*bytes*/) noexcept { std::free(data); }
+inline void discard_pages(void* /*data*/, std::size_t /*bytes*/, std::size_t /*front*/) noexcept {}
 inline std::size_t installed_bytes() { return std::numeric_limits<std::size_t>::max(); }
 
 #endif

@@ -2,6 +2,14 @@
 
 // The only header that uses Eigen::internal.
 
+// Otherwise nvcc turns Eigen's SIMD off, and the linker may give the whole program that slow copy.
+#if defined(__CUDACC__) && !defined(EIGEN_NO_CUDA)
+#ifdef EIGEN_WORLD_VERSION
+#error "slimgrad: under nvcc, define EIGEN_NO_CUDA or include slimgrad before Eigen"
+#endif
+#define EIGEN_NO_CUDA
+#endif
+
 #include <Eigen/Core>
 #include <bit>
 #include <cmath>
@@ -46,6 +54,9 @@ struct PacketOf<std::int64_t> {
   using Type = std::int64_t;
 };
 
+// Outside the template, where nvcc would drop the attribute.
+using Words = std::uint32_t __attribute__((vector_size(sizeof(PacketOf<float>::Type))));
+
 /// The CPU's Lane. It also mends the edge cases that Eigen's fast functions give up.
 template <Element T>
 struct Simd {
@@ -56,9 +67,9 @@ struct Simd {
   struct Mask {
     Packet bits;
 
-    SLIMGRAD_FN friend Mask operator&&(Mask a, Mask b) { return {ei::pand(a.bits, b.bits)}; }
-    SLIMGRAD_FN friend Mask operator||(Mask a, Mask b) { return {ei::por(a.bits, b.bits)}; }
-    SLIMGRAD_FN friend Mask operator!(Mask a) { return {ei::pxor(a.bits, (Simd(0) == Simd(0)).bits)}; }
+    SLIMGRAD_HOST_FN friend Mask operator&&(Mask a, Mask b) { return {ei::pand(a.bits, b.bits)}; }
+    SLIMGRAD_HOST_FN friend Mask operator||(Mask a, Mask b) { return {ei::por(a.bits, b.bits)}; }
+    SLIMGRAD_HOST_FN friend Mask operator!(Mask a) { return {ei::pxor(a.bits, (Simd(0) == Simd(0)).bits)}; }
   };
 
   Packet packet;
@@ -66,19 +77,19 @@ struct Simd {
   Simd() = default;
 
   template <Number N>
-  SLIMGRAD_FN Simd(N value) : packet(ei::pset1<Packet>(static_cast<T>(value))) {}
+  SLIMGRAD_HOST_FN Simd(N value) : packet(ei::pset1<Packet>(static_cast<T>(value))) {}
 
-  SLIMGRAD_FN static Simd of(Packet raw) {
+  SLIMGRAD_HOST_FN static Simd of(Packet raw) {
     Simd result;
     result.packet = raw;
     return result;
   }
 
-  SLIMGRAD_FN static Simd load(const T* from) { return of(ei::ploadu<Packet>(from)); }
-  SLIMGRAD_FN void store(T* to) const { ei::pstoreu(to, packet); }
-  [[nodiscard]] SLIMGRAD_FN T total() const { return ei::predux(packet); }
+  SLIMGRAD_HOST_FN static Simd load(const T* from) { return of(ei::ploadu<Packet>(from)); }
+  SLIMGRAD_HOST_FN void store(T* to) const { ei::pstoreu(to, packet); }
+  [[nodiscard]] SLIMGRAD_HOST_FN T total() const { return ei::predux(packet); }
 
-  SLIMGRAD_FN static void transpose(Simd (&rows)[width]) {
+  SLIMGRAD_HOST_FN static void transpose(Simd (&rows)[width]) {
     if constexpr (width > 1) {
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wignored-attributes"
@@ -90,32 +101,34 @@ struct Simd {
     }
   }
 
-  SLIMGRAD_FN friend Simd operator+(Simd a, Simd b) { return of(ei::padd(a.packet, b.packet)); }
-  SLIMGRAD_FN friend Simd operator-(Simd a, Simd b) { return of(ei::psub(a.packet, b.packet)); }
-  SLIMGRAD_FN friend Simd operator*(Simd a, Simd b) { return of(ei::pmul(a.packet, b.packet)); }
-  SLIMGRAD_FN friend Simd operator/(Simd a, Simd b) { return of(ei::pdiv(a.packet, b.packet)); }
-  SLIMGRAD_FN friend Simd operator-(Simd a) { return of(ei::pnegate(a.packet)); }
-  SLIMGRAD_FN friend Simd& operator+=(Simd& a, Simd b) { return a = a + b; }
-  SLIMGRAD_FN friend Simd& operator-=(Simd& a, Simd b) { return a = a - b; }
-  SLIMGRAD_FN friend Simd& operator*=(Simd& a, Simd b) { return a = a * b; }
-  SLIMGRAD_FN friend Simd& operator/=(Simd& a, Simd b) { return a = a / b; }
-  SLIMGRAD_FN friend Simd fma(Simd a, Simd b, Simd c) { return of(ei::pmadd(a.packet, b.packet, c.packet)); }
+  SLIMGRAD_HOST_FN friend Simd operator+(Simd a, Simd b) { return of(ei::padd(a.packet, b.packet)); }
+  SLIMGRAD_HOST_FN friend Simd operator-(Simd a, Simd b) { return of(ei::psub(a.packet, b.packet)); }
+  SLIMGRAD_HOST_FN friend Simd operator*(Simd a, Simd b) { return of(ei::pmul(a.packet, b.packet)); }
+  SLIMGRAD_HOST_FN friend Simd operator/(Simd a, Simd b) { return of(ei::pdiv(a.packet, b.packet)); }
+  SLIMGRAD_HOST_FN friend Simd operator-(Simd a) { return of(ei::pnegate(a.packet)); }
+  SLIMGRAD_HOST_FN friend Simd& operator+=(Simd& a, Simd b) { return a = a + b; }
+  SLIMGRAD_HOST_FN friend Simd& operator-=(Simd& a, Simd b) { return a = a - b; }
+  SLIMGRAD_HOST_FN friend Simd& operator*=(Simd& a, Simd b) { return a = a * b; }
+  SLIMGRAD_HOST_FN friend Simd& operator/=(Simd& a, Simd b) { return a = a / b; }
+  SLIMGRAD_HOST_FN friend Simd fma(Simd a, Simd b, Simd c) { return of(ei::pmadd(a.packet, b.packet, c.packet)); }
 
-  SLIMGRAD_FN friend Mask operator==(Simd a, Simd b) { return {ei::pcmp_eq(a.packet, b.packet)}; }
-  SLIMGRAD_FN friend Mask operator!=(Simd a, Simd b) { return !(a == b); }
-  SLIMGRAD_FN friend Mask operator<(Simd a, Simd b) { return {ei::pcmp_lt(a.packet, b.packet)}; }
-  SLIMGRAD_FN friend Mask operator<=(Simd a, Simd b) { return {ei::pcmp_le(a.packet, b.packet)}; }
-  SLIMGRAD_FN friend Mask operator>(Simd a, Simd b) { return b < a; }
-  SLIMGRAD_FN friend Mask operator>=(Simd a, Simd b) { return b <= a; }
-  SLIMGRAD_FN friend Simd where(Mask mask, Simd a, Simd b) { return of(ei::pselect(mask.bits, a.packet, b.packet)); }
+  SLIMGRAD_HOST_FN friend Mask operator==(Simd a, Simd b) { return {ei::pcmp_eq(a.packet, b.packet)}; }
+  SLIMGRAD_HOST_FN friend Mask operator!=(Simd a, Simd b) { return !(a == b); }
+  SLIMGRAD_HOST_FN friend Mask operator<(Simd a, Simd b) { return {ei::pcmp_lt(a.packet, b.packet)}; }
+  SLIMGRAD_HOST_FN friend Mask operator<=(Simd a, Simd b) { return {ei::pcmp_le(a.packet, b.packet)}; }
+  SLIMGRAD_HOST_FN friend Mask operator>(Simd a, Simd b) { return b < a; }
+  SLIMGRAD_HOST_FN friend Mask operator>=(Simd a, Simd b) { return b <= a; }
+  SLIMGRAD_HOST_FN friend Simd where(Mask mask, Simd a, Simd b) {
+    return of(ei::pselect(mask.bits, a.packet, b.packet));
+  }
 
   // As with std::min and std::max, a NaN in the first argument comes through.
-  SLIMGRAD_FN friend Simd min(Simd a, Simd b) { return of(ei::pmin(a.packet, b.packet)); }
-  SLIMGRAD_FN friend Simd max(Simd a, Simd b) { return of(ei::pmax(a.packet, b.packet)); }
-  SLIMGRAD_FN friend Simd abs(Simd x) { return of(ei::pabs(x.packet)); }
+  SLIMGRAD_HOST_FN friend Simd min(Simd a, Simd b) { return of(ei::pmin(a.packet, b.packet)); }
+  SLIMGRAD_HOST_FN friend Simd max(Simd a, Simd b) { return of(ei::pmax(a.packet, b.packet)); }
+  SLIMGRAD_HOST_FN friend Simd abs(Simd x) { return of(ei::pabs(x.packet)); }
 
   // Eigen 3.4 estimates float roots, so that sqrt(4) need not be 2.
-  SLIMGRAD_FN friend Simd sqrt(Simd x) {
+  SLIMGRAD_HOST_FN friend Simd sqrt(Simd x) {
 #if defined(EIGEN_VECTORIZE_AVX512)
     if constexpr (single) return of(_mm512_maskz_sqrt_ps(0xFFFF, x.packet));
 #elif defined(EIGEN_VECTORIZE_AVX)
@@ -128,14 +141,14 @@ struct Simd {
   }
 
   // Results near or below the smallest normal number are 0, which Eigen 3.4 never reaches.
-  SLIMGRAD_FN friend Simd exp(Simd x) {
+  SLIMGRAD_HOST_FN friend Simd exp(Simd x) {
     if constexpr (single) return exp_single(x);
     if constexpr (Has::HasExp) return where(x < Simd(-708.396), Simd(0), of(ei::pexp(x.packet)));
     return each(x, [](T v) { return std::exp(v); });
   }
 
   // Eigen takes every subnormal number for the smallest normal one.
-  SLIMGRAD_FN friend Simd log(Simd x) {
+  SLIMGRAD_HOST_FN friend Simd log(Simd x) {
     if constexpr (Has::HasLog) {
       const Mask subnormal = x < Simd(std::numeric_limits<T>::min());
       const Simd shifted = of(ei::plog(where(subnormal, x * Simd(0x1p64), x).packet));
@@ -144,34 +157,34 @@ struct Simd {
     return each(x, [](T v) { return std::log(v); });
   }
 
-  SLIMGRAD_FN friend Simd log1p(Simd x) {
+  SLIMGRAD_HOST_FN friend Simd log1p(Simd x) {
     if constexpr (single && Has::HasLog1p) return of(ei::plog1p(x.packet));
     return each(x, [](T v) { return std::log1p(v); });
   }
 
-  SLIMGRAD_FN friend Simd expm1(Simd x) {
+  SLIMGRAD_HOST_FN friend Simd expm1(Simd x) {
     if constexpr (single && Has::HasExpm1) return of(ei::pexpm1(x.packet));
     return each(x, [](T v) { return std::expm1(v); });
   }
 
-  SLIMGRAD_FN friend Simd sin(Simd x) {
+  SLIMGRAD_HOST_FN friend Simd sin(Simd x) {
     if constexpr (single && Has::HasSin) return of(ei::psin(x.packet));
     return each(x, [](T v) { return std::sin(v); });
   }
 
-  SLIMGRAD_FN friend Simd cos(Simd x) {
+  SLIMGRAD_HOST_FN friend Simd cos(Simd x) {
     if constexpr (single && Has::HasCos) return of(ei::pcos(x.packet));
     return each(x, [](T v) { return std::cos(v); });
   }
 
-  SLIMGRAD_FN friend Simd tanh(Simd x) {
+  SLIMGRAD_HOST_FN friend Simd tanh(Simd x) {
     if constexpr (single && Has::HasTanh) return saturated(x, 9, of(ei::ptanh(x.packet)));
     return each(x, [](T v) { return std::tanh(v); });
   }
 
   // Eigen keeps its erf in an unsupported module. This is formula 7.1.26 of Abramowitz and Stegun (error 1.5e-7),
   // and the Taylor series near 0, where the formula loses relative accuracy.
-  SLIMGRAD_FN friend Simd erf(Simd x) {
+  SLIMGRAD_HOST_FN friend Simd erf(Simd x) {
     if constexpr (single) {
       const Simd square = x * x;
       const Simd t = Simd(1) / fma(abs(x), Simd(0.3275911), Simd(1));
@@ -183,7 +196,7 @@ struct Simd {
     return each(x, [](T v) { return std::erf(v); });
   }
 
-  SLIMGRAD_FN friend Simd pow(Simd base, Simd exponent) {
+  SLIMGRAD_HOST_FN friend Simd pow(Simd base, Simd exponent) {
     T exponents[width];
     exponent.store(exponents);
     return each(base, [next = +exponents](T v) mutable { return std::pow(v, *next++); });
@@ -202,10 +215,9 @@ struct Simd {
 
   /// 2^(n - 1) * 2 e^r with |r| <= ln(2) / 2, in half the instructions of Eigen's; it bounds the speed of most
   /// activations. The clamp makes the power of two 0 at the low end, and the product overflow at the high end.
-  SLIMGRAD_FN static Simd exp_single(Simd x)
+  SLIMGRAD_HOST_FN static Simd exp_single(Simd x)
     requires single
   {
-    using Words [[gnu::vector_size(sizeof(Packet))]] = std::uint32_t;
     x = min(max(x, Simd(-87.5)), Simd(89));
     const Simd n = of(ei::pfloor(fma(x, Simd(std::numbers::log2e), Simd(0.5)).packet));
     constexpr double short_ln2 = 355.0 / 512;  // Its product with n is exact.
@@ -221,14 +233,14 @@ struct Simd {
 
   /// Highest power first.
   template <std::same_as<double>... Coefficients>
-  SLIMGRAD_FN static Simd polynomial(Simd x, double highest, Coefficients... rest) {
+  SLIMGRAD_HOST_FN static Simd polynomial(Simd x, double highest, Coefficients... rest) {
     Simd sum(highest);
     ((sum = fma(sum, x, Simd(rest))), ...);
     return sum;
   }
 
   /// `inside` up to `limit`, exactly 1 or -1 beyond it, and NaN for NaN.
-  SLIMGRAD_FN static Simd saturated(Simd x, T limit, Simd inside) {
+  SLIMGRAD_HOST_FN static Simd saturated(Simd x, T limit, Simd inside) {
     return where(abs(x) < Simd(limit), inside, max(min(x, Simd(1)), Simd(-1)));
   }
 };

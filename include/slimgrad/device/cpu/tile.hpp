@@ -7,6 +7,7 @@
 
 #include "slimgrad/core/random.hpp"
 #include "slimgrad/device/cpu/simd.hpp"
+#include "slimgrad/device/operands.hpp"
 
 // Moves small tiles between strided memory and the dense stage that `map` kernels run on.
 
@@ -45,13 +46,7 @@ struct TileOps {
 
 template <Element T>
 constexpr T neutral(Merge merge) {
-  if (merge != Merge::Largest) return 0;
-  return Real<T> ? -std::numeric_limits<T>::infinity() : std::numeric_limits<T>::lowest();
-}
-
-template <Element T>
-SLIMGRAD_FN T larger_or_nan(T a, T b) {
-  return b > a || b != b ? b : a;  // NOLINT(misc-redundant-expression): true for NaN
+  return merge == Merge::Largest ? below_all<T> : 0;
 }
 
 inline namespace SLIMGRAD_ISA {
@@ -145,13 +140,13 @@ struct Tiles {
   }
 
   template <Element U>
-  SLIMGRAD_FN static U merged(U old, U fresh, Merge merge) {
+  SLIMGRAD_HOST_FN static U merged(U old, U fresh, Merge merge) {
     if (merge == Merge::Sum) return old + fresh;
-    return merge == Merge::Largest ? larger_or_nan(old, fresh) : fresh;
+    return merge == Merge::Largest && !outranks(fresh, old) ? old : fresh;
   }
 
   template <Lane W>
-  SLIMGRAD_FN static W merged(W old, W fresh, Merge merge) {
+  SLIMGRAD_HOST_FN static W merged(W old, W fresh, Merge merge) {
     if (merge == Merge::Sum) return old + fresh;
     return merge == Merge::Largest ? max_or_nan(old, fresh) : fresh;
   }

@@ -1,0 +1,8 @@
+#include "cuda/device_test.cu"
+#include "save/offload_test.cpp"
+#include "tensor/transfer_test.cpp"
+
+#ifdef SLIMGRAD_SIMULATED
+#include "cuda/counted_test.cu"
+#include "simulator/faults_test.cu"
+#endif

@@ -1,0 +1,58 @@
+// The calls that describe the machine. One that the simulator does not define is a link error.
+
+#include <cstddef>
+
+#include "simulator/machine.hpp"
+
+using simulator::current_device;
+using simulator::settings;
+
+/// With no driver, the real one leaves the count unwritten too.
+cudaError_t cudaGetDeviceCount(int* count) {
+  if (settings.gpus == 0) return cudaErrorInsufficientDriver;
+  *count = settings.gpus;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = current_device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  if (device < 0 || device >= settings.gpus) return cudaErrorInvalidDevice;
+  current_device = device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
+  if (attribute != cudaDevAttrMemoryPoolsSupported && attribute != cudaDevAttrMultiProcessorCount) {
+    return cudaErrorInvalidValue;
+  }
+  *value = 1;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
+  *total = simulator::Settings().device_room;
+  *free = settings.device_room - simulator::counts.device_bytes;
+  return cudaSuccess;
+}
+
+// Memory is never reused here, so a pool holds nothing.
+cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
+  *pool = nullptr;
+  const bool valid = properties->allocType == cudaMemAllocationTypePinned &&
+                     properties->location.type == cudaMemLocationTypeDevice && properties->location.id < settings.gpus;
+  return valid ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*attribute*/, void* /*value*/) {
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t /*pool*/, std::size_t /*kept*/) { return cudaSuccess; }
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+const char* cudaGetErrorString(cudaError_t /*error*/) { return "a simulated error"; }
