@@ -22,9 +22,10 @@ target_link_libraries(slimgrad::cuda INTERFACE slimgrad::slimgrad)
 get_target_property(slimgrad_cublas CUDA::cublas IMPORTED_LOCATION)
 target_link_libraries(slimgrad::cuda INTERFACE ${slimgrad_cublas})
 target_compile_definitions(slimgrad::cuda INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:EIGEN_NO_CUDA>)
-# CMake 3.25 rejects CUDA_STANDARD 20. Without the -Werror, a kernel that calls a host function is only a warning.
+# CMake 3.25 rejects CUDA_STANDARD 20. A kernel that calls a host function, constexpr or not, would only get a
+# warning, and compute nonsense.
 target_compile_options(slimgrad::cuda INTERFACE
-  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;-Werror=cross-execution-space-call;${slimgrad_host_flags}>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;-Werror=cross-execution-space-call;-diag-error=20013,20015;${slimgrad_host_flags}>")
 
 unset(slimgrad_build_type)
 unset(slimgrad_host_flags)

@@ -6,4 +6,4 @@ source scripts/setup.sh
 
 install_missing
 build release memory_policies
-exec build/release/examples/memory_policies "$@"
+exec build/release/examples/memory_policies --profile build/memory "$@"

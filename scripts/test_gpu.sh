@@ -22,35 +22,39 @@ folder_of() {
 }
 
 if [[ ${1:-} == --pack ]]; then
-  rm -rf $headers
   eigen=$(folder_of Eigen/Core)
   doctest=$(folder_of doctest/doctest.h)
   mkdir -p $headers
-  cp -rL "$eigen/Eigen" "$doctest/doctest" $headers
+  [[ $eigen == "$headers" ]] || cp -rL "$eigen/Eigen" $headers
+  [[ $doctest == "$headers" ]] || cp -rL "$doctest/doctest" $headers
   echo "Take $headers along."
   exit
 fi
 (($# == 0)) || fail "the only option is --pack"
 
-capability=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | sed -n 1p) || true
-[[ $capability =~ ^[0-9]+\.[0-9]$ ]] || fail "there is no GPU here (nvidia-smi lists none), so nothing was tested"
+architectures=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
+  sed -nE 's/^([0-9]+)\.([0-9])$/\1\2-real/p' | sort -u | paste -sd ';') || true
+[[ -n $architectures ]] || fail "there is no GPU here (nvidia-smi lists none), so nothing was tested"
 for tool in nvcc cmake; do command -v $tool >/dev/null || fail "$tool is not on the PATH"; done
 
 failures=()
+deadline=${DEADLINE_SECONDS:-590}
 # stage NAME SECONDS COMMAND...: a stage that fails or runs out of time does not stop the later ones.
 stage() {
   echo "== $1 (at $SECONDS s)"
-  timeout "$2" "${@:3}" || failures+=("$1 (status $?)")
+  local left=$((deadline - SECONDS)) status=124
+  ((left < 1)) || { timeout "$((left < $2 ? left : $2))" "${@:3}" && return || status=$?; }
+  failures+=("$1 ($( ((status == 124)) && echo "out of time" || echo "status $status"));")
 }
 
 nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader
 eigen=$(realpath "$(folder_of Eigen/Core)")
 doctest=$(realpath "$(folder_of doctest/doctest.h)")
-cmake -S . -B $out -DSLIMGRAD_NVCC=ON -DCMAKE_CUDA_ARCHITECTURES="${capability/./}-real" --log-level=WARNING \
+cmake -S . -B $out -DSLIMGRAD_NVCC=ON -DCMAKE_CUDA_ARCHITECTURES="$architectures" --log-level=WARNING \
   -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON -DFETCHCONTENT_SOURCE_DIR_EIGEN="$eigen" \
   -DCMAKE_DISABLE_FIND_PACKAGE_doctest=ON -DFETCHCONTENT_SOURCE_DIR_DOCTEST="$doctest" >/dev/null
-echo "== Build"
-cmake --build $out --parallel "$(nproc)" --target gpu_programs >&2
+stage Build "$deadline" cmake --build $out --parallel "$(nproc)" --target gpu_programs
+((${#failures[@]} == 0)) || fail "${failures[*]} a second run goes on from here, and DEADLINE_SECONDS gives it longer"
 
 stage Suite 60 $out/tests/gpu_suite
 stage Example 30 $out/examples/memory_policies --device cuda
@@ -62,7 +66,7 @@ stage memcheck 60 "${sanitize[@]}" --tool memcheck --track-stream-ordered-races 
 for tool in racecheck synccheck; do
   stage $tool 30 "${sanitize[@]}" --tool $tool $out/tests/gpu_suite '--test-case=map agrees*float*,argmax*'
 done
-stage Benchmarks 170 "${PYTHON:-python3}" bench/compare.py --program $out/bench/bench_steps --device cuda --rounds 1
+stage Benchmarks "$deadline" "${PYTHON:-python3}" bench/compare.py --program $out/bench/bench_steps --device cuda --rounds 1
 
 ((${#failures[@]} == 0)) || fail "after $SECONDS s these had failed: ${failures[*]}"
 echo "All passed in $SECONDS s."

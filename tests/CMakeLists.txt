@@ -19,6 +19,10 @@ if(NOT SLIMGRAD_NVCC)
   # Every file would otherwise compile the whole engine again.
   set_target_properties(suite PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
   set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+  find_program(SLIMGRAD_PYTHON python3)
+  add_test(NAME profile_files COMMAND ${SLIMGRAD_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/profile/check_files.py $<TARGET_FILE:suite>)
+  set_tests_properties(profile_files PROPERTIES SKIP_RETURN_CODE 77 DISABLED $<NOT:$<BOOL:${SLIMGRAD_PYTHON}>>)
 endif()
 
 # The simulator closes pages and switches stacks, which the sanitizers do not follow.

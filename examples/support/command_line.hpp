@@ -53,7 +53,8 @@ class Options {
   void print_help(std::string_view summary) const {
     std::cout << summary << "\n\n";
     for (const Option& option : known_)
-      std::cout << "  " << option.name << "  " << option.help << " (default " << option.value << ")\n";
+      std::cout << "  " << option.name << "  " << option.help
+                << (option.value.empty() ? "" : " (default " + option.value + ")") << '\n';
   }
 
  private:

@@ -1,5 +1,6 @@
 // What only the simulator can count or provoke.
 
+#include "cuda/twice.hpp"
 #include "simulator/simulator.hpp"
 #include "support/support.hpp"
 
@@ -174,11 +175,20 @@ TEST_CASE("memory that CUDA refuses is an OutOfMemory, and the next step works")
   CHECK(values_of(w.grad()) == Values(256, 1));
 }
 
+TEST_CASE("a change of type that CUDA has no room for loses nothing") {
+  Parameter from(Tensor::from(Values(1 << 18, 3), {1 << 18}));
+  ParameterOf<double> to(TensorOf<double>::zeros({1 << 18}));
+  const simulator::Scope scope({.device_room = counts.device_bytes + mebibyte / 2});
+  CHECK_FAILS(OutOfMemory, "the GPU refused", sg::transfer(from, to));
+  CHECK(sg::mean(from).item() == 3);
+}
+
 TEST_CASE("the library keeps to its GPU, and leaves the program's choice alone") {
   CHECK(scalar(1).item() == 1);
   CHECK_FAILS(DeviceError, "GPU 0 is in use already", sg::set_gpu(1));
   cudaSetDevice(1);
   CHECK(sg::backward(saves_floats(Tensor::zeros({1, 256}), 4096), Offload{}).item() == 0);
+  CHECK(sg::custom(Twice{}, scalar(2)).item() == 4);
   int current = 0;
   cudaGetDevice(&current);
   CHECK(current == 1);

@@ -1,4 +1,5 @@
 #include "cuda/device_test.cu"
+#include "profile/profile_test.cpp"
 #include "save/offload_test.cpp"
 #include "tensor/transfer_test.cpp"
 

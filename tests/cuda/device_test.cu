@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "cuda/twice.hpp"
 #include "support/support.hpp"
 
 namespace {
@@ -21,26 +22,6 @@ Values trained_wide_model() {
   for (const float weight : model.up.weight.to_vector()) seen.push_back(weight);
   return seen;
 }
-
-__global__ void add_twice(const float* from, float* to, Index count, bool adds) {
-  const Index i = Index{blockIdx.x} * blockDim.x + threadIdx.x;
-  if (i < count) to[i] = (adds ? to[i] : 0) + 2 * from[i];
-}
-
-struct Twice {
-  static Shape shape(const Shape& x) { return x; }
-  static void forward(const sg::OpCall<float, sg::Cuda>& call) { run(call.input(0).data(), call.output(), false); }
-  static void backward(const sg::OpCall<float, sg::Cuda>& call) {
-    run(call.output_gradient().data(), call.input_gradient(0), true);
-  }
-
-  static void run(const float* from, const sg::View<float>& view, bool adds) {
-    float* to = view.data();
-    Index count = view.size();
-    void* arguments[] = {&from, &to, &count, &adds};
-    REQUIRE(cudaLaunchKernel(add_twice, count / 32 + 1, 32, arguments, 0, sg::gpu_stream()) == cudaSuccess);
-  }
-};
 
 }  // namespace
 
@@ -85,7 +66,11 @@ TEST_CASE("products use TF32 only on request") {
   sg::set_tf32(true);
   const float rounded = product();
   sg::set_tf32(false);
+#ifdef SLIMGRAD_SIMULATED
   CHECK(rounded == 256);
+#else  // cuBLAS is allowed to round, not bound to.
+  CHECK((rounded == 256 || rounded == product()));
+#endif
 }
 
 TEST_CASE("a custom op launches its own kernels on the library's stream") {

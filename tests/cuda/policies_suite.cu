@@ -6,5 +6,6 @@
 #include "schedule/random_graph_test.cpp"
 #include "schedule/schedule_test.cpp"
 #include "schedule/stream_test.cpp"
+#include "train/advice_test.cpp"
 #include "train/backward_test.cpp"
 #include "update/update_test.cpp"

@@ -6,8 +6,6 @@ namespace {
 
 constexpr std::size_t mebibyte = 1 << 20;
 
-std::size_t idle_bytes() { return sg::detail::allocator<sg::Cpu>().idle_bytes(); }
-
 std::size_t resident_bytes() {
   std::ifstream status("/proc/self/status");
   for (std::string line; std::getline(status, line);) {
@@ -68,14 +66,14 @@ TEST_CASE("the limit counts live bytes, and 0 lifts it") {
 TEST_CASE("the pool reuses blocks but does not hoard them") {
   sg::trim();
   sg::compute(Tensor::ones({8 * mebibyte / 4}));
-  CHECK(idle_bytes() == 8 * mebibyte);
+  CHECK(sg::pooled_bytes() == 8 * mebibyte);
   {
     const Tensor again = Tensor::ones({8 * mebibyte / 4});
     sg::compute(again);
-    CHECK(idle_bytes() == 0);
+    CHECK(sg::pooled_bytes() == 0);
   }
   for (std::size_t extra = 1; extra < 20; ++extra) sg::compute(Tensor::ones({3 * mebibyte / 4 + extra}));
-  CHECK(idle_bytes() <= 12 * mebibyte);
+  CHECK(sg::pooled_bytes() <= 12 * mebibyte);
 }
 
 TEST_CASE("trim gives freed memory back to the system" * doctest::skip(resident_bytes() == 0)) {
@@ -83,9 +81,9 @@ TEST_CASE("trim gives freed memory back to the system" * doctest::skip(resident_
   const std::size_t start = resident_bytes();
   sg::compute(Tensor::ones({256 * mebibyte / 4}));
   CHECK(sg::live_bytes() == 0);
-  CHECK(idle_bytes() == 256 * mebibyte);
+  CHECK(sg::pooled_bytes() == 256 * mebibyte);
   CHECK(resident_bytes() > start + 250 * mebibyte);
   sg::trim();
-  CHECK(idle_bytes() == 0);
+  CHECK(sg::pooled_bytes() == 0);
   CHECK(resident_bytes() < start + 16 * mebibyte);
 }

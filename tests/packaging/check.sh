@@ -32,14 +32,17 @@ check_layers() {
   [[ $(grep -rl 'Eigen::internal' include) == include/slimgrad/device/cpu/simd.hpp ]] || fail "Eigen::internal has spread"
 }
 
-# The GPU's headers get what nvcc adds to C++ from the simulator.
+# The GPU's headers get what nvcc adds to C++ from the simulator. Most headers from memory/ on include Eigen, so it is
+# parsed once for them.
 check_headers() {
+  alone() { sed 's|^include/||' | xargs -P "$(nproc)" -I{} "${compile[@]}" "$@" -fsyntax-only -include {} -x c++ /dev/null; }
   if command -v nvcc >/dev/null; then
-    (cd include && find slimgrad -path '*/cuda*.hpp') | xargs -P "$(nproc)" -I{} "${compile[@]}" -fsyntax-only \
-      -isystem "$(dirname "$(command -v nvcc)")/../include" -include tests/simulator/language.hpp -include {} -x c++ /dev/null
+    find include -path '*/cuda*.hpp' | alone -isystem "$(dirname "$(command -v nvcc)")/../include" -include tests/simulator/language.hpp
   fi
-  (cd include && find slimgrad -name '*.hpp' -not -path '*/cuda*') |
-    xargs -P "$(nproc)" -I{} "${compile[@]}" -fsyntax-only -include {} -x c++ /dev/null
+  find include/slimgrad/{core,device} -name '*.hpp' -not -path '*/cuda*' | alone
+  echo '#include <Eigen/Core>' >"$work/eigen.hpp"
+  "${compile[@]}" -x c++-header "$work/eigen.hpp"
+  find include -name '*.hpp' -not -path '*/core/*' -not -path '*/device/*' | alone -include "$work/eigen.hpp"
 }
 
 check_misuse() {

@@ -37,4 +37,7 @@ for program in host_first device_first; do
   (($(nm -C "$work/mixed/$program" | grep -oE 'cpu::\w+::Tiles' | sort -u | wc -l) == 1)) ||
     fail "the .cu file of $program has its own CPU kernels"
 done
+if cmake --build "$work/mixed" --target host_call &>"$work/said" || ! grep -q 'error.*__host__ function' "$work/said"; then
+  fail "a kernel that calls a host function must be an error"
+fi
 echo "ok: mixed"

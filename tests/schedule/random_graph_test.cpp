@@ -54,7 +54,7 @@ TEST_CASE("on random graphs every save policy gives the same bits") {
     streamed +=
         printed(sg::plan(RandomGraph<float>(seed, 5, graph_width).loss())).find(" -> ") != std::string::npos ? 1 : 0;
   }
-  CHECK(streamed >= 10);
+  CHECK(streamed >= trials(10));
 }
 
 TEST_CASE("on random graphs slabs change the results only by rounding") {

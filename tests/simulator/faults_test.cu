@@ -24,7 +24,9 @@ std::string fault_of(const std::function<void()>& work) {
   return clean == 0 || clean == 4 ? found[0].substr(0, found[0].find(':')) : "found only in some orders";
 }
 
-sg::detail::Buffer pinned_page() { return {sg::detail::pinned_allocator<Device>(), 4096, Category::Temporary}; }
+sg::detail::Buffer pinned_page() {
+  return {sg::detail::pinned_allocator<Device>(), 4096, {Category::Temporary, "page"}};
+}
 
 __global__ void reverse(float* values, bool waits) {
   __shared__ float posted[64];

@@ -59,6 +59,7 @@ void run_until(const Clock& clock) {
 
 void wait_on_host(const Clock& clock) {
   run_until(clock);
+  run_on_device({}, [] {});  // Closes what a host access has opened.
   join(seen_by_host, clock);
 }
 

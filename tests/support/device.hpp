@@ -38,7 +38,7 @@ inline std::size_t live_bytes(sg::Category category) { return sg::live_bytes<Dev
 
 template <class T>
 sg::detail::Buffer uploaded(const std::vector<T>& values) {
-  sg::detail::Buffer buffer = sg::detail::make_buffer<T, Device>(values.size(), sg::Category::Input);
+  sg::detail::Buffer buffer = sg::detail::make_buffer<T, Device>({sg::Category::Input, "upload", {values.size()}});
   Backend::upload(values.data(), buffer.data(), buffer.bytes());
   return buffer;
 }

@@ -45,7 +45,7 @@ TEST_CASE("a transferred module trains on as if it had stayed") {
     Traveller<float, sg::Cpu> model;
     model.head.weight = model.table.weight.tied();
     model.layers[0].weight.set_trainable(false);
-    model.counter.assign(sg::Tensor<std::int64_t>::full({}, (Index{1} << 60) + 257));
+    model.counter.assign(sg::Tensor<std::int64_t>::from({(Index{1} << 60) + 257}, {}));
     model.train(2);
     sg::backward(model.loss());
     return model;
@@ -91,6 +91,19 @@ TEST_CASE("the target takes the source's ties and modes, and loses its own") {
   CHECK(!to.norm.value().training);
   CHECK(live_bytes(Category::OptimizerState) == 0);
   CHECK_THROWS_AS((void)recipe.item(), sg::StaleError);
+}
+
+TEST_CASE("a parameter that the target shared with a third module keeps its value") {
+  const Parameter third(scalar(7));
+  std::vector<Parameter> from(2);
+  std::vector<Parameter> to(2);
+  from[0] = scalar(1);
+  from[1] = from[0].tied();
+  to[0] = scalar(2);
+  to[1] = third.tied();
+  sg::transfer(from, to);
+  CHECK(to[1].item() == 1);
+  CHECK(third.item() == 7);
 }
 
 TEST_CASE("a transfer that cannot work changes nothing") {

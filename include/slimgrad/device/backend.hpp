@@ -21,6 +21,12 @@ namespace detail {
 template <Device D>
 struct Backend;
 
+/// What the system says of a device's memory.
+struct SystemUse {
+  std::size_t total = 0;
+  std::size_t pooled = 0;  // In a pool of the device's own.
+};
+
 /// One kind of memory.
 struct RawMemory {
   std::string_view name;

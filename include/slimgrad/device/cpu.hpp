@@ -20,6 +20,9 @@ template <>
 struct Backend<Cpu> {
   static constexpr std::string_view name = "the CPU";
 
+  /// Held while a user's op or rule runs.
+  struct Scope {};
+
   static RawMemory memory() {
     return {name,    cpu::installed_bytes(), cpu::mapped_from, cpu::allocate_pages, cpu::release_pages,
             nullptr, cpu::discard_pages};
@@ -27,6 +30,8 @@ struct Backend<Cpu> {
 
   /// Host memory that the device's kernels and copies can reach.
   static RawMemory pinned_memory() { return memory(); }
+
+  static SystemUse system_use() noexcept { return {cpu::resident_bytes()}; }
 
   /// The host's side of a copy is free for other use when these return.
   static void upload(const void* host, void* device, std::size_t bytes) { copy_bytes(host, device, bytes); }

@@ -21,6 +21,11 @@ struct Backend<Cuda> {
   static constexpr std::string_view name = "the GPU";
   using SideCopies = cuda::SideCopies;
 
+  /// Makes the GPU current, for a user's code that launches kernels.
+  struct Scope {
+    cuda::DeviceScope scope{cuda::context().device};
+  };
+
   static RawMemory memory() {
     return {name, cuda::context().capacity, no_limit, cuda::allocate, cuda::release, cuda::trim};
   }
@@ -28,6 +33,8 @@ struct Backend<Cuda> {
   static RawMemory pinned_memory() {
     return {"pinned memory", no_limit, 0, cuda::allocate_pinned, cuda::release_pinned};
   }
+
+  static SystemUse system_use() { return cuda::system_use(); }
 
   static void upload(const void* host, void* device, std::size_t bytes) { cuda::upload(host, device, bytes); }
   static void download(const void* device, void* host, std::size_t bytes) { cuda::download(device, host, bytes); }
@@ -82,7 +89,8 @@ struct Backend<Cuda> {
 /// The GPUs that this process can use: 0 if there is none, or no driver.
 inline int gpu_count() { return detail::cuda::Census().count; }
 
-/// Chooses the GPU that `Cuda` stands for, before its first use. The default is CUDA's current device at that time.
+/// Chooses the GPU that `Cuda` stands for, before its first use, and makes it the thread's current device.
+/// The default is the current device at the first use.
 inline void set_gpu(int index) {
   const detail::cuda::Census census;
   census.require_gpu();
@@ -93,6 +101,7 @@ inline void set_gpu(int index) {
     detail::fail<DeviceError>("set_gpu: GPU ", detail::cuda::chosen_device.load(), " is in use already, and a process ",
                               "uses only one; choose GPU ", index, " before the first use of sg::Cuda");
   }
+  detail::cuda::check(cudaSetDevice(index), "choose the GPU");
   detail::cuda::chosen_device = index;
 }
 

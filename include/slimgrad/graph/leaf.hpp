@@ -119,7 +119,7 @@ class Leaf : public Node {
                        "the module that it went to, or transfer it back");
     }
     const Buffer made(fill_->device->allocator(), bytes(),
-                      kind == Kind::Parameter ? Category::Parameter : Category::Input);
+                      purpose(kind == Kind::Parameter ? Category::Parameter : Category::Input, "fill"));
     fill_->write(*fill_, made.data(), 0, shape().elements());
     value = made;
     pending_.store(false, std::memory_order_release);

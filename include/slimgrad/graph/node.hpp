@@ -74,6 +74,17 @@ class Node {
   [[nodiscard]] std::size_t bytes() const { return shape().elements() * size_of(type); }
   [[nodiscard]] bool is_leaf() const { return kind == Kind::Data || kind == Kind::Parameter; }
 
+  /// For a buffer that belongs to this node. It concerns the node if that is a parameter, or else the first that it
+  /// reads.
+  [[gnu::noinline]] [[nodiscard]] Purpose purpose(Category category, std::string_view op) const {
+    const Node* concerned = this;
+    for (std::size_t i = 0; i < inputs.size() && concerned->kind != Kind::Parameter; ++i) {
+      concerned = inputs[i].node.get();
+      if (concerned->kind == Kind::Alias && !concerned->inputs.empty()) concerned = concerned->inputs[0].node.get();
+    }
+    return {category, op, shape(), concerned->kind == Kind::Parameter ? concerned->sequence : 0};
+  }
+
   /// A value that has been read stays while a Tensor, an expression or a recipe that has yet to run names it.
   void count_names(int change) noexcept {
     if (!is_leaf() && names_.fetch_add(change, std::memory_order_acq_rel) + change == 0 && !inputs.empty()) value = {};
@@ -86,7 +97,7 @@ class Node {
 
  private:
   static std::uint64_t next_sequence() {
-    static std::atomic<std::uint64_t> count{0};
+    static std::atomic<std::uint64_t> count{1};
     return count.fetch_add(1, std::memory_order_relaxed);
   }
 

@@ -42,6 +42,16 @@ class Slot final : public Leaf {
     trainable = false;
   }
 
+  /// For buffers that have come from another slot.
+  void adopt_buffers() const {
+    const auto adopt = [this](const Buffer& buffer) {
+      if (buffer) buffer.repurpose({buffer.purpose().category, buffer.purpose().op, buffer.purpose().shape, sequence});
+    };
+    adopt(value);
+    adopt(gradient);
+    for (const StateBuffer& each : state.buffers) adopt(each.buffer);
+  }
+
   /// Frees all that it holds. It keeps its shape, and can be given a value again.
   void vacate() {
     set(Fill{});

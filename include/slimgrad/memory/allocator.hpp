@@ -1,72 +1,84 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
+#include <concepts>
 #include <cstddef>
 #include <mutex>
+#include <string>
 #include <string_view>
 
+#include "slimgrad/core/errors.hpp"
 #include "slimgrad/core/list.hpp"
-#include "slimgrad/device/devices.hpp"
+#include "slimgrad/device/backend.hpp"
 #include "slimgrad/memory/category.hpp"
+#include "slimgrad/memory/observer.hpp"
 #include "slimgrad/memory/pool.hpp"
 
-namespace slimgrad {
-namespace detail {
+namespace slimgrad::detail {
 
-/// What one MemoryProfile has seen.
-struct Record {
-  Usage peak;
-  Usage after_forward;
+class Allocator;
+
+/// An OutOfMemory from an allocator, with the most live bytes that it might have allowed.
+struct NoRoom : OutOfMemory {
+  const Allocator* allocator;
+  std::size_t room;
+
+  NoRoom(const std::string& message, const Allocator* from, std::size_t most)
+      : OutOfMemory(message), allocator(from), room(most) {}
 };
 
-/// Every tensor byte of one device passes here, to be counted and held to the limit.
+/// Every tensor byte of one kind of memory passes here, to be counted and held to the limit.
 class Allocator {
  public:
   explicit Allocator(const RawMemory& raw) : raw_(raw), pool_(raw) {}
 
-  /// Only `counted` of the bytes are in use so far.
-  void* allocate(std::size_t bytes, std::size_t counted, Category category) {
-    const std::lock_guard lock(mutex_);
-    check_room("a buffer", counted);
-    void* data = pool_.take(bytes);
-    if (data == nullptr) {
-      fail<OutOfMemory>("out of memory: ", raw_.name, " refused ", Bytes{bytes}, " with ", Bytes{live_.total}, " live");
-    }
-    live_.total += counted;
-    count(counted, category);
-    return data;
-  }
-
-  void release(void* data, std::size_t bytes, std::size_t counted, Category category) noexcept {
-    const std::lock_guard lock(mutex_);
-    pool_.give_back(data, bytes);
-    live_.total -= counted;
-    live_[category] -= counted;
-  }
-
-  /// For a block that is filled or emptied a piece at a time. Unsigned differences wrap, and the sums unwrap them.
-  void recount(std::size_t before, std::size_t after, Category category) {
-    const std::lock_guard lock(mutex_);
-    live_.total += after - before;
-    count(after - before, category);
-  }
-
   [[nodiscard]] const RawMemory& raw() const { return raw_; }
 
-  void recategorize(std::size_t bytes, Category from, Category to) {
+  /// Sets the block's `data`. The block must stay where it is until it is released.
+  void allocate(Allocation& block) {
     const std::lock_guard lock(mutex_);
-    live_[from] -= bytes;
-    count(bytes, to);
+    if (!fits(block.counted)) refuse(describe(block.purpose), block.counted);
+    block.data = pool_.take(block.bytes);
+    if (block.data == nullptr) {
+      throw NoRoom(join({"out of memory: ", raw_.name, " refused ", Bytes{block.bytes}, " for ",
+                         describe(block.purpose), ". ", live_}),
+                   this, live_.total + block.bytes - 1);
+    }
+    block.older = newest_;
+    (newest_ ? newest_->newer : oldest_) = &block;
+    newest_ = &block;
+    live_.add(block.purpose.category, block.counted);
+    tell(block, Change::Allocated);
+  }
+
+  void release(Allocation& block) noexcept {
+    const std::lock_guard lock(mutex_);
+    tell(block, Change::Released);
+    (block.older ? block.older->newer : oldest_) = block.newer;
+    (block.newer ? block.newer->older : newest_) = block.older;
+    live_.remove(block.purpose.category, block.counted);
+    pool_.give_back(block.data, block.bytes);
+  }
+
+  void alter(Allocation& block, const Purpose& purpose, std::size_t counted) {
+    const std::lock_guard lock(mutex_);
+    live_.remove(block.purpose.category, block.counted);
+    block.purpose = purpose;
+    block.counted = counted;
+    live_.add(purpose.category, counted);
+    tell(block, Change::Altered);
   }
 
   /// Throws OutOfMemory unless `bytes` more would fit.
   void require_room(std::string_view what, std::size_t bytes) {
     const std::lock_guard lock(mutex_);
-    check_room(what, bytes);
+    if (!fits(bytes)) refuse(what, bytes);
   }
 
   void set_limit(std::size_t bytes) {
     const std::lock_guard lock(mutex_);
-    limit_ = bytes;
+    limit_ = bytes > 0 ? bytes : no_limit;
   }
 
   void trim() {
@@ -84,88 +96,59 @@ class Allocator {
     return pool_.idle_bytes();
   }
 
-  void start_recording(Record& record) {
+  void attach(Observer& observer) {
     const std::lock_guard lock(mutex_);
-    record.peak = live_;
-    records_.push_back(&record);
+    observers_.push_back(&observer);
+    watched_ = true;
+    for (const Allocation* block = oldest_; block != nullptr; block = block->newer) {
+      observer.on_block(*block, Change::Found, pool_.idle_bytes());
+    }
   }
 
-  void stop_recording(Record& record) {
+  void detach(Observer& observer) noexcept {
     const std::lock_guard lock(mutex_);
-    Record* last = records_.pop_back();
-    for (Record*& each : records_) each = each == &record ? last : each;
+    Observer** found = std::find(observers_.begin(), observers_.end(), &observer);
+    if (found != observers_.end()) *found = observers_.pop_back();
+    watched_ = !observers_.empty();
   }
 
-  Record read(const Record& record) {
-    const std::lock_guard lock(mutex_);
-    return record;
-  }
+  [[nodiscard]] bool is_watched() const { return watched_.load(std::memory_order_relaxed); }
 
-  void mark_end_of_forward() {
+  template <std::invocable<Observer&> Tell>
+  void tell_observers(Tell tell_one) {
     const std::lock_guard lock(mutex_);
-    for (Record* record : records_) record->after_forward = live_;
+    for (Observer* observer : observers_) tell_one(*observer);
   }
 
  private:
-  void count(std::size_t bytes, Category category) {
-    live_[category] += bytes;
-    for (Record* record : records_) record->peak.raise_to(live_);
+  void tell(const Allocation& block, Change change) noexcept {
+    for (Observer* observer : observers_) observer->on_block(block, change, pool_.idle_bytes());
   }
 
-  void check_room(std::string_view what, std::size_t bytes) const {
-    const bool limited = limit_ > 0 && limit_ < raw_.capacity;
-    if (bytes == 0 || live_.total + bytes <= (limited ? limit_ : raw_.capacity)) return;
-    fail<OutOfMemory>("out of memory: ", what, " needs ", Bytes{bytes}, " on top of the ", Bytes{live_.total},
-                      " live, a peak of ", Bytes{live_.total + bytes}, ", but ", limited ? "the limit on " : "all of ",
-                      raw_.name, limited ? " is " : "'s memory is ", Bytes{limited ? limit_ : raw_.capacity});
+  [[gnu::cold]] static std::string describe(const Purpose& purpose) {
+    return join({purpose.op, " ", purpose.shape, " (", name_of(purpose.category), ")"});
+  }
+
+  [[nodiscard]] std::size_t room() const { return std::min(limit_, raw_.capacity); }
+  [[nodiscard]] bool fits(std::size_t bytes) const { return bytes == 0 || live_.total + bytes <= room(); }
+
+  [[noreturn, gnu::cold]] void refuse(std::string_view what, std::size_t bytes) const {
+    const bool limited = limit_ < raw_.capacity;
+    throw NoRoom(join({"out of memory: ", what, " needs ", Bytes{bytes}, " more, a peak of ",
+                       Bytes{live_.total + bytes}, ", but ", limited ? "the limit on " : "all of ", raw_.name,
+                       limited ? " is " : "'s memory is ", Bytes{room()}, ". ", live_}),
+                 this, room());
   }
 
   std::mutex mutex_;
   RawMemory raw_;
-  std::size_t limit_ = 0;
+  std::size_t limit_ = no_limit;
   Pool pool_;
   Usage live_;
-  List<Record*> records_;
+  Allocation* oldest_ = nullptr;
+  Allocation* newest_ = nullptr;
+  List<Observer*> observers_;
+  std::atomic<bool> watched_{false};
 };
 
-template <Device D>
-Allocator& allocator() {
-  // Never destroyed, because a static Tensor may outlive it.
-  static auto* const instance = new Allocator(Backend<D>::memory());
-  return *instance;
-}
-
-/// Host memory that the device can reach. It does not count toward any device's live bytes.
-template <Device D>
-Allocator& pinned_allocator() {
-  static auto* const instance = new Allocator(Backend<D>::pinned_memory());
-  return *instance;
-}
-
-}  // namespace detail
-
-/// The bytes that tensors hold now. Idle pool memory is not counted.
-template <Device D = Cpu>
-std::size_t live_bytes() {
-  return detail::allocator<D>().live().total;
-}
-
-template <Device D = Cpu>
-std::size_t live_bytes(Category category) {
-  return detail::allocator<D>().live()[category];
-}
-
-/// Returns idle pool memory to the system, pinned memory included.
-template <Device D = Cpu>
-void trim() {
-  detail::allocator<D>().trim();
-  detail::pinned_allocator<D>().trim();
-}
-
-/// Work that would take `live_bytes` past `bytes` throws OutOfMemory before it starts. 0 lifts the limit.
-template <Device D = Cpu>
-void set_memory_limit(std::size_t bytes) {
-  detail::allocator<D>().set_limit(bytes);
-}
-
-}  // namespace slimgrad
+}  // namespace slimgrad::detail

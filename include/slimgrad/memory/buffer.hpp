@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "slimgrad/memory/allocator.hpp"
+#include "slimgrad/memory/allocators.hpp"
 
 namespace slimgrad::detail {
 
@@ -12,11 +12,11 @@ namespace slimgrad::detail {
 class Buffer {
  public:
   Buffer() = default;
-  Buffer(Allocator& owner, std::size_t bytes, Category category) : Buffer(owner, bytes, category, bytes) {}
+  Buffer(Allocator& owner, std::size_t bytes, const Purpose& purpose) : Buffer(owner, bytes, purpose, bytes) {}
 
   /// Only the first `counted` bytes are in use, until `count_front` says otherwise.
-  Buffer(Allocator& owner, std::size_t bytes, Category category, std::size_t counted)
-      : block_(std::make_shared<Block>(owner, bytes, counted, category)) {}
+  Buffer(Allocator& owner, std::size_t bytes, const Purpose& purpose, std::size_t counted)
+      : block_(std::make_shared<Block>(owner, bytes, counted, purpose)) {}
 
   explicit operator bool() const { return block_ != nullptr; }
   [[nodiscard]] void* data() const { return block_ ? block_->data : nullptr; }
@@ -42,35 +42,31 @@ class Buffer {
     block_->recount(block_->bytes - front);
   }
 
-  void recategorize(Category category) const {
-    if (block_->category == category) return;
-    block_->owner.recategorize(block_->counted, block_->category, category);
-    block_->category = category;
-  }
+  [[nodiscard]] const Purpose& purpose() const { return block_->purpose; }
+
+  void repurpose(const Purpose& purpose) const { block_->owner.alter(*block_, purpose, block_->counted); }
 
  private:
-  struct Block {
+  struct Block : Allocation {
     Allocator& owner;
-    std::size_t bytes;
-    std::size_t counted;
-    Category category;
-    void* data;
 
-    Block(Allocator& from, std::size_t size, std::size_t used, Category purpose)
-        : owner(from), bytes(size), counted(used), category(purpose), data(from.allocate(size, used, purpose)) {}
+    Block(Allocator& from, std::size_t size, std::size_t used, const Purpose& why)
+        : Allocation{why, size, used}, owner(from) {
+      owner.allocate(*this);
+    }
     Block(const Block&) = delete;
     Block& operator=(const Block&) = delete;
-    ~Block() { owner.release(data, bytes, counted, category); }
+    ~Block() { owner.release(*this); }
 
-    void recount(std::size_t used) { owner.recount(std::exchange(counted, used), used, category); }
+    void recount(std::size_t used) { owner.alter(*this, purpose, used); }
   };
 
   std::shared_ptr<Block> block_;
 };
 
 template <Element T, Device D>
-Buffer make_buffer(Index elements, Category category) {
-  return {allocator<D>(), elements * sizeof(T), category};
+Buffer make_buffer(const Purpose& purpose) {
+  return {allocator<D>(), purpose.shape.elements() * sizeof(T), purpose};
 }
 
 }  // namespace slimgrad::detail

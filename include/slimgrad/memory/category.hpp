@@ -4,6 +4,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <ostream>
+#include <string_view>
+#include <utility>
+
+#include "slimgrad/core/errors.hpp"
 
 namespace slimgrad {
 
@@ -22,6 +27,12 @@ namespace detail {
 
 inline constexpr int category_count = 7;
 
+constexpr std::string_view name_of(Category category) {
+  constexpr std::string_view names[] = {"parameter", "gradient",  "optimizer state", "activation",
+                                        "input",     "temporary", "autograd detail"};
+  return names[static_cast<int>(category)];
+}
+
 /// Byte counts in all and by category.
 struct Usage {
   std::size_t total = 0;
@@ -29,6 +40,27 @@ struct Usage {
 
   std::size_t& operator[](Category category) { return categories[static_cast<int>(category)]; }
   std::size_t operator[](Category category) const { return categories[static_cast<int>(category)]; }
+
+  void add(Category category, std::size_t bytes) {
+    total += bytes;
+    (*this)[category] += bytes;
+  }
+
+  void remove(Category category, std::size_t bytes) {
+    total -= bytes;
+    (*this)[category] -= bytes;
+  }
+
+  /// The sentence of an OutOfMemory.
+  friend std::ostream& operator<<(std::ostream& out, const Usage& live) {
+    out << "Held now: " << Bytes{live.total};
+    const char* separator = ", of which ";
+    for (int i = 0; i < category_count; ++i) {
+      if (live.categories[i] == 0) continue;
+      out << std::exchange(separator, ", ") << name_of(static_cast<Category>(i)) << ' ' << Bytes{live.categories[i]};
+    }
+    return out;
+  }
 
   void raise_to(const Usage& other) {
     total = std::max(total, other.total);

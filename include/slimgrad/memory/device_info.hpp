@@ -26,8 +26,8 @@ inline constexpr DeviceInfo device_info{Backend<D>::name,       std::same_as<D, 
 
 /// A copy on `to` of bytes that lie on the other device.
 inline Buffer copy_across(const DeviceInfo& from, const void* data, std::size_t bytes, const DeviceInfo& to,
-                          Category category) {
-  Buffer copy(to.allocator(), bytes, category);
+                          const Purpose& purpose) {
+  Buffer copy(to.allocator(), bytes, purpose);
   (from.is_host ? to.upload : from.download)(data, copy.data(), bytes);
   return copy;
 }

@@ -28,7 +28,7 @@ class Mailbox {
     requires std::is_trivially_copyable_v<T> && (sizeof(T) <= 16)
   T& add() {
     if (used_ == page_bytes) {
-      pages_.emplace_back(device_->pinned_allocator(), page_bytes, Category::Temporary);
+      pages_.emplace_back(device_->pinned_allocator(), page_bytes, Purpose{Category::Temporary, "mailbox"});
       used_ = 0;
     }
     expecting_ = true;

@@ -57,7 +57,10 @@ class Custom final : public Op {
     return "custom";
   }
 
-  void forward(const Call& call) const override { op_.forward(OpCall<T, D>(call)); }
+  void forward(const Call& call) const override {
+    [[maybe_unused]] const typename Backend<D>::Scope scope;
+    op_.forward(OpCall<T, D>(call));
+  }
 
   [[nodiscard]] Needs needs(int /*input*/) const override {
     Needs declared{.inputs = all_inputs};
@@ -68,6 +71,7 @@ class Custom final : public Op {
 
   void backward(const Call& call) const override {
     for (int i = 0; i < std::ssize(call.inputs); ++i) ready_to_add<T, D>(call.input_gradient<T>(i));
+    [[maybe_unused]] const typename Backend<D>::Scope scope;
     op_.backward(OpCall<T, D>(call));
   }
 

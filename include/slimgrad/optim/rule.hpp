@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "slimgrad/memory/activity.hpp"
 #include "slimgrad/schedule/update_policy.hpp"
 
 namespace slimgrad {
@@ -125,7 +126,8 @@ template <Device D>
   if (state.rule != rule || (state.buffers.empty() && !wanted.empty())) state = {std::string(rule), 0, {}};
   for (const RuleState& declared : wanted) {
     if (find_state(state, declared.name) != nullptr) continue;
-    const Buffer buffer(allocator<D>(), declared.shape.elements() * size_of(slot.type), Category::OptimizerState);
+    const Buffer buffer(allocator<D>(), declared.shape.elements() * size_of(slot.type),
+                        {Category::OptimizerState, lasting(std::string(declared.name)), declared.shape, slot.sequence});
     with_real(slot.type, [&]<Real T>(T) { fill<T, D>({buffer.as<T>(), declared.shape}, 0); });
     state.buffers.push_back({std::string(declared.name), declared.shape, buffer});
   }
@@ -142,11 +144,22 @@ bool takes_slabs(const std::vector<RuleState>& state, const Shape& shape) {
   return takes;
 }
 
+[[gnu::cold]] inline void note_update(OpNote& note, std::string_view rule, const Slot& slot) {
+  note.reads(slot.value.data(), Category::Parameter);
+  note.reads(slot.gradient.data(), Category::Gradient);
+  for (const StateBuffer& state : slot.state.buffers) note.reads(state.buffer.data(), Category::OptimizerState);
+  note.writes(slot.value.data(), Category::Parameter);
+  std::string name(rule);
+  for (char& letter : name) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  note.finish(name);
+}
+
 /// For a slab, `begin_update` has been called, and nothing is written but that slab of the weight and of its state.
 template <Rule R, Real T, Device D>
 void apply_rule(const R& rule, const update::Gradient<T, D>& gradient) {
   Slot& slot = gradient.slot();
   const std::vector<RuleState> wanted = rule.state(slot.shape());
+  OpNote note(allocator<D>());
   if (!gradient.is_slab()) begin_update<D>(slot, R::name, wanted);
   List<View<T>> state;
   for (const RuleState& declared : wanted) {
@@ -158,6 +171,7 @@ void apply_rule(const R& rule, const update::Gradient<T, D>& gradient) {
                             gradient.scale(),
                             slot.state.steps,
                             {state.begin(), state.end()}});
+  if (note && !gradient.is_slab()) note_update(note, R::name, slot);
 }
 
 }  // namespace detail

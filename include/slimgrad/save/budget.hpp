@@ -54,7 +54,7 @@ class BudgetSearch {
     }
     if (!found_) {
       fail<OutOfMemory>("Budget: this step does not fit in ", Bytes{bytes_}, "; the smallest budget that would is ",
-                        Bytes{smallest_}, ", counting all that is live");
+                        Bytes{smallest_}, ", counting all that is live. ", estimator_.live());
     }
     restore(best_);
   }

@@ -35,11 +35,13 @@ class FileStore final : public Store {
     worker_.join();
   }
 
-  void put(int id, const void* data, std::size_t bytes) override {
+  void put(int id, const Buffer& value) override {
+    const std::size_t bytes = value.bytes();
+    counted_.emplace_back(disk_allocator(), bytes, value.purpose());
     while (entries_.size() <= id) entries_.push_back({});
     entries_[id].offset = size_;
     size_ += static_cast<Index>(bytes);
-    submit(id, {static_cast<const char*>(data), nullptr, bytes, entries_[id].offset});
+    submit(id, {value.byte(0), nullptr, bytes, entries_[id].offset});
   }
 
   void get(int id, void* data, std::size_t bytes) override {
@@ -132,6 +134,7 @@ class FileStore final : public Store {
   std::vector<char> staging_;
   std::exception_ptr device_error_;  // Set before `error_`.
   List<Entry> entries_;
+  std::vector<Buffer> counted_;
   Index size_ = 0;
 
   std::mutex mutex_;  // For all that follows.

@@ -33,13 +33,14 @@ class HostStore final : public Store {
     }
   }
 
-  void put(int id, const void* data, std::size_t bytes) override {
+  void put(int id, const Buffer& value) override {
+    const std::size_t bytes = value.bytes();
     while (offsets_.size() <= id) offsets_.push_back(0);
     offsets_[id] = size_;
     size_ += round_up(bytes, 256);
-    while (chunks_.size() * chunk_bytes < size_) add_chunk();
+    while (chunks_.size() * chunk_bytes < size_) add_chunk(value.purpose());
     for_each_piece(id, bytes, [&](std::size_t done, char* host, std::size_t piece) {
-      Copies::download(static_cast<const char*>(data) + done, host, piece);
+      Copies::download(value.byte(done), host, piece);
     });
   }
 
@@ -55,9 +56,10 @@ class HostStore final : public Store {
  private:
   using Copies = typename Backend<D>::SideCopies;
 
-  void add_chunk() {
+  /// It is named after the first value that needs it.
+  void add_chunk(const Purpose& purpose) {
     try {
-      chunks_.emplace_back(pinned_ ? pinned_allocator<D>() : allocator<Cpu>(), chunk_bytes, Category::Activation);
+      chunks_.emplace_back(pinned_ ? pinned_allocator<D>() : allocator<Cpu>(), chunk_bytes, purpose);
     } catch (Error& error) {
       append_to(error, join({"; this step has ", Bytes{size_}, " to offload so far",
                              pinned_ ? ", and Offload{.pinned = false} would use ordinary memory" : ""}));

@@ -8,6 +8,7 @@
 
 #include "slimgrad/graph/alias.hpp"
 #include "slimgrad/graph/checks.hpp"
+#include "slimgrad/schedule/op_notes.hpp"
 #include "slimgrad/schedule/schedule.hpp"
 #include "slimgrad/schedule/slab_runner.hpp"
 
@@ -19,7 +20,14 @@ class Executor {
  public:
   /// Only a pass that trains needs a consumer.
   Executor(const Graph& graph, const Schedule& schedule, GradientConsumer* consumer = nullptr)
-      : graph_(graph), schedule_(schedule), consumer_(consumer), cells_(graph.size()), stores_(graph.stores.size()) {
+      : stage_(allocator<D>(), !graph.training      ? "read"
+                               : schedule.measuring ? measuring_stage
+                                                    : "forward"),
+        graph_(graph),
+        schedule_(schedule),
+        consumer_(consumer),
+        cells_(graph.size()),
+        stores_(graph.stores.size()) {
     for (int i = 0; i < graph.stores.size(); ++i)
       stores_[i] = graph.stores[i]->open_store(graph.stores[i]->policy.get());
     for (Leaf* leaf : pending_leaves(graph)) leaf->materialize();
@@ -76,11 +84,11 @@ class Executor {
         if (!vertex.passenger) compute(step.vertex);
         return;
       case Action::Send:
-        return stores_[vertex.store]->put(step.vertex, cell.value_data, vertex.bytes);
+        return stores_[vertex.store]->put(step.vertex, cell.value);
       case Action::Await:
         return stores_[vertex.store]->wait(step.vertex);
       case Action::NewGradient:
-        cell.gradient = obtain(step, vertex.is_parameter() ? Category::Gradient : Category::AutogradDetail);
+        cell.gradient = obtain(step, gradient_category(vertex));
         cell.gradient_data = cell.gradient.data();
         return;
       case Action::ZeroGradient:
@@ -113,25 +121,30 @@ class Executor {
   void note_change() { changed_model_ = !schedule_.measuring; }
 
   [[gnu::noinline]] Buffer obtain(const Step& step, Category category) {
-    if (step.donor < 0) return {allocator<D>(), graph_.vertices[step.vertex].bytes, category};
+    const Vertex& vertex = graph_.vertices[step.vertex];
+    const Purpose purpose =
+        vertex.node->purpose(category, vertex.is_parameter() ? backward_stage : vertex.op().traits.name);
+    if (step.donor < 0) return {allocator<D>(), vertex.bytes, purpose};
     Buffer taken = std::move(step.from_gradient ? cells_[step.donor].gradient : cells_[step.donor].value);
-    taken.recategorize(category);
+    taken.repurpose(purpose);
     return taken;
   }
 
-  [[gnu::noinline]] static Buffer scratch_of(std::size_t bytes) {
-    return bytes > 0 ? Buffer(allocator<D>(), bytes, Category::Temporary) : Buffer();
+  [[gnu::noinline]] static Buffer scratch_of(const Op& op, bool in_slabs, std::size_t bytes) {
+    if (bytes == 0) return {};
+    return {allocator<D>(), bytes, op.purpose(Category::Temporary, in_slabs ? "slabs" : op.traits.name)};
   }
 
   void compute(int v) {
     const Op& op = graph_.vertices[v].op();
     operands_.clear();
     for (const Link& link : graph_.inputs(v)) operands_.push_back({link.layout, cells_[link.from].value_data});
-    const Buffer scratch = scratch_of(graph_.traits(v).forward_scratch);
+    const Buffer scratch = scratch_of(op, graph_.runs_in_slabs(v), graph_.traits(v).forward_scratch);
     Call call{{operands_.begin(), operands_.end()}, {&op.layout, cells_[v].value_data}, scratch.data()};
     if (!in_backward_ && !schedule_.repeats) call.checks = &checks_;
-    if (!graph_.runs_in_slabs(v)) return op.forward(call);
-    SlabRunner<D>(graph_, v, call).forward(!in_backward_);
+    OpNote note(allocator<D>());
+    graph_.runs_in_slabs(v) ? SlabRunner<D>(graph_, v, call).forward(!in_backward_) : op.forward(call);
+    if (note) note_forward(note, graph_, v, call, in_backward_);
   }
 
   void differentiate(int v, int only) {
@@ -146,11 +159,12 @@ class Executor {
       operands_.push_back({links[i].layout, (needs.inputs & input_bit(i)) != 0 ? cell.value_data : nullptr,
                            wanted ? cell.gradient_data : nullptr, schedule_.writes[graph_.index_of(links[i])]});
     }
-    const Buffer scratch = scratch_of(graph_.backward_scratch(v, only));
+    const Buffer scratch = scratch_of(op, graph_.runs_in_slabs(v, only), graph_.backward_scratch(v, only));
     const Operand result{&op.layout, needs.output ? cells_[v].value_data : nullptr, cells_[v].gradient_data};
     const Call call{{operands_.begin(), operands_.end()}, result, scratch.data()};
-    if (!graph_.runs_in_slabs(v, only)) return op.backward(call);
-    SlabRunner<D>(graph_, v, call).backward(*consumer_);
+    OpNote note(allocator<D>());
+    graph_.runs_in_slabs(v, only) ? SlabRunner<D>(graph_, v, call).backward(*consumer_) : op.backward(call);
+    if (note) note_backward(note, graph_, v, only, call, schedule_.measuring);
   }
 
   [[gnu::noinline]] void set_gradient(int v, const Layout& layout, int value, Write write) {
@@ -162,7 +176,7 @@ class Executor {
   /// The only place in a step where the host waits for the device.
   void end_forward() {
     in_backward_ = true;
-    allocator<D>().mark_end_of_forward();
+    if (!schedule_.measuring) stage_.change(backward_stage);
     if (schedule_.repeats) return;
     const Link& loss = graph_.roots[0];
     const double value = with_real(graph_.vertices[loss.from].node->type, [&]<Real T>(T) -> double {
@@ -178,6 +192,9 @@ class Executor {
     }
   }
 
+  static constexpr std::string_view measuring_stage = "measuring the norm";
+
+  Stage stage_;
   const Graph& graph_;
   const Schedule& schedule_;
   GradientConsumer* consumer_;

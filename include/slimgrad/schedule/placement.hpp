@@ -12,7 +12,7 @@ namespace slimgrad::detail {
 class Placer final : Estimator {
  public:
   /// `live` is what is allocated before the step.
-  static void place(Graph& graph, const SaveTag& untagged, bool clipping, std::size_t live) {
+  static void place(Graph& graph, const SaveTag& untagged, bool clipping, const Usage& live) {
     Placer placer(graph, untagged, clipping, live);
     for (const bool estimating : {false, true}) {
       // The step's own policy goes last, even if no op is left to it, so that a Budget sees the final answer.
@@ -35,7 +35,7 @@ class Placer final : Estimator {
     bool exported = false;
   };
 
-  Placer(Graph& graph, const SaveTag& untagged, bool clipping, std::size_t live)
+  Placer(Graph& graph, const SaveTag& untagged, bool clipping, const Usage& live)
       : graph_(graph),
         device_(untagged.device),
         clipping_(clipping),
@@ -116,15 +116,17 @@ class Placer final : Estimator {
   Estimate estimate() override {
     record();
     const StepSchedules schedules(graph_, clipping_);
-    return {live_ + schedules.tallest().growth, schedules.real.cost};
+    return {live_.total + schedules.tallest().growth, schedules.real.cost};
   }
 
   [[nodiscard]] bool has_store() const override { return store_ >= 0; }
 
+  [[nodiscard]] const Usage& live() const override { return live_; }
+
   Graph& graph_;
   const DeviceInfo* device_;
   bool clipping_;
-  std::size_t live_;
+  Usage live_;
   List<Entry> entries_;
   List<int> operands_;
   List<int> order_;  // The computed vertices, tag by tag.

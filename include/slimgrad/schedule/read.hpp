@@ -30,8 +30,8 @@ View<const T> read_view(const Edge& edge) {
 
 /// A dense copy.
 template <Element T, Device D>
-Buffer copy_of(const View<const T>& view, Category category) {
-  Buffer buffer = make_buffer<T, D>(view.size(), category);
+Buffer copy_of(const View<const T>& view, const Purpose& purpose) {
+  Buffer buffer = make_buffer<T, D>(purpose);
   copy<T, D>(view.shape(), view, View<T>(buffer.as<T>(), view.shape()));
   return buffer;
 }
@@ -41,7 +41,7 @@ template <Element T, Device D>
 class DenseView {
  public:
   explicit DenseView(const View<const T>& view)
-      : copy_(view.layout().is_dense() ? Buffer() : copy_of<T, D>(view, Category::Temporary)),
+      : copy_(view.layout().is_dense() ? Buffer() : copy_of<T, D>(view, {Category::Temporary, "copy", view.shape()})),
         data_(copy_ ? copy_.as<T>() : view.data()) {}
 
   [[nodiscard]] const T* data() const { return data_; }

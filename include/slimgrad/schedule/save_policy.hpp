@@ -51,6 +51,7 @@ class Estimator {
  public:
   virtual Estimate estimate() = 0;
   [[nodiscard]] virtual bool has_store() const = 0;
+  [[nodiscard]] virtual const Usage& live() const = 0;
 
  protected:
   ~Estimator() = default;

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 
+#include "slimgrad/memory/buffer.hpp"
+
 namespace slimgrad::detail {
 
 /// Somewhere off the device where saved values wait. Transfers run in the background, in the order asked for.
@@ -13,7 +15,7 @@ class Store {
   Store& operator=(const Store&) = delete;
   virtual ~Store() = default;
 
-  virtual void put(int id, const void* data, std::size_t bytes) = 0;
+  virtual void put(int id, const Buffer& value) = 0;
   virtual void get(int id, void* data, std::size_t bytes) = 0;
 
   /// Work that follows sees the latest transfer of `id` finished. It throws if any has failed.

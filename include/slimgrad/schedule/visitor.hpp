@@ -15,18 +15,22 @@
 namespace slimgrad {
 namespace detail {
 
+inline constexpr std::string_view partial_step =
+    ". The step was partial: some parameters or stored gradients have changed and others not";
+
+inline bool is_partial_step(const Error& error) { return std::string_view(error.what()).ends_with(partial_step); }
+
 /// Rethrows the current exception with a warning that it came after the model had begun to change.
 [[noreturn, gnu::cold]] inline void rethrow_as_partial_step() {
-  const char* note = ". The step was partial: some parameters or stored gradients have changed and others not";
   try {
     throw;
   } catch (Error& error) {
-    append_to(error, note);
+    append_to(error, partial_step);
     throw;
   } catch (const std::bad_alloc&) {
-    fail<OutOfMemory>("out of memory on the host", note);
+    fail<OutOfMemory>("out of memory on the host", partial_step);
   } catch (const std::exception& error) {
-    std::throw_with_nested(Error(join({error.what(), note})));
+    std::throw_with_nested(Error(join({error.what(), partial_step})));
   }
 }
 
@@ -50,12 +54,23 @@ class Updater final : public GradientConsumer {
 
  private:
   void hand_over(const GradientSlab& part, bool is_slab) {
+    [[maybe_unused]] const typename Backend<D>::Scope scope;
     with_real(part.slot->type, [&]<Real T>(T) { policy_.update(update::Gradient<T, D>(part, scale_, is_slab)); });
   }
 
   Update& policy_;
   double scale_;
 };
+
+/// The step's graph, with its chains found and its values placed. It points to `extra` and `save`.
+template <Device D, std::invocable<const Slot&> Intend>
+Graph prepare_step(std::span<const Edge> roots, const Slots& extra, const Intend& intend, const SaveTag& save,
+                   bool clipping, List<Refusal>* refusals = nullptr) {
+  Graph graph = Tracer::trace(roots, true, extra, intend);
+  Streamer::rewrite(graph, Backend<D>::slab_limits(), refusals);
+  Placer::place(graph, save, clipping, allocator<D>().live());
+  return graph;
+}
 
 template <Device D>
 [[gnu::noinline]] void run_step(const Graph& graph, const StepSchedules& schedules, std::span<const Edge> roots,
@@ -87,7 +102,7 @@ class Backward {
  public:
   Backward(const Save& save, Update& update) : save_(save), update_(update) {}
 
-  /// The step's graph, with its chains found and its values placed. The first root is the loss.
+  /// The first root is the loss.
   template <Device D>
   detail::Graph prepare(std::span<const detail::Edge> roots, detail::List<detail::Refusal>* refusals = nullptr) {
     extra_ = detail::begin_step(update_);
@@ -98,11 +113,9 @@ class Backward {
                                slot->device.name, "; apply that with sg::step, or leave it out of the groups");
     }
     save_tag_ = detail::borrowed_tag<D>(save_);
-    detail::Graph graph = detail::Tracer::trace(
-        roots, true, extra_, [this](const detail::Slot& slot) { return detail::intent_of(update_, slot); });
-    detail::Streamer::rewrite(graph, detail::Backend<D>::slab_limits(), refusals);
-    detail::Placer::place(graph, save_tag_, detail::max_norm_of(update_).has_value(), live_bytes<D>());
-    return graph;
+    const auto intend = [this](const detail::Slot& slot) { return detail::intent_of(update_, slot); };
+    return detail::prepare_step<D>(roots, extra_, intend, save_tag_, detail::max_norm_of(update_).has_value(),
+                                   refusals);
   }
 
   template <Device D>

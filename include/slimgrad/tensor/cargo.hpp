@@ -18,9 +18,11 @@ class Staging {
 
   static std::size_t bytes_for(Index elements) { return std::min(elements, piece_elements) * sizeof(double); }
 
+  static Purpose purpose() { return {Category::Temporary, "transfer"}; }
+
   explicit Staging(Index elements)
-      : before_(allocator<Cpu>(), bytes_for(elements), Category::Temporary),
-        after_(allocator<Cpu>(), bytes_for(elements), Category::Temporary) {}
+      : before_(allocator<Cpu>(), bytes_for(elements), purpose()),
+        after_(allocator<Cpu>(), bytes_for(elements), purpose()) {}
 
   [[nodiscard]] void* piece() const { return before_.data(); }
 
@@ -50,7 +52,7 @@ struct Cargo {
   End from;
   End to;
   Index elements;
-  Category category;
+  Purpose purpose;
   std::optional<Fill> fill = std::nullopt;
 
   [[nodiscard]] std::size_t bytes(const End& end) const { return elements * size_of(end.type); }
@@ -60,7 +62,7 @@ struct Cargo {
 
   /// The host's pages cost nothing until they are written, so they are counted only then.
   void reserve() const {
-    *to.buffer = Buffer(to.device->allocator(), bytes(to), category, to.device->is_host ? 0 : bytes(to));
+    *to.buffer = Buffer(to.device->allocator(), bytes(to), purpose, to.device->is_host ? 0 : bytes(to));
   }
 
   /// Leaves the source empty.
@@ -68,7 +70,7 @@ struct Cargo {
     if (*to.buffer) return carry_pieces(staging);
     Buffer waiting;
     const End host{&device_info<Cpu>, from.type, &waiting};
-    for (const Cargo& leg : {Cargo{from, host, elements, category}, Cargo{host, to, elements, category}}) {
+    for (const Cargo& leg : {Cargo{from, host, elements, purpose}, Cargo{host, to, elements, purpose}}) {
       leg.reserve();
       leg.carry_pieces(staging);
     }
@@ -78,11 +80,11 @@ struct Cargo {
   void carry_pieces(const Staging& staging) const {
     const Index from_size = size_of(from.type);
     const Index to_size = size_of(to.type);
-    to.buffer->recategorize(category);
+    to.buffer->repurpose(purpose);
     for (Index first = 0, count = 0; first < elements; first += count) {
       count = std::min(Staging::piece_elements, elements - first);
       if (fill) {
-        const Buffer made(from.device->allocator(), count * from_size, Category::Temporary);
+        const Buffer made(from.device->allocator(), count * from_size, Staging::purpose());
         fill->write(*fill, made.data(), first, count);
         from.device->download(made.data(), staging.piece(), made.bytes());
       } else {

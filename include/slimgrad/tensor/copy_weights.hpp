@@ -20,9 +20,10 @@ struct Blend {
 
 template <Element T, Device D>
 void blend_into(Slot& source, Slot& target, double fraction) {
-  const Buffer near = &source.device == &target.device ? source.value
-                                                       : copy_across(source.device, source.value.data(), source.bytes(),
-                                                                     target.device, Category::Temporary);
+  const Buffer near = &source.device == &target.device
+                          ? source.value
+                          : copy_across(source.device, source.value.data(), source.bytes(), target.device,
+                                        target.purpose(Category::Temporary, "copy_weights"));
   const View<const T> from(near.as<T>(), source.layout);
   if (target.is_vacant()) target.set(constant_fill<T, D>(0));
   const View<T> to = target.edit<T>();

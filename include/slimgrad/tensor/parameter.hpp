@@ -23,11 +23,11 @@ void assign_slot(Slot& slot, Tensor<T, D>&& source) {
   } else if (const View<const T> view = read_view<T, D>(edge);
              whole && edge.node.use_count() == 1 && !node.value.is_shared()) {
     slot.set(std::move(node.value));
-    slot.value.recategorize(Category::Parameter);
+    slot.value.repurpose(slot.purpose(Category::Parameter, "assign"));
   } else if (slot.value) {
     copy<T, D>(slot.shape(), view, slot.edit<T>());
   } else {
-    slot.set(copy_of<T, D>(view, Category::Parameter));
+    slot.set(copy_of<T, D>(view, slot.purpose(Category::Parameter, "assign")));
   }
   ++slot.version;
 }
@@ -81,7 +81,7 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
     }
     const View<const T> stored(slot_->gradient.as<T>(), shape());
     return detail::Access::make<Tensor<T, D>>(detail::make_edge<detail::Leaf>(
-        detail::type_of<T>, shape(), detail::copy_of<T, D>(stored, Category::Activation)));
+        detail::type_of<T>, shape(), detail::copy_of<T, D>(stored, slot_->purpose(Category::Activation, "grad"))));
   }
 
   void clear_grad() { slot()->gradient = {}; }

@@ -41,7 +41,7 @@ class Tensor : public detail::Readable<Tensor<T, D>, T, D> {
       detail::fail<ShapeError>("Tensor::from: there are ", std::size(values), " values but shape ", shape, " has ",
                                count, " elements");
     }
-    detail::Buffer buffer = detail::make_buffer<T, D>(count, Category::Input);
+    detail::Buffer buffer = detail::make_buffer<T, D>({Category::Input, "from", shape});
     if constexpr (std::same_as<std::remove_cvref_t<decltype(*std::data(values))>, T>) {
       detail::Backend<D>::upload(std::data(values), buffer.data(), buffer.bytes());
     } else {
@@ -144,12 +144,13 @@ Tensor<detail::ScalarOf<X>, To> to(const X& x) {
   const detail::Edge& edge = detail::edge_of(x);
   using From = detail::DeviceOf<X>;
   const View<const T> view = detail::read_view<T, From>(edge);
+  const detail::Purpose purpose{Category::Input, "to", view.shape()};
   detail::Buffer copy;
   if constexpr (std::same_as<From, To>) {
-    copy = detail::copy_of<T, To>(view, Category::Input);
+    copy = detail::copy_of<T, To>(view, purpose);
   } else {
     copy = detail::copy_across(detail::device_info<From>, detail::DenseView<T, From>(view).data(),
-                               view.size() * sizeof(T), detail::device_info<To>, Category::Input);
+                               view.size() * sizeof(T), detail::device_info<To>, purpose);
   }
   return detail::Access::make<Tensor<T, To>>(detail::make_edge<detail::Leaf>(detail::type_of<T>, x.shape(), copy));
 }

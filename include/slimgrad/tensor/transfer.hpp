@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "slimgrad/memory/activity.hpp"
 #include "slimgrad/tensor/cargo.hpp"
 #include "slimgrad/tensor/module.hpp"
 
@@ -32,9 +33,9 @@ class Transfer {
   }
 
   void run() {
+    // A slot that loses its place to a tie is only let go of, since another module may share it.
+    for (const Move& move : moves_) move.to.vacate();
     for (std::size_t i = 0; i < to_.found.size(); ++i) {
-      Slot& old = slot_of(to_.found[i].second);
-      if (!sources_.contains(&old)) old.vacate();
       if (to_.places[i] != nullptr) *to_.places[i] = target_of_.at(&slot_of(from_.found[i].second));
     }
     const std::unordered_map<std::string, bool*> modes(from_.modes.begin(), from_.modes.end());
@@ -100,8 +101,11 @@ class Transfer {
     if (from.type == to.type && &from.device == &to.device) return;
     // A buffer that the target has already is written over, but not before `run`.
     const auto add = [&](Buffer& source, Buffer& target, const Buffer& old, const Shape& shape, Category category) {
-      Cargo& cargo = move.cargo.emplace_back(
-          Cargo{{&from.device, from.type, &source}, {&to.device, to.type, &target}, shape.elements(), category});
+      Cargo& cargo =
+          move.cargo.emplace_back(Cargo{{&from.device, from.type, &source},
+                                        {&to.device, to.type, &target},
+                                        shape.elements(),
+                                        {category, source ? source.purpose().op : "fill", shape, to.sequence}});
       if (old.bytes() == cargo.bytes(cargo.to)) target = old;
       largest_ = std::max(largest_, cargo.elements);
     };
@@ -130,7 +134,11 @@ class Transfer {
         }
       }
     }
-    for (const auto& [device, room] : room_) device->allocator().require_room("this transfer", room.most);
+    for (const auto& [device, room] : room_) {
+      device->allocator().require_room("this transfer", room.most);
+      // Others use the GPU too, so only asking tells. Its pool keeps what it is granted.
+      if (!device->is_host && room.most > 0) const Buffer trial(device->allocator(), room.most, Staging::purpose());
+    }
   }
 
   /// On one device the two ends never add up to more than the larger, and a piece.
@@ -161,6 +169,7 @@ class Transfer {
     }
     to.gradient = std::move(carried ? move.gradient : from.gradient);
     to.state = std::move(carried ? move.state : from.state);
+    if (!carried) to.adopt_buffers();
     to.statistic = from.statistic;
     to.trainable = from.trainable;
     from.vacate();
@@ -187,6 +196,7 @@ void transfer(From&& from, To& to) {
   detail::FieldWalker target;
   source.walk({}, from);
   target.walk({}, to);
+  const detail::Stage stage(detail::allocator<Cpu>(), "transfer");
   detail::Transfer(source, target).run();
 }
 

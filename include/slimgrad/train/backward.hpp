@@ -6,6 +6,7 @@
 
 #include "slimgrad/save/keep.hpp"
 #include "slimgrad/schedule/visitor.hpp"
+#include "slimgrad/train/advice.hpp"
 #include "slimgrad/update/accumulate.hpp"
 
 namespace slimgrad {
@@ -82,7 +83,12 @@ auto backward(const X& loss, const Save& save = {}, Update&& update = {}) {
   detail::require_policies<Save, Policy>();
   return detail::with_roots(loss, [&]<TensorLike Loss>(std::type_identity<Loss>, std::span<const detail::Edge> roots) {
     if constexpr (SavePolicy<Save> && UpdatePolicy<Policy>) {
-      Backward<Save, Policy>(save, update).template run<detail::DeviceOf<Loss>>(roots);
+      try {
+        Backward<Save, Policy>(save, update).template run<detail::DeviceOf<Loss>>(roots);
+      } catch (detail::NoRoom& error) {
+        detail::advise<detail::DeviceOf<Loss>>(error, roots, update);
+        throw;
+      }
     }
     return detail::tensor_like<Loss>(detail::constant_of(roots[0]));
   });

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "slimgrad/memory/activity.hpp"
 #include "slimgrad/schedule/visitor.hpp"
 #include "slimgrad/update/in_backward.hpp"
 
@@ -62,11 +63,14 @@ void step(detail::Group<Rules>... groups) {
     detail::with_device("step", *device, [&](auto) { detail::require_room_to_update(*device, slots, intents); });
   }
   try {
-    for (std::size_t i = 0; i < slots.size(); ++i) {
-      if (!intents[i].wanted) continue;
-      detail::with_device("step", slots[i]->device, [&]<Device D>(D) {
-        detail::Updater<D, Policy>(policy, 1).take_whole(*slots[i], intents[i], {});
-      });
+    for (const detail::DeviceInfo* device : detail::devices_of(slots)) {
+      const detail::Stage stage(device->allocator(), "step");
+      for (std::size_t i = 0; i < slots.size(); ++i) {
+        if (!intents[i].wanted || &slots[i]->device != device) continue;
+        detail::with_device("step", *device, [&]<Device D>(D) {
+          detail::Updater<D, Policy>(policy, 1).take_whole(*slots[i], intents[i], {});
+        });
+      }
     }
   } catch (...) {
     detail::rethrow_as_partial_step();

@@ -11,3 +11,6 @@ add_executable(host_first $<TARGET_OBJECTS:host> $<TARGET_OBJECTS:device>)
 add_executable(device_first $<TARGET_OBJECTS:device> $<TARGET_OBJECTS:host>)
 target_link_libraries(host_first PRIVATE slimgrad::cuda)
 target_link_libraries(device_first PRIVATE slimgrad::cuda)
+
+add_library(host_call OBJECT EXCLUDE_FROM_ALL host_call.cu)
+target_link_libraries(host_call PRIVATE slimgrad::cuda)

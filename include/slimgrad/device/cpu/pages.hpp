@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <limits>
 
@@ -50,6 +51,15 @@ inline void discard_pages(void* data, std::size_t bytes, std::size_t front) noex
   if (bytes >= mapped_from) madvise(data, front, MADV_DONTNEED);
 }
 
+inline std::size_t resident_bytes() noexcept {
+  std::size_t pages = 0;
+  if (std::FILE* file = std::fopen("/proc/self/statm", "re")) {
+    if (std::fscanf(file, "%*s %zu", &pages) != 1) pages = 0;
+    std::fclose(file);
+  }
+  return pages * static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+}
+
 /// Memory and swap together.
 inline std::size_t installed_bytes() {
   struct sysinfo info{};
@@ -62,6 +72,7 @@ inline std::size_t installed_bytes() {
 inline void* allocate_pages(std::size_t bytes) { return std::malloc(bytes > 0 ? bytes : 1); }
 inline void release_pages(void* data, std::size_t /*bytes*/) noexcept { std::free(data); }
 inline void discard_pages(void* /*data*/, std::size_t /*bytes*/, std::size_t /*front*/) noexcept {}
+inline std::size_t resident_bytes() noexcept { return 0; }
 inline std::size_t installed_bytes() { return std::numeric_limits<std::size_t>::max(); }
 
 #endif

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstring>
 
+#include "slimgrad/device/backend.hpp"
 #include "slimgrad/device/cuda/context.hpp"
 
 namespace slimgrad::detail::cuda {
@@ -23,6 +24,19 @@ inline void trim() {
   wait_for(context().stream);
   const Turn gpu;
   check(cudaMemPoolTrimTo(gpu->pool, 0), "trim its memory pool");
+}
+
+inline SystemUse system_use() {
+  const Context& gpu = context();
+  const DeviceScope scope(gpu.device);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  std::uint64_t reserved = 0;
+  std::uint64_t used = 0;
+  check(cudaMemGetInfo(&free, &total), "ask about its memory");
+  check(cudaMemPoolGetAttribute(gpu.pool, cudaMemPoolAttrReservedMemCurrent, &reserved), "ask about its memory");
+  check(cudaMemPoolGetAttribute(gpu.pool, cudaMemPoolAttrUsedMemCurrent, &used), "ask about its memory");
+  return {total - free, reserved - std::min(reserved, used)};
 }
 
 inline void* allocate(std::size_t bytes) {
