@@ -10,8 +10,9 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 add_library(slimgrad_program INTERFACE)
 if(SLIMGRAD_NVCC)
   target_link_libraries(slimgrad_program INTERFACE slimgrad::cuda)
-  # No -Wpedantic: it objects to the line markers in the code that nvcc generates.
-  target_compile_options(slimgrad_program INTERFACE -Xcompiler=-Wall,-Wextra,-Wshadow 
+  # No -Wpedantic: it objects to the line markers in the code that nvcc generates. Warning 177 calls a function
+  # unused if only the CPU's kernels use it; the host compiler still finds those that are.
+  target_compile_options(slimgrad_program INTERFACE -Xcompiler=-Wall,-Wextra,-Wshadow -diag-suppress=177 
     $<$<BOOL:${SLIMGRAD_WERROR}>:-Werror=all-warnings -Xcompiler=-Werror>)
 else()
   target_link_libraries(slimgrad_program INTERFACE slimgrad::slimgrad)

@@ -143,7 +143,8 @@ struct Budget {
 
   template <detail::Number N>
   explicit Budget(N most) : bytes(static_cast<std::size_t>(detail::converted<Index>(std::max<N>(most, 0)))) {
-    if (!(most >= N{0})) detail::fail<ValueError>("Budget: the size is ", most, " bytes but must be at least 0");
+    if (!(static_cast<double>(most) >= 0))
+      detail::fail<ValueError>("Budget: the size is ", most, " bytes but must be at least 0");
   }
 
   /// How its values count while another Budget, in a tag, is choosing.
