@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "support/command_line.hpp"
-#include "support/device.hpp"
+#include "support/device_option.hpp"
+#include "support/gpt2.hpp"
 #include "support/measure.hpp"
 #include "support/models.hpp"
 
@@ -71,12 +72,24 @@ double head(int steps, Save save) {
 }
 
 template <sg::Device D, sg::SavePolicy Save>
+double gpt2(int steps, Save save) {
+  examples::Gpt2<float, D> model;
+  for (auto* table : {&model.words.weight, &model.places.weight})
+    table->assign(sg::Tensor<float, D>::randn(table->shape()) * 0.02);
+  sg::trim<D>();
+  const auto tokens = sg::to<D>(sg::cast<std::int64_t>(sg::Tensor<float, D>::rand({4, 513}) * 50'256));
+  return time_steps<D>(steps,
+                       [&] { sg::backward(model.loss(tokens), save, sg::update::InBackward{sg::AdamW{.lr = 1e-4}}); });
+}
+
+template <sg::Device D, sg::SavePolicy Save>
 double measure(const std::string& workload, int steps, Save save) {
   if (workload == "wide") return wide<D>(steps, save);
   if (workload == "swish") return swish<D>(steps, save);
   if (workload == "head") return head<D>(steps, save);
+  if (workload == "gpt2") return gpt2<D>(steps, save);
   if (workload == "tiny") return tiny<D>(steps, save);
-  throw std::invalid_argument("--workload is '" + workload + "' but must be wide, head, swish or tiny");
+  throw std::invalid_argument("--workload is '" + workload + "' but must be wide, head, gpt2, swish or tiny");
 }
 
 template <sg::Device D>
@@ -105,7 +118,7 @@ void report(const examples::Options& options) {
 int main(int argc, char** argv) {
   return examples::run(argc, argv,
                        "Times one training step, and reports the peak resident set, or the peak of GPU tensors.",
-                       {{"--workload", "wide", "wide, head, swish or tiny"},
+                       {{"--workload", "wide", "wide, head, gpt2, swish or tiny"},
                         {"--save", "keep", "keep, recompute or offload"},
                         {"--steps", "5", "timed steps"},
                         examples::device_option()},

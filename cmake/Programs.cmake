@@ -7,7 +7,9 @@ endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 
+slimgrad_require_json()
 add_library(slimgrad_program INTERFACE)
+target_link_libraries(slimgrad_program INTERFACE nlohmann_json::nlohmann_json)
 if(SLIMGRAD_NVCC)
   target_link_libraries(slimgrad_program INTERFACE slimgrad::cuda)
   # No -Wpedantic: it objects to the line markers in the code that nvcc generates. Warning 177 calls a function

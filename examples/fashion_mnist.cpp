@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "support/command_line.hpp"
-#include "support/device.hpp"
+#include "support/device_option.hpp"
 #include "support/idx.hpp"
 #include "support/measure.hpp"
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "support/command_line.hpp"
-#include "support/device.hpp"
+#include "support/device_option.hpp"
 #include "support/measure.hpp"
 #include "support/models.hpp"
 

@@ -5,7 +5,7 @@
 #include <slimgrad/slimgrad.hpp>
 
 #include "support/command_line.hpp"
-#include "support/device.hpp"
+#include "support/device_option.hpp"
 
 namespace sg = slimgrad;
 

@@ -9,15 +9,15 @@ apt_install() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
-# Installs the compiler, CMake, Eigen and any Debian packages named, if they are missing. Where that cannot be done it
-# goes on, because CMake can fetch the headers itself.
+# Installs the compiler, CMake, Eigen, nlohmann/json and any Debian packages named, if they are missing. Where that
+# cannot be done it goes on, because CMake can fetch the headers itself.
 install_missing() {
   local tools=() missing=() package
   command -v "${CXX:-c++}" >/dev/null || tools+=(g++)
   command -v cmake >/dev/null || tools+=(cmake)
   command -v make >/dev/null || tools+=(make)
   if command -v apt-get >/dev/null; then
-    for package in libeigen3-dev "$@"; do
+    for package in libeigen3-dev nlohmann-json3-dev "$@"; do
       dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
     done
     if ((${#tools[@]} + ${#missing[@]} == 0)) || apt_install "${tools[@]}" "${missing[@]}"; then return; fi

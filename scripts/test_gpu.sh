@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # On a machine with a GPU: the suite, compute-sanitizer, the examples, and the benchmarks beside PyTorch. It installs
-# nothing and needs no network. For a machine that lacks Eigen or doctest, first run `scripts/test_gpu.sh --pack` on
+# nothing and needs no network. For a machine that lacks the headers, first run `scripts/test_gpu.sh --pack` on
 # one that has them, and take build/headers along.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -22,11 +22,11 @@ folder_of() {
 }
 
 if [[ ${1:-} == --pack ]]; then
-  eigen=$(folder_of Eigen/Core)
-  doctest=$(folder_of doctest/doctest.h)
   mkdir -p $headers
-  [[ $eigen == "$headers" ]] || cp -rL "$eigen/Eigen" $headers
-  [[ $doctest == "$headers" ]] || cp -rL "$doctest/doctest" $headers
+  for header in Eigen/Core doctest/doctest.h nlohmann/json.hpp; do
+    folder=$(folder_of $header)
+    [[ $folder == "$headers" ]] || cp -rL "$folder/${header%/*}" $headers
+  done
   echo "Take $headers along."
   exit
 fi
@@ -50,8 +50,12 @@ stage() {
 nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader
 eigen=$(realpath "$(folder_of Eigen/Core)")
 doctest=$(realpath "$(folder_of doctest/doctest.h)")
+json=$(realpath "$(folder_of nlohmann/json.hpp)")
+mkdir -p $out/json
+ln -sfn "$json" $out/json/single_include
 cmake -S . -B $out -DSLIMGRAD_NVCC=ON -DCMAKE_CUDA_ARCHITECTURES="$architectures" --log-level=WARNING \
   -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON -DFETCHCONTENT_SOURCE_DIR_EIGEN="$eigen" \
+  -DCMAKE_DISABLE_FIND_PACKAGE_nlohmann_json=ON -DFETCHCONTENT_SOURCE_DIR_JSON="$PWD/$out/json" \
   -DCMAKE_DISABLE_FIND_PACKAGE_doctest=ON -DFETCHCONTENT_SOURCE_DIR_DOCTEST="$doctest" >/dev/null
 stage Build "$deadline" cmake --build $out --parallel "$(nproc)" --target gpu_programs
 ((${#failures[@]} == 0)) || fail "${failures[*]} a second run goes on from here, and DEADLINE_SECONDS gives it longer"

@@ -3,6 +3,7 @@
 #include "device/gemm_test.cpp"
 #include "device/map_test.cpp"
 #include "nn/module_test.cpp"
+#include "ops/attention_test.cpp"
 #include "ops/behaviour_test.cpp"
 #include "ops/reference_test.cpp"
 #include "optim/rules_test.cpp"

@@ -143,6 +143,11 @@ TEST_CASE("a long run keeps its peak and its latest events, in bounded room" * d
   const sg::detail::profile::Recording seen = sg::detail::profile::Recordings(profile).titled("")[0];
   CHECK(seen.events.size() == 100);
   CHECK(seen.ops.size() <= 100);
+  CHECK(profile.dropped_events() > 1000);
+  for_each_visit(seen, [&](const std::string& name, double start, double end) {
+    for (const auto& op : seen.ops)
+      REQUIRE((op.start < start || op.start >= end || seen.phases[op.phase].name == name));
+  });
   CHECK(seen.phases.size() <= 1010);
   CHECK(seen.timeline.size() <= 4096);
   CHECK(std::ranges::any_of(seen.timeline,

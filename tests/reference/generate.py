@@ -165,8 +165,38 @@ def network():
     write("network", "evaluated", forward())
 
 
+def attend(q, k, v, ids=None, causal=False):
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    allowed = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool)
+    if causal:
+        allowed = allowed.tril(k.shape[2] - q.shape[2])
+    if ids is not None:
+        allowed = allowed & ids.bool()[:, None, None, :]
+    return F.scaled_dot_product_attention(q, k, v, allowed, enable_gqa=True).transpose(1, 2)
+
+
+def rotate(x, theta, interleaved, offset):
+    """Each pair is a complex number, turned by its angle."""
+    pairs = x.shape[-1] // 2
+    angles = torch.outer(offset + torch.arange(x.shape[1]).double(), theta ** (-torch.arange(pairs).double() / pairs))
+    parts = (x[..., 0::2], x[..., 1::2]) if interleaved else x.chunk(2, -1)
+    turned = torch.complex(*parts) * torch.polar(torch.ones_like(angles), angles)[:, None]
+    return torch.view_as_real(turned).flatten(-2) if interleaved else torch.cat([turned.real, turned.imag], -1)
+
+
+def sequences():
+    op("attention", attend, real(1, 5, 2, 3), real(1, 3, 2, 3), real(1, 3, 2, 2))
+    op("attention_causal", lambda x: attend(*x.chunk(3, 2), causal=True), real(2, 7, 3, 3))
+    op("attention_grouped", lambda *x: attend(*x, causal=True), real(1, 3, 4, 2), real(1, 7, 2, 2), real(1, 7, 2, 2))
+    padding = torch.tensor([[0, 0, 0, 1, 1], [1, 1, 0, 1, 0]])
+    op("attention_padded", lambda *x: attend(*x, causal=True), real(2, 5, 1, 2), real(2, 5, 1, 2), real(2, 5, 1, 2), padding)
+    op("rope", lambda x: rotate(x, 10000, False, 0), real(2, 3, 2, 6))
+    op("rope_interleaved", lambda x: rotate(x, 100, True, 5), real(1, 3, 2, 6))
+
+
 elementwise()
 ops()
 rules()
 network()
+sequences()
 pathlib.Path(__file__).with_name("pytorch.txt").write_text(f"# PyTorch {torch.__version__}\n" + "\n".join(lines) + "\n")

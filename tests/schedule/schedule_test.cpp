@@ -40,11 +40,16 @@ TEST_CASE("a schedule is plain data, made without running or allocating anything
 }
 
 TEST_CASE("a graph of a million steps is walked and destroyed on a small stack" * doctest::skip(on_gpu)) {
+#ifdef __SANITIZE_ADDRESS__
+  constexpr int steps = 50'000;  // A million would take minutes.
+#else
+  constexpr int steps = 1'000'000;
+#endif
   const auto work = [](void*) -> void* {
     const Parameter x(scalar(1));
     for (const bool train : {false, true}) {
       Tensor y = x;
-      for (int i = 0; i < 1'000'000; ++i) y = 0.5 * y + 0.5 * y;
+      for (int i = 0; i < steps; ++i) y = 0.5 * y + 0.5 * y;
       if (train) sg::backward(y, sg::save::Recompute{});
     }
     CHECK(x.grad().item() == 1);

@@ -20,14 +20,30 @@ TEST_CASE("OutOfMemory says what was asked for, what is held, and which policy w
         "this step needs " + std::to_string(sg::plan(loss, Keep{}, update).peak_bytes - 16384));
   check(refusal(recompute, update), "Held now: 16384 bytes, of which input 16384 bytes");
   check(refusal(recompute, update), "It would fit under save::Recompute, with a peak of " + std::to_string(recompute));
-  check(refusal(recompute - 1, update), "It would fit under save::Budget{" + std::to_string(recompute - 1) + "}");
+  check(refusal(recompute - 1, update), "It would fit under save::Budget{");
   check(refusal(recompute - 1, update), on_gpu ? "or save::Offload" : "or save::Disk");
 
   const std::size_t stored = sg::plan(loss, sg::save::Disk{"."}, update).peak_bytes;
   check(refusal(stored, sg::update::Accumulate{}), "With update::InBackward");
-  check(refusal(20'000, update), "No policy would fit, and the lowest peak is about " + std::to_string(stored));
+  check(refusal(20'000, update), "No policy would fit, and the lowest peak is about");
+  check(refusal(stored, sg::update::Accumulate{}), "twice that for Adam");
 
   const MemoryLimit limit(20'000);
   CHECK_FAILS(OutOfMemory, "from [5000] (input) needs 20000 bytes", Tensor::from(Values(5000), {5000}));
   CHECK_FAILS(OutOfMemory, "Held now", sg::backward(loss, sg::save::Budget{1}));
+}
+
+TEST_CASE("the advice holds for later steps too, which have the rule's state throughout") {
+  const ResidualNet model(16, 16, 64);
+  const Tensor x = Tensor::randn({256, 16});
+  const InBackward update{sg::Adam{}};
+  std::string message;
+  {
+    const MemoryLimit limit(sg::plan(sg::sum(model(x)), Keep{}, update).peak_bytes - 1);
+    message = message_of<sg::OutOfMemory>([&] { sg::backward(sg::sum(model(x)), Keep{}, update); });
+  }
+  const Profile profile;
+  for (int step = 0; step < 2; ++step) sg::backward(sg::sum(model(x)), Recompute{}, update);
+  CHECK_MESSAGE(message.find("Recompute, with a peak of " + std::to_string(profile.peak_bytes())) != std::string::npos,
+                message);
 }

@@ -58,7 +58,7 @@ class Allocator {
     (block.older ? block.older->newer : oldest_) = block.newer;
     (block.newer ? block.newer->older : newest_) = block.older;
     live_.remove(block.purpose.category, block.counted);
-    pool_.give_back(block.data, block.bytes);
+    pool_.give_back(block.data, block.bytes, block.counted == block.bytes);
   }
 
   void alter(Allocation& block, const Purpose& purpose, std::size_t counted) {

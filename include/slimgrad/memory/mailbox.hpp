@@ -28,7 +28,8 @@ class Mailbox {
     requires std::is_trivially_copyable_v<T> && (sizeof(T) <= 16)
   T& add() {
     if (used_ == page_bytes) {
-      pages_.emplace_back(device_->pinned_allocator(), page_bytes, Purpose{Category::Temporary, "mailbox"});
+      pages_.emplace_back(device_->pinned_allocator(), page_bytes,
+                          Purpose{Category::Temporary, "mailbox", Shape(page_bytes)});
       used_ = 0;
     }
     expecting_ = true;

@@ -33,9 +33,10 @@ class Pool {
     return data;
   }
 
-  void give_back(void* data, std::size_t bytes) noexcept {
+  /// A block that is not `whole` lacks some of its pages, and so is not worth keeping.
+  void give_back(void* data, std::size_t bytes, bool whole) noexcept {
     busy_ -= bytes;
-    if (bytes < raw_.pooled_from) return raw_.release(data, bytes);
+    if (bytes < raw_.pooled_from || !whole) return raw_.release(data, bytes);
     try {
       idle_.push_front({data, bytes});
       idle_bytes_ += bytes;

@@ -25,6 +25,8 @@ class Holdings {
     return found == entries_.end() ? 0 : found->second.held.id;
   }
 
+  [[nodiscard]] std::size_t bytes_of(const void* data) const { return entries_.at(data).held.bytes; }
+
   /// Returns whether this makes a new peak. A buffer that has no id is given one.
   bool add(const void* data, Held& held) {
     if (held.id == 0) held.id = ++last_id_;

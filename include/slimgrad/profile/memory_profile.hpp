@@ -53,7 +53,10 @@ class MemoryProfile {
   /// Names the model's parameters by their field paths, after `name`. It does not keep the model alive.
   template <Module M>
   void add_model(const M& model, const std::string& name = {}) {
-    for (const auto& [path, handle] : detail::all_fields(model)) {
+    // Backwards, so that a tied one ends up with its first name.
+    const std::vector<NamedParameter> fields = detail::all_fields(model);
+    for (auto field = fields.rbegin(); field != fields.rend(); ++field) {  // NOLINT(modernize-loop-convert)
+      const auto& [path, handle] = *field;
       recorder().name(detail::slot_of(handle).sequence,
                       detail::join({name, name.empty() || path.empty() ? "" : ".", path}));
     }
@@ -87,6 +90,9 @@ class MemoryProfile {
     }
     return all;
   }
+
+  /// How many earlier events have made way for those.
+  [[nodiscard]] std::size_t dropped_events() const { return recording().dropped_events; }
 
   /// The categories and the largest buffers at the peak.
   [[nodiscard]] std::string by_category() const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <deque>
 #include <map>
 #include <string>
 #include <string_view>
@@ -17,6 +18,10 @@ namespace slimgrad::detail::profile {
 class Phases {
  public:
   static constexpr std::size_t most = 1000;
+
+  explicit Phases(std::size_t most_visits) : most_visits_(most_visits) {}
+
+  [[nodiscard]] std::vector<Visit> latest_visits() const { return {visits_.begin(), visits_.end()}; }
 
   void mark(std::string name) { mark_ = std::move(name); }
 
@@ -35,6 +40,8 @@ class Phases {
       current_mark_ = mark_;
       current_ = find(phases_.size() < most ? mark_ : "later phases", stage);
       ++phases_[current_].visits;
+      visits_.push_back({current_, seconds});
+      if (visits_.size() > most_visits_) visits_.pop_front();
     }
     Phase& phase = phases_[current_];
     if (live.total > phase.peak.total) phase.peak = live;
@@ -72,6 +79,8 @@ class Phases {
     return found->second;
   }
 
+  std::size_t most_visits_;
+  std::deque<Visit> visits_;
   std::string mark_;
   OpenStages stages_;
   std::vector<Phase> phases_;

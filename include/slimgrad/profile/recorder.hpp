@@ -34,7 +34,7 @@ struct Subject {
 class Recorder {
  public:
   Recorder(Subject subject, std::string title, std::size_t max_events)
-      : subject_(std::move(subject)), max_events_(max_events) {
+      : subject_(std::move(subject)), max_events_(max_events), phases_(max_events) {
     seen_.title = std::move(title);
     for (const Subject::Memory& memory : subject_.memories) {
       taps_.emplace_back(*this, static_cast<int>(seen_.memories.size()));
@@ -65,7 +65,7 @@ class Recorder {
 
   void name(std::uint64_t parameter, std::string path) {
     const std::lock_guard lock(mutex_);
-    seen_.paths.emplace(parameter, std::move(path));
+    seen_.paths[parameter] = std::move(path);
   }
 
   [[nodiscard]] Usage highest() {
@@ -86,6 +86,7 @@ class Recorder {
     Recording copy = seen_;
     copy.held_at_peak = holdings_.at_peak();
     copy.phases = phases_.until(seen_.seconds);
+    copy.visits = phases_.latest_visits();
     copy.timeline = timeline_.samples();
     copy.events.assign(events_.begin(), events_.end());
     copy.ops.assign(ops_.begin(), ops_.end());
@@ -159,7 +160,9 @@ class Recorder {
     // The system counts pages once they are written, so it is asked as a peak ends. Asking takes microseconds, which
     // a peak is worth if it is noticeably higher.
     const std::size_t live = holdings_.live().total;
-    if (change == Change::Released && memory == 0 && live == holdings_.peak_bytes() &&
+    const bool falls =
+        change == Change::Released || (change == Change::Altered && block.counted < holdings_.bytes_of(block.data));
+    if (falls && memory == 0 && live == holdings_.peak_bytes() &&
         live > seen_.at_peak.live + seen_.at_peak.live / 1024) {
       seen_.at_peak = read(live, idle);
     }

@@ -62,6 +62,11 @@ struct Phase {
   std::size_t last = 0;
 };
 
+struct Visit {
+  int phase;
+  double start;
+};
+
 struct Reading {
   std::size_t live = 0;
   std::size_t pooled = 0;
@@ -83,6 +88,7 @@ struct Recording {
   Reading at_end;
 
   std::vector<Phase> phases;
+  std::vector<Visit> visits;
   std::vector<Sample> timeline;
   std::vector<Event> events;
   std::vector<OpRecord> ops;
@@ -96,14 +102,12 @@ struct Recording {
   }
 };
 
-/// Calls `visit(name, start, end)` for each stay in a phase that the timeline shows.
-template <std::invocable<const std::string&, double, double> Visit>
-void for_each_visit(const Recording& seen, Visit visit) {
-  for (std::size_t first = 0, end = 0; first < seen.timeline.size(); first = end) {
-    const Event& start = seen.timeline[first].event;
-    while (end < seen.timeline.size() && seen.timeline[end].event.phase == start.phase) ++end;
-    visit(seen.phases[start.phase].name, start.seconds,
-          end < seen.timeline.size() ? seen.timeline[end].event.seconds : seen.seconds);
+/// Calls `visit(name, start, end)` for each stay in a phase that is still on record.
+template <std::invocable<const std::string&, double, double> Call>
+void for_each_visit(const Recording& seen, Call visit) {
+  for (std::size_t i = 0; i < seen.visits.size(); ++i) {
+    visit(seen.phases[seen.visits[i].phase].name, seen.visits[i].start,
+          i + 1 < seen.visits.size() ? seen.visits[i + 1].start : seen.seconds);
   }
 }
 

@@ -153,10 +153,11 @@ class Picture {
   }
 
   [[nodiscard]] std::string phases(const Recording& seen) const {
-    std::string text;
+    // It shows where phases are too short to draw, or no longer on record.
+    std::string text = box(0, plot_height + 9, x(seen.seconds), 2, R"(fill="#999")");
     for_each_visit(seen, [&](const std::string& name, double start, double end) {
       const double room = x(end) - x(start);
-      if (room < 0.1) return;
+      if (room < 0.5) return;
       text += box(x(start), plot_height + 3, room, 14,
                   join({"fill=\"", phase_colour(name), R"(" stroke="#fff" stroke-width=".3")"}));
       if (room < 60) return;

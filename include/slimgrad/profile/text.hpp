@@ -53,7 +53,8 @@ inline std::string readable(std::string_view text) {
   std::string result;
   for (std::size_t length = 0; !text.empty(); text.remove_prefix(std::max<std::size_t>(length, 1))) {
     length = character_length(text);
-    const bool control = static_cast<unsigned char>(text[0]) < 0x20 || text[0] == 0x7F;
+    const bool control = static_cast<unsigned char>(text[0]) < 0x20 || text[0] == 0x7F ||
+                         (length == 2 && text.substr(0, 2) < "\xC2\xA0");
     result += length == 0 ? "\xEF\xBF\xBD" : control ? " " : text.substr(0, length);
   }
   return result;

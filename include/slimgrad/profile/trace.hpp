@@ -65,7 +65,8 @@ inline std::string trace_json(const Recording& seen) {
             R"(,"op":)" + json_string(held.purpose.op) + R"(,"shape":)" + shape_text(held.purpose.shape) +
             R"(,"parameter":)" + json_string(seen.path_of(held.purpose)) + "}");
   }
-  return json + "\n]}\n";
+  return json + "\n]" + R"(,"otherData":{"dropped_events":)" + std::to_string(seen.dropped_events) +
+         R"(,"dropped_ops":)" + std::to_string(seen.dropped_ops) + "}}\n";
 }
 
 }  // namespace slimgrad::detail::profile

@@ -15,6 +15,12 @@
 namespace slimgrad {
 namespace detail {
 
+struct OverBudget : OutOfMemory {
+  std::size_t smallest;
+
+  OverBudget(const std::string& message, std::size_t enough) : OutOfMemory(message), smallest(enough) {}
+};
+
 /// Tries a fixed number of placements, each scheduled exactly. A few frugal starting points do not depend on the
 /// budget, so the smallest of their peaks is the smallest budget. From each that fits, it keeps as much more as it can.
 class BudgetSearch {
@@ -53,8 +59,10 @@ class BudgetSearch {
       improve();
     }
     if (!found_) {
-      fail<OutOfMemory>("Budget: this step does not fit in ", Bytes{bytes_}, "; the smallest budget that would is ",
-                        Bytes{smallest_}, ", counting all that is live. ", estimator_.live());
+      throw OverBudget(
+          join({"Budget: this step does not fit in ", Bytes{bytes_}, "; the smallest budget that would is ",
+                Bytes{smallest_}, ", counting all that is live. ", estimator_.live()}),
+          smallest_);
     }
     restore(best_);
   }

@@ -38,7 +38,7 @@ class HostStore final : public Store {
     while (offsets_.size() <= id) offsets_.push_back(0);
     offsets_[id] = size_;
     size_ += round_up(bytes, 256);
-    while (chunks_.size() * chunk_bytes < size_) add_chunk(value.purpose());
+    while (chunks_.size() * chunk_bytes < size_) add_chunk({Category::Activation, "offload", Shape(chunk_bytes)});
     for_each_piece(id, bytes, [&](std::size_t done, char* host, std::size_t piece) {
       Copies::download(value.byte(done), host, piece);
     });
@@ -56,7 +56,6 @@ class HostStore final : public Store {
  private:
   using Copies = typename Backend<D>::SideCopies;
 
-  /// It is named after the first value that needs it.
   void add_chunk(const Purpose& purpose) {
     try {
       chunks_.emplace_back(pinned_ ? pinned_allocator<D>() : allocator<Cpu>(), chunk_bytes, purpose);

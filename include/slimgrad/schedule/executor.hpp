@@ -132,7 +132,9 @@ class Executor {
 
   [[gnu::noinline]] static Buffer scratch_of(const Op& op, bool in_slabs, std::size_t bytes) {
     if (bytes == 0) return {};
-    return {allocator<D>(), bytes, op.purpose(Category::Temporary, in_slabs ? "slabs" : op.traits.name)};
+    Purpose purpose = op.purpose(Category::Temporary, in_slabs ? "slabs" : op.traits.name);
+    purpose.shape = Shape(bytes / size_of(op.type));
+    return {allocator<D>(), bytes, purpose};
   }
 
   void compute(int v) {

@@ -18,11 +18,11 @@ class Staging {
 
   static std::size_t bytes_for(Index elements) { return std::min(elements, piece_elements) * sizeof(double); }
 
-  static Purpose purpose() { return {Category::Temporary, "transfer"}; }
+  static Purpose purpose(std::size_t bytes) { return {Category::Temporary, "transfer", Shape(bytes)}; }
 
   explicit Staging(Index elements)
-      : before_(allocator<Cpu>(), bytes_for(elements), purpose()),
-        after_(allocator<Cpu>(), bytes_for(elements), purpose()) {}
+      : before_(allocator<Cpu>(), bytes_for(elements), purpose(bytes_for(elements))),
+        after_(allocator<Cpu>(), bytes_for(elements), purpose(bytes_for(elements))) {}
 
   [[nodiscard]] void* piece() const { return before_.data(); }
 
@@ -84,7 +84,7 @@ struct Cargo {
     for (Index first = 0, count = 0; first < elements; first += count) {
       count = std::min(Staging::piece_elements, elements - first);
       if (fill) {
-        const Buffer made(from.device->allocator(), count * from_size, Staging::purpose());
+        const Buffer made(from.device->allocator(), count * from_size, Staging::purpose(count * from_size));
         fill->write(*fill, made.data(), first, count);
         from.device->download(made.data(), staging.piece(), made.bytes());
       } else {

@@ -137,7 +137,8 @@ class Transfer {
     for (const auto& [device, room] : room_) {
       device->allocator().require_room("this transfer", room.most);
       // Others use the GPU too, so only asking tells. Its pool keeps what it is granted.
-      if (!device->is_host && room.most > 0) const Buffer trial(device->allocator(), room.most, Staging::purpose());
+      if (!device->is_host && room.most > 0)
+        const Buffer trial(device->allocator(), room.most, Staging::purpose(room.most));
     }
   }
 

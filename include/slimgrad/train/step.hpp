@@ -43,7 +43,12 @@ inline void require_room_to_update(const DeviceInfo& device, const Slots& slots,
     growth = std::max(growth, live);
     live -= static_cast<std::int64_t>(slot.bytes());
   }
-  device.allocator().require_room("this step", growth);
+  try {
+    device.allocator().require_room("this step", growth);
+  } catch (NoRoom& error) {
+    append_to(error, ". The rule's state needs that room; freeze some parameters, or use a rule with less state");
+    throw;
+  }
 }
 
 }  // namespace detail

@@ -1,0 +1,8 @@
+#pragma once
+
+// Weights and checkpoints in the safetensors format. Only this header needs nlohmann/json.
+
+#include "slimgrad/io/checkpoint.hpp"
+#include "slimgrad/io/load.hpp"
+#include "slimgrad/io/save.hpp"
+#include "slimgrad/slimgrad.hpp"

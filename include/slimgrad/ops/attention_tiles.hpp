@@ -1,0 +1,239 @@
+#pragma once
+
+// Attention for some heads of one sequence, a tile of scores at a time (Dao et al., 2022).
+
+#include <algorithm>
+#include <cstddef>
+#include <limits>
+
+#include "slimgrad/device/algorithms.hpp"
+#include "slimgrad/ops/dropout.hpp"
+
+namespace slimgrad::detail {
+
+struct MaskScores {
+  double reach;  // How far a column may be past the row.
+
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V score, V row, V column, V allowed) const {
+    return where(column > row + V(reach) || allowed == V(0), V(below_all<double>), score);
+  }
+};
+
+/// Raises each row's peak to a new tile's, and gives the factor that brings earlier sums to it.
+struct RaisePeak {
+  double scale;
+
+  template <Lane V>
+  SLIMGRAD_FN Lanes<V, 3> operator()(V peak, V tile_peak, V total) const {
+    const V top = max_or_nan(peak, tile_peak);
+    const V factor = exp((peak - top) * V(scale));
+    return {top, factor, total * factor};
+  }
+};
+
+/// The weights before they are divided by their total, with and without dropout.
+template <bool Drops>
+struct Weigh {
+  static constexpr bool takes_noise = Drops;
+  double scale;
+  DropKernel drop;
+
+  template <Lane V, std::same_as<V>... Noise>
+  SLIMGRAD_FN Lanes<V, 2> operator()(V score, V peak, Noise... uniform) const {
+    const V weight = exp((score - peak) * V(scale));
+    if constexpr (Drops) return {drop(weight, uniform...), weight};
+    return {weight, weight};
+  }
+};
+
+/// A row that may see no key has no total, and gives zeros.
+struct FinishRow {
+  template <Lane V>
+  SLIMGRAD_FN Lanes<V, 2> operator()(V peak, V total) const {
+    return {peak, where(total == V(0), V(0), V(1) / total)};
+  }
+};
+
+/// The weights as they were applied, and the gradient of the scores.
+template <bool Drops>
+struct WeighBackward {
+  static constexpr bool takes_noise = Drops;
+  double scale;
+  DropKernel drop;
+
+  template <Lane V, std::same_as<V>... Noise>
+  SLIMGRAD_FN Lanes<V, 2> operator()(V score, V gradient, V peak, V share, V along, Noise... uniform) const {
+    const V weight = exp((score - peak) * V(scale)) * share;
+    V kept(1);
+    if constexpr (Drops) kept = drop(kept, uniform...);
+    return {weight * kept, weight * fma(gradient, kept, -along) * V(scale)};
+  }
+};
+
+/// Every view is [key heads, query heads of each, time, size], with 1 where it does not vary.
+template <Real T>
+struct AttentionViews {
+  View<const T> q, k, v;
+  View<const T> mask;  // With the keys along its last axis. It may be missing.
+  View<T> result;
+  View<T> peaks, shares;  // Of each row: its largest score, and 1 / the total of its weights.
+  Layout noise;           // The position of each weight among all of them.
+};
+
+template <Real T>
+struct AttentionGradients {
+  View<const T> result;
+  View<T> q, k, v;  // They are added to, and may be missing.
+};
+
+struct AttentionTiling {
+  Index rows;
+  Index columns;
+  bool causal;
+  double scale;
+  double dropout;
+  RandomKey key;
+
+  /// The elements of scratch for this many query heads.
+  [[nodiscard]] Index scratch(Index heads, bool backward) const {
+    return heads * rows * (backward ? 2 * columns + 1 : columns + 4);
+  }
+};
+
+template <Real T, Device D>
+class AttentionTiles {
+ public:
+  /// `counting` holds 0, 1, 2 and so on, as far as a tile is tall or wide.
+  AttentionTiles(const AttentionTiling& tiling, const AttentionViews<T>& views, const T* counting, T* scratch)
+      : tiling_(tiling), views_(views), counting_(counting), scratch_(scratch) {}
+
+  void forward() {
+    for_each_row_of_tiles([&] {
+      const View<T> result = own_rows(views_.result);
+      const View<T> peak = take(1);
+      const View<T> total = take(1);
+      const View<T> tile_peak = take(1);
+      const View<T> factor = take(1);
+      fill<T, D>(peak, std::numeric_limits<T>::lowest());
+      fill<T, D>(total, 0);
+      if (visible_keys() == 0) fill<T, D>(result, 0);
+      for_each_tile([&](const View<T>& scores) {
+        copy<T, D>(scores.shape(), scores, {tile_peak, Write::StoreMax});
+        map<T, D>(RaisePeak{tiling_.scale}, peak.shape(), {peak, tile_peak, total}, {peak, factor, total});
+        if (tiling_.dropout > 0) {
+          map<T, D>(Weigh<true>{tiling_.scale, {tiling_.dropout}}, scores.shape(), {scores, peak, noise(scores)},
+                    {scores, {total, Write::Add}});
+        } else {
+          map<T, D>(Weigh<false>{tiling_.scale, {}}, scores.shape(), {scores, peak}, {scores, {total, Write::Add}});
+        }
+        if (column_ > 0) map<T, D>(Times{}, result.shape(), {result, factor}, {result});
+        multiply(scores, own_keys(views_.v), {result, column_ > 0 ? Write::Add : Write::Store});
+      });
+      const View<T> share = own_rows(views_.shares);
+      map<T, D>(FinishRow{}, peak.shape(), {peak, total}, {own_rows(views_.peaks), share});
+      map<T, D>(Times{}, result.shape(), {result, share}, {result});
+    });
+  }
+
+  void backward(const AttentionGradients<T>& gradients) {
+    for_each_row_of_tiles([&] {
+      const View<const T> incoming = own_rows(gradients.result);
+      const View<T> peak = own_rows(views_.peaks);
+      const View<T> share = own_rows(views_.shares);
+      const View<T> along = take(1);
+      map<T, D>(Times{}, incoming.shape(), {incoming, own_rows(views_.result)}, {along});
+      for_each_tile([&](const View<T>& scores) {
+        const View<T> slopes = take(scores.shape()[-1]);
+        multiply(incoming, transposed(own_keys(views_.v)), slopes);
+        if (tiling_.dropout > 0) {
+          map<T, D>(WeighBackward<true>{tiling_.scale, {tiling_.dropout}}, scores.shape(),
+                    {scores, slopes, peak, share, along, noise(scores)}, {scores, slopes});
+        } else {
+          map<T, D>(WeighBackward<false>{tiling_.scale, {}}, scores.shape(), {scores, slopes, peak, share, along},
+                    {scores, slopes});
+        }
+        if (gradients.v) multiply(transposed(scores), incoming, {own_keys(gradients.v), Write::Add});
+        if (gradients.q) multiply(slopes, own_keys(views_.k), {own_rows(gradients.q), Write::Add});
+        if (gradients.k) multiply(transposed(slopes), own_rows(views_.q), {own_keys(gradients.k), Write::Add});
+      });
+    });
+  }
+
+ private:
+  static void multiply(const View<const T>& a, const View<const T>& b, const Target<T>& c) {
+    Backend<D>::template gemm<T>(a, b, c);
+  }
+
+  template <class U>
+  [[nodiscard]] View<U> own_rows(const View<U>& view) const {
+    return sliced(view, 2, row_, row_end_);
+  }
+
+  template <class U>
+  [[nodiscard]] View<U> own_keys(const View<U>& view) const {
+    return sliced(view, 2, column_, column_end_);
+  }
+
+  /// The last key that a row may see. The last row sees them all.
+  [[nodiscard]] Index last_key(Index row) const { return row + views_.k.shape()[2] - views_.q.shape()[2]; }
+  [[nodiscard]] Index visible_keys() const { return tiling_.causal ? last_key(row_end_) : views_.k.shape()[2]; }
+
+  View<T> take(Index columns) {
+    const Shape shape(views_.q.shape()[0], views_.q.shape()[1], row_end_ - row_, columns);
+    return {scratch_ + std::exchange(used_, used_ + shape.elements()), shape};
+  }
+
+  [[nodiscard]] Source<T> noise(const View<T>& scores) const {
+    Layout positions = views_.noise;
+    positions.shape = scores.shape();
+    positions.offset += row_ * positions.strides[2] + column_;
+    return {tiling_.key, positions};
+  }
+
+  template <std::invocable Visit>
+  void for_each_row_of_tiles(Visit visit) {
+    for (row_ = 0; row_ < views_.q.shape()[2]; row_ = row_end_) {
+      row_end_ = std::min(row_ + tiling_.rows, views_.q.shape()[2]);
+      used_ = 0;
+      visit();
+    }
+  }
+
+  /// Calls `visit` with the masked scores of each tile that is not wholly in the future.
+  template <std::invocable<const View<T>&> Visit>
+  void for_each_tile(Visit visit) {
+    const Index used = used_;
+    for (column_ = 0; column_ < visible_keys(); column_ = column_end_, used_ = used) {
+      column_end_ = std::min(column_ + tiling_.columns, visible_keys());
+      const View<T> scores = take(column_end_ - column_);
+      multiply(own_rows(views_.q), transposed(own_keys(views_.k)), scores);
+      hide_masked(scores);
+      visit(scores);
+    }
+  }
+
+  void hide_masked(const View<T>& scores) const {
+    const Index seen_by_all = tiling_.causal ? last_key(row_) : column_end_;
+    const Index first = views_.mask ? column_ : std::max(column_, seen_by_all);
+    if (first >= column_end_) return;
+    const View<T> part = sliced(scores, 3, first - column_, column_end_ - column_);
+    map<T, D>(MaskScores{static_cast<double>(seen_by_all - first)}, part.shape(),
+              {part, View<const T>(counting_, Shape(row_end_ - row_, 1)),
+               View<const T>(counting_, Shape(column_end_ - first)),
+               views_.mask ? Source<T>(sliced(views_.mask, 3, first, column_end_)) : Source<T>(1)},
+              {part});
+  }
+
+  const AttentionTiling& tiling_;
+  const AttentionViews<T>& views_;
+  const T* counting_;
+  T* scratch_;
+  Index used_ = 0;
+  Index row_ = 0;
+  Index row_end_ = 0;
+  Index column_ = 0;
+  Index column_end_ = 0;
+};
+
+}  // namespace slimgrad::detail

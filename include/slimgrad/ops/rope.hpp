@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <vector>
+
+#include "slimgrad/ops/views.hpp"
+
+namespace slimgrad {
+
+struct RopeOptions {
+  double theta = 10'000;
+  bool interleaved = false;  ///< Pairs neighbours. Otherwise each feature pairs with the one half a head further on.
+  Index offset = 0;          ///< The position of the first time step.
+};
+
+namespace detail {
+
+struct CosineAndSine {
+  template <Lane V>
+  SLIMGRAD_FN Lanes<V, 2> operator()(V position, V frequency) const {
+    return {cos(position * frequency), sin(position * frequency)};
+  }
+};
+
+struct Rotate {
+  double direction;
+
+  template <Lane V>
+  SLIMGRAD_FN Lanes<V, 2> operator()(V a, V b, V cosine, V sine) const {
+    sine *= V(direction);
+    return {a * cosine - b * sine, b * cosine + a * sine};
+  }
+};
+
+template <Real T, Device D>
+class Rope final : public Op {
+ public:
+  Rope(const Edge& x, const RopeOptions& options)
+      : Op(type_of<T>, x.shape(), describe(x.shape()), edges(x)), options_(options) {}
+
+  void forward(const Call& call) const override { rotate(call, call.input<T>(0), call.output<T>(), 1); }
+  [[nodiscard]] Needs needs(int /*input*/) const override { return {}; }
+  void backward(const Call& call) const override {
+    rotate(call, call.output_gradient<T>(), call.input_gradient<T>(0), -1);
+  }
+
+ private:
+  static Traits describe(const Shape& shape) {
+    const std::size_t scratch = (shape[1] * shape[3] + shape[1] + shape[3] / 2) * sizeof(T);
+    return {.name = "rope",
+            .cost = cost_of_passes(shape, 3),
+            .cheap = true,
+            .forward_scratch = scratch,
+            .backward_scratch = scratch};
+  }
+
+  /// The first or the second of each pair.
+  template <class U>
+  [[nodiscard]] View<U> half(const View<U>& view, Index which) const {
+    Layout part = view.layout();
+    part.shape[3] /= 2;
+    part.offset = which * part.strides[3] * (options_.interleaved ? 1 : part.shape[3]);
+    part.strides[3] *= options_.interleaved ? 2 : 1;
+    return {view.data(), part};
+  }
+
+  void rotate(const Call& call, const View<const T>& from, const Target<T>& to, double direction) const {
+    if (from.size() == 0) return;
+    const Index steps = shape()[1];
+    const Index pairs = shape()[3] / 2;
+    std::vector<T> factors(steps + pairs);
+    for (Index t = 0; t < steps; ++t) factors[t] = static_cast<T>(options_.offset + t);
+    for (Index i = 0; i < pairs; ++i) {
+      factors[steps + i] =
+          static_cast<T>(std::pow(options_.theta, -static_cast<double>(i) / static_cast<double>(pairs)));
+    }
+    const View<T> cosines = call.scratch_piece<T>(0, {steps, 1, pairs});
+    const View<T> sines = call.scratch_piece<T>(1, {steps, 1, pairs});
+    T* const uploaded = sines.data() + sines.size();
+    Backend<D>::upload(factors.data(), uploaded, factors.size() * sizeof(T));
+    map<T, D>(CosineAndSine{}, sines.shape(),
+              {View<T>(uploaded, Shape(steps, 1, 1)), View<T>(uploaded + steps, Shape(pairs))}, {cosines, sines});
+    map<T, D>(Rotate{direction}, half(from, 0).shape(), {half(from, 0), half(from, 1), cosines, sines},
+              {{half(to.view, 0), to.write}, {half(to.view, 1), to.write}});
+  }
+
+  RopeOptions options_;
+};
+
+}  // namespace detail
+
+/// Rotary position embedding (Su et al., 2021) of [batch, time, heads, head_size].
+template <TensorLike X>
+detail::TensorFor<X> rope(const X& x, RopeOptions options = {}) {
+  detail::require_real<X>();
+  if (x.shape().rank() != 4 || x.shape()[3] % 2 != 0) {
+    detail::fail<ShapeError>("rope: the input has shape ", x.shape(),
+                             " but must be [batch, time, heads, an even head size]");
+  }
+  if (!(options.theta > 0) || options.offset < 0 || options.offset > detail::max_elements) {
+    detail::fail<ValueError>("rope: theta is ", options.theta, " and the offset ", options.offset,
+                             " but theta must be above 0, and the offset from 0 to ", detail::max_elements);
+  }
+  return detail::tensor_like<X>(
+      detail::make_edge<detail::Rope<detail::ScalarOf<X>, detail::DeviceOf<X>>>(detail::edge_of(x), options));
+}
+
+}  // namespace slimgrad

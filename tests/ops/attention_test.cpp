@@ -1,0 +1,101 @@
+#include "support/reference.hpp"
+#include "support/support.hpp"
+
+namespace {
+
+template <class X>
+auto heads_of(const X& x, Index first, Index end) {
+  return sg::slice(x, 2, first, end);
+}
+
+}  // namespace
+
+TEST_CASE("attention agrees with PyTorch and finite differences, in tiles of any size") {
+  for (const Index tile : {0, 2}) {
+    const Slabs slabs(tile);
+    const bool smooth = !on_gpu || tile == 0;  // The simulator is slow.
+    check_op("attention", GIVES(sg::attention(in[0], in[1], in[2])), smooth);
+    check_op(
+        "attention_causal",
+        GIVES(sg::attention(heads_of(in[0], 0, 1), heads_of(in[0], 1, 2), heads_of(in[0], 2, 3), {.causal = true})),
+        smooth);
+    check_op("attention_grouped", GIVES(sg::attention(in[0], in[1], in[2], {.causal = true})), smooth);
+    check_op("attention_padded", GIVES(sg::attention(in[0], in[1], in[2], in.ids, {.causal = true})), smooth);
+  }
+}
+
+TEST_CASE("rope agrees with PyTorch and finite differences") {
+  check_op("rope", GIVES(sg::rope(in[0])));
+  check_op("rope_interleaved", GIVES(sg::rope(in[0], {.theta = 100, .interleaved = true, .offset = 5})));
+}
+
+TEST_CASE("attention's dropout drops weights, the same ones in any tiles and in backward") {
+  const auto dropped = [](Index tile) {
+    const Slabs slabs(tile);
+    sg::seed(1);
+    Values identity(2 * 20 * 20);
+    for (int i = 0; i < 40; ++i) identity[i * 20 + i % 20] = 1;
+    const Tensor zeros = Tensor::zeros({2, 20, 1, 1});
+    return values_of(
+        sg::attention(Tensor::zeros({2, 20, 2, 1}), zeros, Tensor::from(identity, {2, 20, 1, 20}), {.dropout = 0.25}));
+  };
+  const Values weights = dropped(0);
+  CHECK(difference(dropped(7), weights, 1e-6) == "");
+  CHECK(std::count(weights.begin(), weights.end(), 0) == Approx(400).epsilon(0.15));
+  CHECK(*std::max_element(weights.begin(), weights.end()) == Approx(1 / (20 * 0.75)));
+  CHECK(!std::equal(weights.begin(), weights.begin() + 20, weights.begin() + 20));
+  CHECK(!std::equal(weights.begin(), weights.begin() + 800, weights.begin() + 800));
+
+  const Slabs slabs(2);
+  Inputs<double> inputs;
+  inputs.all.emplace_back(TensorOf<double>::randn({1, 5, 3, 2}));
+  // The keys overlap the queries, so their gradients do too.
+  CHECK(finite_difference_mismatch(inputs, [](const Inputs<double>& in) {
+          sg::seed(2);
+          return sg::attention(heads_of(in[0], 0, 2), heads_of(in[0], 1, 3), heads_of(in[0], 1, 3),
+                               {.causal = true, .dropout = 0.3});
+        }) == "");
+}
+
+TEST_CASE("attention in full-sized tiles equals the same maths written out" * doctest::skip(on_gpu)) {
+  const auto gradient = [](bool tiled) {
+    sg::seed(0);
+    const Parameter x(Tensor::randn({1, 600, 6, 4}));
+    const auto head = [&](Index i) { return sg::transpose(heads_of(x, 2 * i, 2 * i + 2), 1, 2); };
+    const Tensor weights = sg::softmax(sg::matmul(head(0), sg::transpose(head(1), 2, 3)) / 2);
+    const Tensor y = tiled ? sg::attention(heads_of(x, 0, 2), heads_of(x, 2, 4), heads_of(x, 4, 6))
+                           : sg::transpose(sg::matmul(weights, head(2)), 1, 2);
+    sg::backward(sg::sum(y * y));
+    return values_of(x.grad());
+  };
+  CHECK(difference(gradient(true), gradient(false), 1e-4) == "");
+}
+
+TEST_CASE("attention's memory grows linearly from 512 to 5,120 tokens") {
+  const auto peak = [](Index time) {
+    const Parameter x(Tensor::zeros({1, time, 36, 64}));
+    const Tensor y = sg::attention(heads_of(x, 0, 12), heads_of(x, 12, 24), heads_of(x, 24, 36), {.causal = true});
+    return sg::plan(sg::sum(y)).peak_bytes;
+  };
+  CHECK(peak(5120) <= 10 * peak(512));
+  // Past the size of a tile, a token adds its q, k, v, result and two figures, and as much for their gradients.
+  CHECK(peak(5120) - peak(2560) == 2560 * 2 * sizeof(float) * 12 * (4 * 64 + 2));
+}
+
+TEST_CASE("attention survives huge scores and empty sequences, and refuses what does not fit") {
+  const Tensor large = Tensor::from({1e15, -1e15}, {1, 2, 1, 1});
+  CHECK_CLOSE(sg::attention(large, large, Tensor::from({3, 5}, {1, 2, 1, 1})), 0, {3, 5});
+  const Parameter none(Tensor::zeros({1, 0, 1, 1}));
+  CHECK(sg::backward(sg::sum(sg::attention(large, none, none)) + sg::sum(sg::attention(none, large, large))).item() ==
+        0);
+
+  const Tensor x = Tensor::zeros({2, 5, 4, 8});
+  CHECK_FAILS(ShapeError, "[batch, time, heads, head_size]", sg::attention(x, x, Tensor::zeros({2, 5, 32})));
+  CHECK_FAILS(ShapeError, "a multiple", sg::attention(x, heads_of(x, 0, 3), heads_of(x, 0, 3)));
+  CHECK_FAILS(ShapeError, "more time steps",
+              sg::attention(x, sg::slice(x, 1, 0, 4), sg::slice(x, 1, 0, 4), {.causal = true}));
+  CHECK_FAILS(ShapeError, "must be [2, 5]", sg::attention(x, x, x, Labels::ones({5})));
+  CHECK_FAILS(ValueError, "dropout is 2", sg::attention(x, x, x, {.dropout = 2}));
+  CHECK_FAILS(ShapeError, "an even head size", sg::rope(sg::slice(x, 3, 0, 7)));
+  CHECK_FAILS(ValueError, "theta is 0", sg::rope(x, {.theta = 0}));
+}
