@@ -1,3 +1,4 @@
+#include "support/gpt2.hpp"
 #include "support/support.hpp"
 
 using sg::save::Budget;
@@ -71,4 +72,14 @@ TEST_CASE("budgets nest, and hold even when every op is tagged") {
   }
   const Tensor kept = sg::saving(sg::save::Keep{}, [&] { return sg::sum(model(x)); });
   CHECK_FAILS(OutOfMemory, "the smallest budget", sg::backward(kept, Budget{bytes}));
+}
+
+TEST_CASE("Recompute cuts a transformer between its blocks, which spares the MLPs' second products") {
+  const examples::Gpt2<float, Device> model;
+  const Tensor loss = model.loss(Labels::zeros({4, 513}));
+  const Slabs slabs(256);
+  CHECK(cost_of(loss, sg::save::Recompute{}) < 1.9 * cost_of(loss, KeepAll{}));
+  // With AdamW's two moments, and room for the program.
+  constexpr std::size_t state = 2 * sizeof(float) * 124'439'808;
+  if (!on_gpu) CHECK(sg::plan(loss, sg::save::Recompute{}, InBackward{sg::Sgd{}}).peak_bytes + state < 1740 << 20);
 }

@@ -14,7 +14,7 @@ namespace slimgrad::detail {
 class Segments {
  public:
   explicit Segments(std::span<save::Value> values)
-      : values_(values), count_(std::ssize(values)), last_reader_(count_), crossing_(count_ + 1) {
+      : values_(values), count_(std::ssize(values)), last_reader_(count_), crossing_(count_ + 1), spared_(count_) {
     for (Index v = 0; v < count_; ++v) {
       last_reader_[v] = v;
       for (const int operand : values[v].operands) {
@@ -26,6 +26,7 @@ class Segments {
       crossing_[v] += values[v].bytes + (v > 0 ? crossing_[v - 1] : 0);
       crossing_[last_reader_[v]] -= values[v].bytes;
       needed_bytes_ += weight(v);
+      spared_[v] = (values[v].streamed ? 0 : values[v].cost) + (v > 0 && weight(v - 1) == 0 ? spared_[v - 1] : 0);
     }
   }
 
@@ -94,22 +95,26 @@ class Segments {
     return peak;
   }
 
-  /// A segment has at most about `size` needed bytes, and ends where the fewest bytes cross, or at `limit`.
+  /// A segment has about `size` needed bytes, and ends where the fewest bytes cross, or at `limit`. Among such places
+  /// it
+  /// prefers, and goes half as far again for, one that spares much more work.
   [[nodiscard]] Index end_of_segment(Index first, Index limit, std::size_t size) const {
     Index best = first;
     std::size_t fewest = std::numeric_limits<std::size_t>::max();
     std::size_t total = 0;
     for (Index v = first; v <= limit; ++v) {
       total += weight(v);
-      if (total > size && v > first) return best;
-      if (2 * total < size || total == 0) {
+      const bool over = total > size && v > first;
+      if (over && total > size + size / 2) return best;
+      if (!over && (2 * total < size || total == 0)) {
         best = v;
-      } else if (crossing_[v] <= fewest) {
+      } else if (crossing_[v] <= fewest &&
+                 (over ? spared_[v] > 2 * spared_[best] : crossing_[v] < fewest || 2 * spared_[v] >= spared_[best])) {
         best = v;
         fewest = crossing_[v];
       }
     }
-    return limit;
+    return total > size ? best : limit;
   }
 
   /// Such as a norm's moments, or the end of a chain: next to nothing to store, and a pass over a wide value to redo.
@@ -128,6 +133,7 @@ class Segments {
   Index count_;
   List<Index> last_reader_;
   List<std::size_t> crossing_;  // The bytes that are made up to a position and read after it.
+  List<double> spared_;         // The work since the last needed value, which a cut at a position saves redoing.
   std::size_t needed_bytes_ = 0;
 };
 

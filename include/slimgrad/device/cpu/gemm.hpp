@@ -89,7 +89,7 @@ void multiply_by_panels(const Product<T>& p, T* panel) {
     const Index end = std::min(p.columns, j + 2 * wide);
     for (Index i = 0, ahead = j + wide; i < p.rows; i += tile_rows) {
       for (const Index stop = std::min(end, ahead + columns_per_strip); ahead < stop; ++ahead) {
-        for (Index l = 0; l < p.depth; l += 64 / sizeof(T)) __builtin_prefetch(&p.b(l, ahead), 0, 2);
+        prefetch_run(&p.b(0, ahead), p.depth);
       }
       multiply_at<T>(p, i, j, strips ? Matrix<const T>{strips + i * p.depth, 1, tile_rows} : p.a.from(i, 0), panel);
     }
@@ -106,13 +106,17 @@ void multiply_by_blocks(const Product<T>& p, T* panels, Index block_size) {
     if (strips && i % block_rows == 0) pack_strips(p.a.from(i, 0), std::min(block_rows, p.rows - i), p.depth, strips);
     const Matrix<const T> a =
         strips ? Matrix<const T>{strips + i % block_rows * p.depth, 1, tile_rows} : p.a.from(i, 0);
-    for (Index j = 0; j < p.columns; j += tile_columns<T>) multiply_at(p, i, j, a, panels + j * p.depth);
+    // A row of the next strip arrives during each of the first tiles.
+    for (Index j = 0, ahead = i + tile_rows; j < p.columns; j += tile_columns<T>, ++ahead) {
+      if (!strips && ahead < std::min(p.rows, i + 2 * tile_rows)) prefetch_run(&p.a(ahead, 0), p.depth);
+      multiply_at(p, i, j, a, panels + j * p.depth);
+    }
   }
 }
 
 template <Real T>
 void multiply_packed(const Product<T>& whole) {
-  constexpr Index most_depth = 384;
+  constexpr Index most_depth = vector_registers == 32 ? 384 : 256;
   constexpr Index block_size = (vector_registers == 32 ? 512 << 10 : 256 << 10) / sizeof(T);
   static_assert(block_size * sizeof(T) + most_depth * tile_rows * 48 <= workspace_bytes);
   T* room = reinterpret_cast<T*>(workspace());

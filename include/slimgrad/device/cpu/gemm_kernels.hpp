@@ -31,6 +31,12 @@ inline constexpr int tile_packets = vector_registers / 8;
 template <Real T>
 inline constexpr Index tile_columns = Index{tile_packets} * Simd<T>::width;
 
+/// For runs that are too short and too far apart for the processor to see them coming.
+template <Real T>
+SLIMGRAD_HOST_FN void prefetch_run(const T* first, Index count) {
+  for (Index i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(first + i, 0, 2);
+}
+
 /// Copies `depth` x `columns` of `b` into one panel of `depth` x tile_columns, padded with zeros.
 template <Real T>
 [[gnu::noinline]] void pack_panel(Matrix<const T> b, Index depth, Index columns, T* panel) {
@@ -63,6 +69,8 @@ void pack_panels(Matrix<const T> b, Index depth, Index columns, T* panels) {
   for (Index first = 0; first < depth; first += 8) {
     for (Index j = 0; j < whole; j += wide) {
       for (Index l = first; l < std::min(depth, first + 8); ++l) {
+        if (l + 8 < depth) prefetch_run(&b(l + 8, j), wide);
+
         std::memcpy(panels + j * depth + l * wide, &b(l, j), wide * sizeof(T));
       }
     }
@@ -79,6 +87,7 @@ template <Real T>
   for (Index l = 0; l < depth; ++l) {
     const T* from = &a(0, l);
     T* to = strips + l * tile_rows;
+    if (whole > 0 && l + 8 < depth) prefetch_run(&a(0, l + 8), whole);
     for (Index i = 0; i < whole; i += tile_rows) std::memcpy(to + i * depth, from + i, tile_rows * sizeof(T));
     for (Index i = whole; i < rows; ++i) to[i / tile_rows * tile_rows * depth + i % tile_rows] = a(i, l);
   }
