@@ -47,7 +47,8 @@ bool finetune(const examples::Options& options) {
 
   // The weights take no memory until they are loaded, so they never exist twice.
   examples::Gpt2<float, D> model(config);
-  examples::Finetuning<D, decltype(model)> training(model, corpus, options);
+  examples::Finetuning<D, decltype(model)> training(model, examples::read_json(original / "config.json").dump(), corpus,
+                                                    options);
   if (!training.resumes()) examples::load_gpt2(model, original);
   if (!training.run()) {
     std::puts("Interrupted. The same command with --resume yes goes on from here.");

@@ -51,10 +51,16 @@ def tokenizer_in(folder):
     import tokenizers
 
     if (folder / "tokenizer.json").exists():
-        return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    if (folder / "vocab.json").exists() and (folder / "merges.txt").exists():
-        return tokenizers.ByteLevelBPETokenizer(str(folder / "vocab.json"), str(folder / "merges.txt"))
-    sys.exit(f"error: '{folder}' has neither tokenizer.json nor vocab.json and merges.txt")
+        tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    elif (folder / "vocab.json").exists() and (folder / "merges.txt").exists():
+        tokenizer = tokenizers.ByteLevelBPETokenizer(str(folder / "vocab.json"), str(folder / "merges.txt"))
+        tokenizer.add_special_tokens([end for end in ["<|endoftext|>"] if tokenizer.token_to_id(end) is not None])
+    else:
+        sys.exit(f"error: '{folder}' has neither tokenizer.json nor vocab.json and merges.txt")
+    # A tokenizer may have been saved with these on.
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
 
 
 def encode(tokenizer, text):

@@ -19,6 +19,7 @@ class Corpus {
  public:
   Corpus(const std::filesystem::path& path, sg::Index context, sg::Index vocabulary)
       : tokens_(sg::io::read<std::int64_t>(path, "tokens").to_vector()), context_(context) {
+    sg::trim();
     const sg::Index windows = (std::ssize(tokens_) - 1) / context;
     if (windows < 2) {
       throw std::invalid_argument("the text has " + std::to_string(tokens_.size()) + " tokens but needs at least " +
@@ -34,6 +35,7 @@ class Corpus {
     for (stride_ = training_ * 618 / 1000 + 1; std::gcd(stride_, training_) != 1;) ++stride_;
   }
 
+  [[nodiscard]] std::size_t bytes() const { return tokens_.size() * sizeof(std::int64_t); }
   [[nodiscard]] sg::Index training_windows() const { return training_; }
   [[nodiscard]] sg::Index held_out_windows() const { return held_out_; }
 

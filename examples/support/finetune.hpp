@@ -12,6 +12,7 @@
 #include <slimgrad/io.hpp>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "support/command_line.hpp"
@@ -43,14 +44,18 @@ inline volatile std::sig_atomic_t interrupted = 0;
 template <sg::Device D, sg::Module Model>
 class Finetuning {
  public:
-  Finetuning(Model& model, const Corpus& corpus, const Options& options)
-      : model_(model), corpus_(corpus), options_(options) {
+  /// `description` tells this model from others with the same shapes.
+  Finetuning(Model& model, std::string description, const Corpus& corpus, const Options& options)
+      : model_(model), description_(std::move(description)), corpus_(corpus), options_(options) {
     for (const sg::ParameterHandle& parameter : sg::parameters(model)) {
       (parameter.shape().rank() > 1 ? matrices_ : vectors_).push_back(parameter);
     }
     if (!resumes() && std::filesystem::exists(checkpoint_)) {
       throw std::invalid_argument("'" + checkpoint_.string() +
                                   "' is there already; add --resume yes, or choose another --out");
+    }
+    if (!resumes() && std::filesystem::exists(checkpoint_.parent_path() / "model.safetensors")) {
+      throw std::invalid_argument("'" + options.text("--out") + "' has a model already; choose another --out");
     }
     if (options.text("--resume") != "no" && !resumes()) throw std::invalid_argument("--resume must be yes or no");
   }
@@ -63,8 +68,9 @@ class Finetuning {
     sg::seed(options_.number<std::uint64_t>("--seed", 0));
     if (resumes()) resume();
     std::filesystem::create_directories(checkpoint_.parent_path());
-    // The first signal ends the run after its step, and a second one at once.
-    for (const int number : {SIGINT, SIGTERM}) {
+    std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `tee` that the output goes to.
+                                    // The first signal ends the run after its step, and a second one at once.
+    for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
       std::signal(number, [](int received) {
         interrupted = 1;
         std::signal(received, SIG_DFL);
@@ -88,17 +94,17 @@ class Finetuning {
       if (interrupted == 0 && done_ < steps_ && done_ % save_every_ == 0) save();
     }
     save();
-    for (const int number : {SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
+    for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, SIG_DFL);
     return interrupted == 0;
   }
 
  private:
   /// What must be the same for a resumed run to be the same run.
   [[nodiscard]] std::map<std::string, std::string> settings() const {
-    std::map<std::string, std::string> all{{"the text", corpus_.fingerprint()}};
+    std::map<std::string, std::string> all{{"the text", corpus_.fingerprint()}, {"the model", description_}};
     for (const char* name :
-         {"--steps", "--batch", "--context", "--lr", "--warmup", "--weight-decay", "--clip", "--dropout"}) {
-      all[name] = options_.text(name);
+         {"--steps", "--batch", "--context", "--lr", "--warmup", "--weight-decay", "--clip", "--dropout", "--seed"}) {
+      all[name] = nlohmann::json(options_.number(name, 0.0)).dump();
     }
     return all;
   }
@@ -152,8 +158,11 @@ class Finetuning {
                                 " MiB more for gradients; raise it, or lower --batch or --context");
   }
 
-  /// The program, its libraries and the pool get the rest.
-  [[nodiscard]] std::size_t budget() const { return (std::max<std::size_t>(memory_, 32) - 32) << 20; }
+  /// The program and the pool get 32 MiB, and the text its own size.
+  [[nodiscard]] std::size_t budget() const {
+    const std::size_t others = std::same_as<D, sg::Cpu> ? (32 << 20) + corpus_.bytes() : 0;
+    return std::max(memory_ << 20, others) - others;
+  }
 
   [[nodiscard]] auto loss_of(sg::Index first, sg::Index count) const {
     return model_.loss(corpus_.training<D>(done_ * batch_ + first, count));
@@ -197,6 +206,7 @@ class Finetuning {
   }
 
   Model& model_;
+  std::string description_;
   const Corpus& corpus_;
   const Options& options_;
   const std::filesystem::path checkpoint_ = std::filesystem::path(options_.text("--out")) / "checkpoint.safetensors";

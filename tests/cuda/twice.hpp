@@ -19,7 +19,7 @@ struct Twice {
   static void run(const float* from, const sg::View<float>& view, bool adds) {
     float* to = view.data();
     Index count = view.size();
-    void* arguments[] = {&from, &to, &count, &adds};
+    void* arguments[] = {static_cast<void*>(&from), static_cast<void*>(&to), &count, &adds};
     REQUIRE(cudaLaunchKernel(add_twice<float>, count / 32 + 1, 32, arguments, 0, sg::gpu_stream()) == cudaSuccess);
   }
 };

@@ -48,6 +48,8 @@ class Training(unittest.TestCase):
     def test_the_export_is_a_model(self):
         last = re.findall(r"validation loss \S+", self.printed("first"))[-1]
         self.assertIn(last, self.printed("second", f"--steps 0 --model {self.folder / 'first'}"))
+        (self.folder / "first" / "checkpoint.safetensors").unlink()
+        self.assertIn("has a model already", self.printed("first", status=1))
 
     def test_a_run_that_is_interrupted_and_resumed_has_the_same_bits(self):
         # Its output is more than a pipe holds, so it cannot finish before the signal.

@@ -59,7 +59,9 @@ TEST_CASE("prefixes, extra buffers and [in, out] weights load as declared, and n
     CHECK_CLOSE(sg::linear(Tensor::from({1, 0}, {2}), model[0], model[1]), 0, {11, 22});
     CHECK(report.ignored == std::vector{prefix + "h.0.attn.bias"});
     CHECK(report.left == std::vector<std::string>{"new.weight"});
-    CHECK_THROWS_AS(recipe.to_vector(), sg::StaleError);
+    CHECK_THROWS_AS((void)recipe.to_vector(), sg::StaleError);
+    CHECK_FAILS(ValueError, "'wieght' of transpose matches none",
+                sg::io::load(model, folder.path, {.transpose = {"wieght"}}));
 
     const Values before = weights_of(model);
     files[0].values[0] = 9;

@@ -3,12 +3,12 @@
 
 namespace {
 
-/// A tied head, a list, an optional, statistics, a counter and a mode.
+/// A tied head, a list, statistics, a counter and a mode.
 template <class T, class D>
 struct Traveller {
   sg::nn::Embedding<T, D> table{10, 4};
   std::vector<sg::nn::Linear<T, D>> layers;
-  std::optional<sg::nn::BatchNorm<T, D>> norm{4};
+  sg::nn::BatchNorm<T, D> norm{4};
   sg::nn::Linear<T, D> head{4, 10, {.bias = false}};
   sg::Parameter<std::int64_t, D> counter = sg::Tensor<std::int64_t, D>::zeros({});
 
@@ -18,7 +18,7 @@ struct Traveller {
 
   [[nodiscard]] sg::Tensor<T, D> loss() const {
     const auto ids = sg::Tensor<std::int64_t, D>::from({3, 1, 4, 1, 5, 9}, {6});
-    return sg::cross_entropy(head(norm.value()(layers[1](layers[0](table(ids))))), ids);
+    return sg::cross_entropy(head(norm(layers[1](layers[0](table(ids))))), ids);
   }
 
   void train(int steps) const {
@@ -72,7 +72,7 @@ TEST_CASE("a transferred module trains on as if it had stayed") {
   from.train(1);
   CHECK_CLOSE(from.table.weight, 1e-5, (values_of(stayed.table.weight)));
   CHECK_CLOSE(from.layers[1].weight, 1e-5, (values_of(stayed.layers[1].weight)));
-  CHECK_CLOSE(from.norm.value().running_var, 1e-5, (values_of(stayed.norm.value().running_var)));
+  CHECK_CLOSE(from.norm.running_var, 1e-5, (values_of(stayed.norm.running_var)));
   CHECK(sg::live_bytes() == 2 * before);
 }
 
@@ -88,7 +88,7 @@ TEST_CASE("the target takes the source's ties and modes, and loses its own") {
   sg::transfer(from, to);
   CHECK(values_of(to.layers[0].weight) == first);
   CHECK(values_of(to.layers[1].weight) == second);
-  CHECK(!to.norm.value().training);
+  CHECK(!to.norm.training);
   CHECK(live_bytes(Category::OptimizerState) == 0);
   CHECK_THROWS_AS((void)recipe.item(), sg::StaleError);
 }

@@ -12,9 +12,7 @@
 #include "slimgrad/device/cpu/map.hpp"
 #include "slimgrad/device/cpu/pages.hpp"
 
-namespace slimgrad {
-
-namespace detail {
+namespace slimgrad::detail {
 
 template <>
 struct Backend<Cpu> {
@@ -104,6 +102,4 @@ struct Backend<Cpu> {
   }
 };
 
-}  // namespace detail
-
-}  // namespace slimgrad
+}  // namespace slimgrad::detail

@@ -14,7 +14,7 @@ class Checks {
   Mailbox mailbox;
 
   BadId& expect_ids(const Op& op) {
-    BadId& bad = mailbox.add<BadId>();
+    auto& bad = mailbox.add<BadId>();
     expected_.push_back({&bad, &op});
     return bad;
   }

@@ -28,7 +28,7 @@ inline float value_of(Half half) {
   const std::uint32_t rest = std::uint32_t{half.bits & 0x7FFFU} << 13;
   const std::uint32_t exponent = rest >> 23;
   // Counted out, a subnormal survives in a program that flushes them to zero.
-  const std::uint32_t small = std::bit_cast<std::uint32_t>(static_cast<float>(rest >> 13) * 0x1p-24F);
+  const auto small = std::bit_cast<std::uint32_t>(static_cast<float>(rest >> 13) * 0x1p-24F);
   return std::bit_cast<float>(sign | (exponent == 0 ? small : rest + ((exponent == 31 ? 224U : 112U) << 23)));
 }
 

@@ -99,7 +99,8 @@ inline void check_coverage(const InputFile& file, const Header& header, std::uin
   for (const auto& [name, entry] : header.entries) {
     if (entry.begin < entry.end) sorted.push_back(&entry);
   }
-  std::stable_sort(sorted.begin(), sorted.end(), [](const Entry* a, const Entry* b) { return a->begin < b->begin; });
+  std::sort(sorted.begin(), sorted.end(),
+            [](const Entry* a, const Entry* b) { return std::tie(a->begin, a->name) < std::tie(b->begin, b->name); });
   std::uint64_t covered = 0;
   for (std::size_t i = 0; i < sorted.size(); ++i) {
     if (i > 0 && sorted[i]->begin < sorted[i - 1]->end) {

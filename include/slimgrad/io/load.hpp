@@ -25,6 +25,7 @@ Tensor<T, D> read(const std::filesystem::path& path, const std::string& name) {
   const auto found = header.entries.find(name);
   if (found == header.entries.end()) {
     std::vector<std::string> names;
+    names.reserve(header.entries.size());
     for (const auto& entry : header.entries) names.push_back(entry.first);
     detail::fail<FileError>("'", path.string(), "' has no tensor '", name, "'; it has ",
                             names.empty() ? "none" : detail::io::listed(names));

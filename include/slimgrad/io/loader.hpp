@@ -44,6 +44,7 @@ class Loader {
   [[nodiscard]] const Header& header() const { return header_; }
 
   void plan_weights(const std::vector<NamedParameter>& fields, const slimgrad::io::LoadOptions& options) {
+    check_transposes(who_, options.transpose, fields);
     std::map<std::string, const Entry*> offered = offer(options);
     for (const auto& [name, handle] : fields) {
       const auto found = offered.extract(name);
@@ -63,6 +64,7 @@ class Loader {
       if (!weight_of_.contains(&slot_of(handle)))
         (matches(options.leave, name) ? report.left : missing).push_back(name);
     }
+    unknown.reserve(offered.size());
     for (const auto& [name, entry] : offered) unknown.push_back(name);
     if (missing.empty() && unknown.empty()) return;
     fail<ShapeError>(who_, ": '", path_, "' ", missing.empty() ? "" : "lacks the model's " + listed(missing),

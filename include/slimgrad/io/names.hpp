@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "slimgrad/core/errors.hpp"
+#include "slimgrad/tensor/module.hpp"
 
 namespace slimgrad::detail::io {
 
@@ -23,6 +24,17 @@ inline bool matches(const Patterns& patterns, const std::string& name) {
   return std::any_of(patterns.begin(), patterns.end(), [&](const std::string& pattern) {
     return fnmatch(pattern.c_str(), name.c_str(), 0) == 0 || fnmatch(("*." + pattern).c_str(), name.c_str(), 0) == 0;
   });
+}
+
+/// A square matrix loads either way round, so a mistyped pattern would go unnoticed.
+inline void check_transposes(std::string_view who, const Patterns& patterns,
+                             const std::vector<NamedParameter>& fields) {
+  for (const std::string& pattern : patterns) {
+    if (std::any_of(fields.begin(), fields.end(),
+                    [&](const NamedParameter& field) { return matches({pattern}, field.first); }))
+      continue;
+    fail<ValueError>(who, ": the pattern '", pattern, "' of transpose matches none of the model's fields");
+  }
 }
 
 /// Each pair in turn replaces its first match that starts a part of the name.

@@ -39,6 +39,7 @@ class Saver {
   explicit Saver(std::string_view who) : who_(who) {}
 
   void add_weights(const std::vector<NamedParameter>& fields, const slimgrad::io::SaveOptions& options) {
+    check_transposes(who_, options.transpose, fields);
     for (const auto& [field, handle] : distinct_fields(fields)) {
       Slot& slot = slot_of(handle);
       const std::string name = renamed(options.rename, field);
@@ -69,8 +70,9 @@ class Saver {
   void write(const Path& path) {
     const Stage stage(allocator<Cpu>(), "save");
     // With the widest types first every tensor is aligned, for readers that map the file.
-    std::stable_sort(items_.begin(), items_.end(),
-                     [](const Item& a, const Item& b) { return size_of(a.type) > size_of(b.type); });
+    std::sort(items_.begin(), items_.end(), [](const Item& a, const Item& b) {
+      return size_of(a.type) != size_of(b.type) ? size_of(a.type) > size_of(b.type) : a.name < b.name;
+    });
     const std::string header = header_text();
     const std::uint64_t length = header.size();
     Index largest = 0;

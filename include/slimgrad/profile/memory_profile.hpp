@@ -42,8 +42,8 @@ class MemoryProfile {
   MemoryProfile() : MemoryProfile(MemoryProfileOptions{}) {}
 
   explicit MemoryProfile(MemoryProfileOptions options)
-      : recorder_(std::make_unique<detail::profile::Recorder>(subject(options.synchronize), std::move(options.title),
-                                                              options.max_events)) {}
+      : recorder_(std::make_unique<detail::profile::Recorder<D>>(std::move(options.title), options.max_events,
+                                                                 options.synchronize)) {}
 
   template <Module M>
   explicit MemoryProfile(const M& model, MemoryProfileOptions options = {}) : MemoryProfile(std::move(options)) {
@@ -127,25 +127,14 @@ class MemoryProfile {
  private:
   friend detail::profile::Recordings;
 
-  static detail::profile::Subject subject(bool synchronize) {
-    detail::profile::Subject watched{
-        {}, detail::Backend<D>::system_use, synchronize ? detail::Backend<D>::synchronize : nullptr};
-    if constexpr (!std::same_as<D, Cpu>) {
-      watched.memories = {{"GPU", &detail::allocator<D>()}, {"pinned", &detail::pinned_allocator<D>()}};
-    }
-    watched.memories.push_back({"host", &detail::allocator<Cpu>()});
-    watched.memories.push_back({"disk", &detail::disk_allocator()});
-    return watched;
-  }
-
-  [[nodiscard]] detail::profile::Recorder& recorder() const {
+  [[nodiscard]] detail::profile::Recorder<D>& recorder() const {
     if (!recorder_) detail::fail<ValueError>("MemoryProfile: it was moved from; use the one that it was moved to");
     return *recorder_;
   }
 
   [[nodiscard]] detail::profile::Recording recording() const { return recorder().recording(); }
 
-  std::unique_ptr<detail::profile::Recorder> recorder_;
+  std::unique_ptr<detail::profile::Recorder<D>> recorder_;
 };
 
 }  // namespace slimgrad

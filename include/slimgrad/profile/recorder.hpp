@@ -12,36 +12,29 @@
 #include <utility>
 #include <vector>
 
-#include "slimgrad/memory/allocator.hpp"
+#include "slimgrad/memory/allocators.hpp"
 #include "slimgrad/profile/holdings.hpp"
 #include "slimgrad/profile/phases.hpp"
 #include "slimgrad/profile/timeline.hpp"
 
 namespace slimgrad::detail::profile {
 
-struct Subject {
-  struct Memory {
-    std::string_view name;
-    Allocator* allocator;
-  };
-
-  std::vector<Memory> memories;
-  SystemUse (*system_use)();
-  void (*wait_after_op)();  // It may be null.
-};
-
 /// Listens to some allocators. Each calls with its own lock held, so nothing here calls one with `mutex_` held.
+/// As a template it is compiled only by programs that use it, although the engine calls every Observer.
+template <Device D>
 class Recorder {
  public:
-  Recorder(Subject subject, std::string title, std::size_t max_events)
-      : subject_(std::move(subject)), max_events_(max_events), phases_(max_events) {
+  Recorder(std::string title, std::size_t max_events, bool waits_after_ops)
+      : max_events_(max_events), waits_after_ops_(waits_after_ops), phases_(max_events) {
     seen_.title = std::move(title);
-    for (const Subject::Memory& memory : subject_.memories) {
-      taps_.emplace_back(*this, static_cast<int>(seen_.memories.size()));
-      seen_.memories.push_back(memory.name);
+    if constexpr (!std::same_as<D, Cpu>) {
+      add_tap("GPU", allocator<D>());
+      add_tap("pinned", pinned_allocator<D>());
     }
+    add_tap("host", allocator<Cpu>());
+    add_tap("disk", disk_allocator());
     seen_.at_start = seen_.at_peak = read_now();
-    for (Tap& tap : taps_) subject_.memories[tap.memory].allocator->attach(tap);
+    for (Tap& tap : taps_) tap.source.attach(tap);
     mark({});
   }
 
@@ -96,9 +89,10 @@ class Recorder {
  private:
   struct Tap final : Observer {
     Recorder& recorder;
+    Allocator& source;
     int memory;
 
-    Tap(Recorder& owner, int index) : recorder(owner), memory(index) {}
+    Tap(Recorder& owner, Allocator& watched, int index) : recorder(owner), source(watched), memory(index) {}
 
     void on_block(const Allocation& block, Change change, std::size_t idle) noexcept override {
       recorder.guarded([&] { recorder.follow(memory, block, change, idle); });
@@ -113,7 +107,7 @@ class Recorder {
     }
 
     void on_op(const FinishedOp& op) override {
-      if (recorder.subject_.wait_after_op != nullptr) recorder.subject_.wait_after_op();
+      if (recorder.waits_after_ops_) Backend<D>::synchronize();
       recorder.guarded([&] { recorder.add_op(op); });
     }
   };
@@ -129,8 +123,13 @@ class Recorder {
     }
   }
 
+  void add_tap(std::string_view name, Allocator& source) {
+    taps_.emplace_back(*this, source, static_cast<int>(taps_.size()));
+    seen_.memories.push_back(name);
+  }
+
   void detach() noexcept {
-    for (Tap& tap : taps_) subject_.memories[tap.memory].allocator->detach(tap);
+    for (Tap& tap : taps_) tap.source.detach(tap);
   }
 
   [[nodiscard]] double seconds_to(Instant instant = std::chrono::steady_clock::now()) const {
@@ -139,16 +138,13 @@ class Recorder {
 
   /// A device that has failed has no figures, and its profile is still worth having.
   [[nodiscard]] Reading read(std::size_t live, std::size_t idle) const try {
-    const SystemUse system = subject_.system_use();
+    const SystemUse system = Backend<D>::system_use();
     return {live, idle + system.pooled, system.total};
   } catch (const DeviceError&) {
     return {live, idle, 0};
   }
 
-  [[nodiscard]] Reading read_now() const {
-    Allocator& first = *subject_.memories[0].allocator;
-    return read(first.live().total, first.idle_bytes());
-  }
+  [[nodiscard]] Reading read_now() const { return read(live_bytes<D>(), allocator<D>().idle_bytes()); }
 
   void bring_up_to_date(const Reading& reading) {
     seen_.seconds = seconds_to();
@@ -215,8 +211,8 @@ class Recorder {
     return 1 + (op.operands.size() * sizeof(Operand) + op.name.size()) / sizeof(Event);
   }
 
-  const Subject subject_;
   const std::size_t max_events_;
+  const bool waits_after_ops_;
   const Instant start_ = std::chrono::steady_clock::now();
   std::deque<Tap> taps_;
 

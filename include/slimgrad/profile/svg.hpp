@@ -16,7 +16,9 @@ namespace slimgrad::detail::profile {
 class Picture {
  public:
   explicit Picture(std::span<const Recording> all)
-      : all_(all), columns_(all.size() <= 4 ? all.size() : 3), width_((total_width - left) / columns_ - gap) {
+      : all_(all),
+        columns_(all.size() <= 4 ? all.size() : 3),
+        width_((total_width - left) / static_cast<double>(columns_) - gap) {
     double highest = 1;
     for (const Recording& seen : all) {
       seconds_ = std::max(seconds_, seen.seconds);

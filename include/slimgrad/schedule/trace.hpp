@@ -17,7 +17,7 @@ class Tracer {
  public:
   /// `extra` are parameters to update even if no root leads to them.
   template <std::invocable<const Slot&> Intend>
-  static Graph trace(std::span<const Edge> roots, bool training, const Slots& extra, Intend intend) {
+  static Graph trace(std::span<const Edge> roots, bool training, const Slots& extra, const Intend& intend) {
     Tracer tracer(roots, training, extra);
     tracer.find_gradients(intend);
     return tracer.finish();
@@ -85,7 +85,7 @@ class Tracer {
 
   /// Narrows the gradients from all that the loss reaches to those that lead to a wanted parameter.
   template <std::invocable<const Slot&> Intend>
-  void find_gradients(Intend intend) {
+  void find_gradients(const Intend& intend) {
     for (int v = graph_.size() - 1; v >= 0; --v) {
       Vertex& vertex = graph_.vertices[v];
       if (vertex.is_parameter()) {

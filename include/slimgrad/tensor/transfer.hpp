@@ -29,7 +29,7 @@ class Transfer {
         if (!*cargo.to.buffer && !cargo.needs_detour()) cargo.reserve();
       }
     }
-    staging_.emplace(largest_);
+    staging_ = std::make_unique<Staging>(largest_);
   }
 
   void run() {
@@ -183,7 +183,7 @@ class Transfer {
   std::deque<Move> moves_;
   std::unordered_map<const DeviceInfo*, Room> room_;
   Index largest_ = 0;
-  std::optional<Staging> staging_;
+  std::unique_ptr<Staging> staging_;
 };
 
 }  // namespace detail

@@ -154,7 +154,7 @@ void launch(void (*kernel)(Parameters...), Index blocks, Index layers, int threa
   const Turn gpu;
   const dim3 grid(static_cast<unsigned>(std::min(blocks, 8 * gpu->busy_threads() / threads)),
                   static_cast<unsigned>(layers));
-  void* pointers[] = {&arguments...};
+  void* pointers[] = {static_cast<void*>(&arguments)...};
   check(cudaLaunchKernel(kernel, grid, dim3(threads), pointers, 0, gpu->stream), "launch a kernel");
 }
 

@@ -52,6 +52,7 @@ inline void* allocate(std::size_t bytes) {
 }
 
 // Neither release reports a failure: by then the GPU is lost, which the next call says, or the program is ending.
+// NOLINTNEXTLINE(bugprone-exception-escape): the context exists, since it made the block
 inline void release(void* data, std::size_t /*bytes*/) noexcept {
   const Turn gpu;
   cudaFreeAsync(data, gpu->stream);

@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Runs clang-tidy on all the code. The release preset must have been configured.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Most of its time goes to the headers, so the small programs share one file, each in a namespace of its own.
+mapfile -t programs < <(find "$PWD"/{examples,bench,tests/packaging} -name '*.cpp' && echo "$PWD/tests/io/fuzz.cpp")
+{
+  grep -h '^#include' "${programs[@]}" | sort -u
+  for i in "${!programs[@]}"; do printf 'namespace program_%d {\n#include "%s"\n}\n' "$i" "${programs[i]}"; done
+} >build/programs.cpp
+
+tidy="clang-tidy-19 --config-file .clang-tidy --quiet"
+{
+  find build/release/tests -name 'unity_*.cxx' -printf '-p build/release %p\n'
+  echo "build/programs.cpp -- -std=c++20 -march=native -fopenmp -Wall -Wextra -I$PWD/include -I$PWD/examples" \
+    "-I$PWD/bench -I$PWD/tests/io -isystem ${EIGEN_INCLUDE_DIR:-/usr/include/eigen3}"
+  # The GPU's other suites hold only files that the CPU's has too.
+  if grep -q simulator/ build/release/compile_commands.json; then
+    printf -- '-p build/release %s\n' tests/cuda/device_suite.cu tests/cuda/main.cu tests/simulator/*.cpp
+  fi
+  echo -p build/release tests/support/main.cpp
+} | xargs -P "$(nproc)" -L 1 $tidy 2>&1 | { grep -v 'warnings generated' || true; }
