@@ -2,7 +2,7 @@
 """Fetches a model from huggingface.co unless it is a folder, and turns a text file into its tokens.
 
 It prints the model's folder. The safetensors file that it writes has `tokens`, `prompt`, and the bytes of token i as
-`spelling[starts[i]:starts[i + 1]]`. It needs the packages huggingface_hub and tokenizers.
+`spelling[starts[i]:starts[i + 1]]`. It needs the packages huggingface_hub and tokenizers<1.
 """
 
 import argparse

@@ -26,9 +26,9 @@ while (($# > 0)); do
 done
 
 python=${PYTHON:-$root/build/python/bin/python}
-if [[ -z ${PYTHON:-} ]] && ! "$python" -c 'import huggingface_hub, tokenizers' 2>/dev/null; then
+if [[ -z ${PYTHON:-} ]] && ! "$python" -c 'import huggingface_hub; from tokenizers import ByteLevelBPETokenizer' 2>/dev/null; then
   python3 -m venv "$root/build/python"
-  "$python" -m pip install -q huggingface_hub tokenizers >&2
+  "$python" -m pip install -q huggingface_hub 'tokenizers<1' >&2 # Version 1 has another interface.
 fi
 
 exec 3<>"$(mktemp)"
