@@ -106,7 +106,9 @@ std::uint64_t shuffle_xor(unsigned mask, std::uint64_t value, unsigned distance)
 /// Blocks have one axis here, and grids two.
 cudaError_t launch(dim3 grid, dim3 block, cudaStream_t stream, std::function<void()> thread) {
   const std::lock_guard lock(mutex);
-  if (settings.launches_before_failure >= 0 && settings.launches_before_failure-- == 0) return settings.failure;
+  const bool fails = settings.launches_before_failure == 0;
+  if (settings.launches_before_failure >= 0) --settings.launches_before_failure;
+  if (fails) return settings.failure;
   if (block.x == 0 || block.x > most_threads || block.y * block.z * grid.z != 1 || grid.x == 0 || grid.x > INT32_MAX ||
       grid.y == 0 || grid.y > 65'535) {
     return cudaErrorInvalidConfiguration;
