@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -24,13 +23,6 @@ struct SaveOptions {
 }  // namespace io
 
 namespace detail::io {
-
-/// Each slot once, under its first name.
-inline std::vector<NamedParameter> distinct_fields(std::vector<NamedParameter> fields) {
-  std::unordered_set<const Slot*> seen;
-  std::erase_if(fields, [&](const NamedParameter& field) { return !seen.insert(&slot_of(field.second)).second; });
-  return fields;
-}
 
 class Saver {
  public:

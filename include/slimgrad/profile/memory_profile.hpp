@@ -53,10 +53,7 @@ class MemoryProfile {
   /// Names the model's parameters by their field paths, after `name`. It does not keep the model alive.
   template <Module M>
   void add_model(const M& model, const std::string& name = {}) {
-    // Backwards, so that a tied one ends up with its first name.
-    const std::vector<NamedParameter> fields = detail::all_fields(model);
-    for (auto field = fields.rbegin(); field != fields.rend(); ++field) {  // NOLINT(modernize-loop-convert)
-      const auto& [path, handle] = *field;
+    for (const auto& [path, handle] : detail::distinct_fields(detail::all_fields(model))) {
       recorder().name(detail::slot_of(handle).sequence,
                       detail::join({name, name.empty() || path.empty() ? "" : ".", path}));
     }
@@ -95,10 +92,7 @@ class MemoryProfile {
   [[nodiscard]] std::size_t dropped_events() const { return recording().dropped_events; }
 
   /// The categories and the largest buffers at the peak.
-  [[nodiscard]] std::string by_category() const {
-    const detail::profile::Recording seen = recording();
-    return category_table(seen).text() + '\n' + buffer_table(seen, 10).text();
-  }
+  [[nodiscard]] std::string by_category() const { return category_text(recording()); }
 
   [[nodiscard]] std::string by_phase() const { return phase_table(recording()).text(); }
 
@@ -111,9 +105,8 @@ class MemoryProfile {
 
   /// By category, by phase, and beside the pool and the system's figure.
   friend std::ostream& operator<<(std::ostream& out, const MemoryProfile& profile) {
-    return out << profile.by_category() << '\n'
-               << profile.by_phase() << '\n'
-               << system_table(profile.recording()).text();
+    const detail::profile::Recording seen = profile.recording();
+    return out << category_text(seen) << '\n' << phase_table(seen).text() << '\n' << system_table(seen).text();
   }
 
   void write_html(const std::string& path) const { slimgrad::write_html(path, {*this}); }

@@ -60,7 +60,6 @@ class Picture {
   static constexpr int top = 50;
   static constexpr int plot_height = 260;
   static constexpr int row_height = plot_height + 90;
-  static constexpr const char* dashes[] = {"", "6 3", "2 2", "8 3 2 3"};
 
   [[nodiscard]] double x(double seconds) const { return seconds / seconds_ * width_; }
   [[nodiscard]] double y(double bytes) const { return plot_height * (1 - bytes / bytes_); }
@@ -94,8 +93,8 @@ class Picture {
     std::string text;
     double at = left;
     const auto add = [&](double row, std::string_view name, std::string_view colour) {
-      if (!colour.empty()) text += box(at, row - 10, 18, 11, join({"fill=\"", colour, "\""}));
-      text += label(at + (colour.empty() ? 0 : 24), row, name);
+      text += box(at, row - 10, 18, 11, join({"fill=\"", colour, "\""}));
+      text += label(at + 24, row, name);
       at += 40 + 6.5 * static_cast<double>(name.size());
     };
     for (const Category category : category_order) add(20, name_of(category), colours[static_cast<int>(category)]);
@@ -113,11 +112,9 @@ class Picture {
   }
 
   static std::string line(const std::string& path, std::string_view memory) {
-    return join({"<path d=\"", path, R"(" fill="none" stroke="#000" stroke-width="1.3" stroke-dasharray=")",
-                 dashes[memory == "disk"     ? 1
-                        : memory == "pinned" ? 2
-                                             : 3],
-                 "\"/>\n"});
+    const char* dashes = memory == "disk" ? "6 3" : memory == "pinned" ? "2 2" : "8 3 2 3";
+    return join(
+        {"<path d=\"", path, R"(" fill="none" stroke="#000" stroke-width="1.3" stroke-dasharray=")", dashes, "\"/>\n"});
   }
 
   /// A staircase, without the steps that change nothing.

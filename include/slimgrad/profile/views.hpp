@@ -68,6 +68,10 @@ inline Table buffer_table(const Recording& seen, std::size_t most) {
   return table;
 }
 
+inline std::string category_text(const Recording& seen) {
+  return category_table(seen).text() + '\n' + buffer_table(seen, 10).text();
+}
+
 inline Table phase_table(const Recording& seen) {
   Table table{"By phase, with what made up its peak", "lrrrr", {{"phase", "times", "took", "ended at", "peak"}}};
   for (const Phase& phase : seen.phases) {

@@ -94,6 +94,13 @@ std::vector<NamedParameter> all_fields(const M& model) {
 
 inline Slot& slot_of(const ParameterHandle& handle) { return *Access::slot(handle); }
 
+/// Each slot once, under its first name.
+inline std::vector<NamedParameter> distinct_fields(std::vector<NamedParameter> fields) {
+  std::unordered_set<const Slot*> seen;
+  std::erase_if(fields, [&](const NamedParameter& field) { return !seen.insert(&slot_of(field.second)).second; });
+  return fields;
+}
+
 /// Names and shapes must be equal, and so must types, unless `converting` between real ones.
 inline void check_same_fields(std::string_view who, const std::vector<NamedParameter>& from,
                               const std::vector<NamedParameter>& to, bool converting) {
@@ -118,12 +125,8 @@ inline void check_same_fields(std::string_view who, const std::vector<NamedParam
 /// In field order, named as `blocks.0.up.weight`; a tied one under its first name; no statistics.
 template <Module M>
 std::vector<NamedParameter> named_parameters(const M& model) {
-  std::vector<NamedParameter> named;
-  std::unordered_set<const detail::Slot*> seen;
-  for (NamedParameter& field : detail::all_fields(model)) {
-    const detail::Slot& slot = detail::slot_of(field.second);
-    if (!slot.statistic && seen.insert(&slot).second) named.push_back(std::move(field));
-  }
+  std::vector<NamedParameter> named = detail::distinct_fields(detail::all_fields(model));
+  std::erase_if(named, [](const NamedParameter& field) { return detail::slot_of(field.second).statistic; });
   return named;
 }
 
