@@ -129,7 +129,7 @@ TEST_CASE("Swish is one kernel each way") {
     return counts.launches;
   };
   CHECK(launches([&] { sg::compute(Tensor(x * sg::sigmoid(x))); }) == 1);
-  // The other two post the loss and seed its gradient, which is zeroed first.
+  // The other three post the loss, zero its gradient and seed it.
   CHECK(launches([&] { sg::backward(sg::sum(x * sg::sigmoid(x))); }) == 2 + 3);
 }
 

@@ -95,9 +95,8 @@ class Segments {
     return peak;
   }
 
-  /// A segment has about `size` needed bytes, and ends where the fewest bytes cross, or at `limit`. Among such places
-  /// it
-  /// prefers, and goes half as far again for, one that spares much more work.
+  /// A segment has about `size` needed bytes, and ends where the fewest bytes cross, or at `limit`. Among such
+  /// places it prefers, and goes half as far again for, one that spares much more work.
   [[nodiscard]] Index end_of_segment(Index first, Index limit, std::size_t size) const {
     Index best = first;
     std::size_t fewest = std::numeric_limits<std::size_t>::max();
