@@ -34,6 +34,7 @@ if(SLIMGRAD_NVCC)
   enable_language(CUDA)
 endif()
 include(cmake/slimgradCuda.cmake)
+include(cmake/slimgradMpi.cmake)
 
 if(SLIMGRAD_INSTALL)
   include(cmake/Install.cmake)

@@ -16,4 +16,4 @@ endif()
 configure_package_config_file(cmake/slimgradConfig.cmake.in slimgradConfig.cmake INSTALL_DESTINATION ${package_dir})
 write_basic_package_version_file(slimgradConfigVersion.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES ${PROJECT_BINARY_DIR}/slimgradConfig.cmake ${PROJECT_BINARY_DIR}/slimgradConfigVersion.cmake
-  cmake/slimgradCuda.cmake DESTINATION ${package_dir})
+  cmake/slimgradCuda.cmake cmake/slimgradMpi.cmake DESTINATION ${package_dir})

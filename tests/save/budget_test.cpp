@@ -9,9 +9,7 @@ namespace {
 /// The forward work of a step, first and redone, by the cost model.
 template <class Save>
 double cost_of(const Tensor& loss, const Save& save) {
-  InBackward update{sg::Sgd{}};
-  sg::Backward visitor(save, update);
-  return sg::detail::make_schedule(visitor.template prepare<Device>(std::span(&sg::detail::edge_of(loss), 1))).cost;
+  return sg::detail::make_schedule(graph_of(loss, save, InBackward{sg::Sgd{}})).cost;
 }
 
 }  // namespace

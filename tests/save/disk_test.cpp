@@ -104,10 +104,8 @@ TEST_CASE("tagged regions share one file") {
   const ResidualNet model(3, 32, 64);
   Tensor x = Tensor::randn({64, 32});
   for (const auto& block : model.blocks) x = sg::saving(AwkwardDisk(folder.path), [&] { return block(x); });
-  sg::update::Accumulate update;
-  const sg::save::Keep keep;
   const Tensor loss = sg::sum(x);
-  CHECK(sg::Backward(keep, update).prepare<Device>(std::span(&sg::detail::edge_of(loss), 1)).stores.size() == 1);
+  CHECK(graph_of(loss, sg::save::Keep{}, sg::update::Accumulate{}).stores.size() == 1);
   sg::backward(loss);
   CHECK(AwkwardFile::written == sizeof(float) * 64 * (3 * 64 + 2 * 32));
 }

@@ -12,8 +12,7 @@ namespace {
 template <class Save, class Update>
 std::string describe(const Tensor& loss, const Save& save, Update update) {
   using namespace sg::detail;
-  sg::Backward visitor(save, update);
-  const Graph graph = visitor.template prepare<Device>(std::span(&edge_of(loss), 1));
+  const Graph graph = graph_of(loss, save, update);
   constexpr const char* verbs[] = {"compute", "check", "new", "zero", "seed", "diff", "free", "drop", "update"};
   std::ostringstream text;
   for (const Step& step : make_schedule(graph).steps) {

@@ -141,6 +141,13 @@ void for_each_policy_pair(Test test) {
   });
 }
 
+/// The graph of a step, which can be scheduled but not run.
+template <class Save, class Update>
+sg::detail::Graph graph_of(const Tensor& loss, const Save& save, Update update) {
+  using namespace sg::detail;
+  return prepare_step<Device>(std::span(&edge_of(loss), 1), borrowed_tag<Device>(save), WishesOf<Update>(update));
+}
+
 /// Holds a memory limit for one scope.
 struct MemoryLimit {
   explicit MemoryLimit(std::size_t bytes) { sg::set_memory_limit<Device>(bytes); }

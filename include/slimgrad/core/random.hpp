@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 #include "slimgrad/core/config.hpp"
@@ -21,6 +22,15 @@ inline RandomKey& random_stream() {
 inline RandomKey next_random_key() {
   RandomKey& stream = random_stream();
   return {stream.seed, stream.draw++};
+}
+
+/// Among the processes of a job, once it has made a communicator.
+inline std::atomic<std::uint64_t> process_rank{0};
+
+/// Ranks with one seed draw the same weights, but each has its own dropout masks.
+inline RandomKey next_mask_key() {
+  const RandomKey key = next_random_key();
+  return {key.seed, key.draw ^ process_rank.load(std::memory_order_relaxed) << 44};
 }
 
 /// Philox4x32-10 (Salmon et al., 2011) on `Count` neighbouring counters, laid out so that compilers vectorise it.

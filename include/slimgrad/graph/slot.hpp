@@ -1,17 +1,19 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "slimgrad/core/share.hpp"
 #include "slimgrad/graph/leaf.hpp"
 
 namespace slimgrad::detail {
 
 struct StateBuffer {
   std::string name;
-  Shape shape;
+  Shape shape;  // Of the whole, if ranks share it.
   Type type;
   Buffer buffer;
 };
@@ -21,16 +23,29 @@ struct OptimizerState {
   std::string rule;
   std::int64_t steps = 0;
   std::vector<StateBuffer> buffers;
+  Share share{};  // Set only if there are buffers.
 };
+
+/// When a parameter was last known to be the same on all ranks of a team.
+struct Agreed {
+  const Team* team = nullptr;
+  std::uint64_t version = 0;
+  std::uint64_t edits = 0;
+  bool gradient = false;  // Its stored gradient was too, so one update leaves it the same.
+};
+
+inline std::atomic<std::int64_t> slots_made{0};
 
 /// All that belongs to one parameter. Tied Parameters share a slot.
 class Slot final : public Leaf {
  public:
   const DeviceInfo& device;
+  const std::int64_t ordinal = slots_made++;
   std::uint64_t version = 0;  // Goes up whenever the value changes.
   std::uint64_t edits = 0;    // Changes in place. They key stochastic rounding, so checkpoints and transfers keep them.
   Buffer gradient;
   OptimizerState state;
+  Agreed agreed;
   bool trainable;
   bool statistic = false;
   bool was_tied = false;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -13,6 +14,7 @@
 
 #include "slimgrad/io/loader.hpp"
 #include "slimgrad/io/save.hpp"
+#include "slimgrad/schedule/update_policy.hpp"
 
 namespace slimgrad {
 namespace detail::io {
@@ -25,8 +27,9 @@ inline std::string state_name(const std::string& field, const std::string& buffe
   return join({reserved, "state/", field, "/", buffer});
 }
 
-inline void save_checkpoint(const std::vector<NamedParameter>& fields, const Path& path, const Strings& strings) {
-  Saver saver("save_checkpoint");
+/// `shared` is null unless ranks share some of the state.
+inline void add_checkpoint(Saver& saver, const std::vector<NamedParameter>& fields, const Strings& strings,
+                           SharedState* shared) {
   saver.add_weights(fields, {});
   Json record;
   record["version"] = checkpoint_version;
@@ -35,6 +38,11 @@ inline void save_checkpoint(const std::vector<NamedParameter>& fields, const Pat
   Json& states = record["state"] = Json::object();
   for (const auto& [field, handle] : distinct_fields(fields)) {
     const Slot& slot = slot_of(handle);
+    if (slot.gradient && shared != nullptr) {
+      fail<ValueError>("save_checkpoint: '", field,
+                       "' has a stored gradient, which is this rank's alone; save after the ",
+                       "update, or call sg::clear_grad first");
+    }
     if (slot.gradient) saver.add(gradient_name(field), slot, slot.gradient, slot.type, slot.shape());
     if (slot.edits > 0) record["edits"][field] = slot.edits;
     if (slot.state.steps == 0) continue;
@@ -44,17 +52,37 @@ inline void save_checkpoint(const std::vector<NamedParameter>& fields, const Pat
     state["buffers"] = Json::array();
     for (const StateBuffer& buffer : slot.state.buffers) {
       state["buffers"].push_back(buffer.name);
-      saver.add(state_name(field, buffer.name), slot, buffer.buffer, buffer.type, buffer.shape);
+      if (slot.state.share) {
+        saver.add(state_name(field, buffer.name), buffer.type, shared->add(slot, buffer));
+      } else {
+        saver.add(state_name(field, buffer.name), slot, buffer.buffer, buffer.type, buffer.shape);
+      }
     }
   }
   saver.metadata[checkpoint_key] = saver.text_of(record);
+}
+
+inline void save_checkpoint(const std::vector<NamedParameter>& fields, const Path& path, const Strings& strings) {
+  Saver saver("save_checkpoint");
+  for (const NamedParameter& field : fields) {
+    Team* team = slot_of(field.second).state.share.team;
+    if (team == nullptr) continue;
+    return team->together([&] {
+      SharedState shared(*team);
+      add_checkpoint(saver, fields, strings, &shared);
+      shared.write_on_first_rank([&] { saver.write(path); });
+    });
+  }
+  add_checkpoint(saver, fields, strings, nullptr);
   saver.write(path);
 }
 
 class CheckpointLoader {
  public:
-  CheckpointLoader(const std::vector<NamedParameter>& fields, const Path& path)
-      : file_(path), loader_("load_checkpoint", path), record_(read_record()) {
+  using Deal = std::function<Share(const Slot&)>;
+
+  CheckpointLoader(const std::vector<NamedParameter>& fields, const Path& path, Deal deal = nullptr)
+      : deal_(std::move(deal)), file_(path), loader_("load_checkpoint", path), record_(read_record()) {
     loader_.plan_weights(fields, {});
     for (const auto& [field, handle] : distinct_fields(fields)) plan(field, slot_of(handle));
     for (const auto& [name, entry] : loader_.header().entries) {
@@ -131,6 +159,7 @@ class CheckpointLoader {
                 steps.get<std::uint64_t>() < INT64_MAX / 2 && names.is_array() && holds_strings(names),
             field);
     restored.state = {state["rule"].get<std::string>(), steps.get<std::int64_t>(), {}};
+    if (deal_ && !names.empty()) restored.state.share = deal_(slot);
     for (std::size_t i = 0; i < names.size(); ++i) {
       const auto name = names[i].get<std::string>();
       const Entry* entry = take(state_name(field, name));
@@ -140,10 +169,12 @@ class CheckpointLoader {
       const Type type = entry->format == format_of(Type::Byte).name ? Type::Byte : computed(slot.type);
       restored.state.buffers.push_back({name, shape, type, {}});
       restored.buffers.push_back(&loader_.plan_buffer(*entry, slot, type, old,
-                                                      {Category::OptimizerState, lasting(name), shape, slot.sequence}));
+                                                      {Category::OptimizerState, lasting(name), shape, slot.sequence},
+                                                      restored.state.share));
     }
   }
 
+  Deal deal_;
   InputFile file_;
   Loader loader_;
   Json record_;
@@ -156,7 +187,7 @@ class CheckpointLoader {
 namespace io {
 
 /// Writes all that training needs to go on: weights, statistics, optimizer state, stored gradients, the calling
-/// thread's random stream, and strings of your own.
+/// thread's random stream, and strings of your own. If ranks share the state, all must call it, and rank 0 writes.
 template <Module M>
 void save_checkpoint(const M& model, const std::filesystem::path& path,
                      const std::map<std::string, std::string>& strings = {}) {
@@ -167,6 +198,13 @@ void save_checkpoint(const M& model, const std::filesystem::path& path,
 template <Module M>
 std::map<std::string, std::string> load_checkpoint(const M& model, const std::filesystem::path& path) {
   return detail::io::CheckpointLoader(detail::all_fields(model), path).carry_out();
+}
+
+/// For one rank of a DataParallel policy: it reads only that rank's share of the optimizer state.
+template <Module M, detail::RunsItsOwnSteps Policy>
+std::map<std::string, std::string> load_checkpoint(const M& model, const std::filesystem::path& path,
+                                                   const Policy& policy) {
+  return detail::io::CheckpointLoader(detail::all_fields(model), path, policy.dealer()).carry_out();
 }
 
 }  // namespace io

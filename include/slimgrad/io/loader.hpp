@@ -11,6 +11,7 @@
 
 #include "slimgrad/io/archive.hpp"
 #include "slimgrad/io/names.hpp"
+#include "slimgrad/io/shared_state.hpp"
 #include "slimgrad/memory/activity.hpp"
 #include "slimgrad/tensor/module.hpp"
 
@@ -74,13 +75,15 @@ class Loader {
                      "; the options can rename names, ignore the file's, and leave the model's");
   }
 
-  /// The buffer that will hold the entry after `carry_out`: `old` if that fits, or else a new one.
-  const Buffer& plan_buffer(const Entry& entry, Slot& slot, Type type, const Buffer& old, const Purpose& purpose) {
+  /// The buffer that will hold the entry, or this rank's share of it, after `carry_out`: `old` if that fits, or else a
+  /// new one.
+  const Buffer& plan_buffer(const Entry& entry, Slot& slot, Type type, const Buffer& old, Purpose purpose,
+                            const Share& share = {}) {
+    Origin origin = checked(entry, false, purpose.shape, type);
+    if (share) origin = share_of(origin, share);
+    purpose.shape = origin.shape;
     const bool fits = old.bytes() == static_cast<std::size_t>(purpose.shape.elements() * size_of(type));
-    return jobs_
-        .emplace_back(
-            Job{entry.name, checked(entry, false, purpose.shape, type), &slot, type, fits ? old : Buffer(), purpose})
-        .buffer;
+    return jobs_.emplace_back(Job{entry.name, std::move(origin), &slot, type, fits ? old : Buffer(), purpose}).buffer;
   }
 
   void carry_out() {

@@ -61,7 +61,11 @@ class Saver {
     const auto fetch = [buffer, download = slot.device.download](std::size_t offset, std::size_t bytes, char* to) {
       download(buffer.byte(offset), to, bytes);
     };
-    return items_.emplace_back(Item{std::move(name), type, {&format_of(type), shape, fetch}});
+    return add(std::move(name), type, {&format_of(type), shape, fetch});
+  }
+
+  Item& add(std::string name, Type type, Origin origin) {
+    return items_.emplace_back(Item{std::move(name), type, std::move(origin)});
   }
 
   void write(const Path& path) {

@@ -45,7 +45,7 @@ struct AttentionPlan {
               .causal = options.causal,
               .scale = 1 / std::sqrt(static_cast<double>(q[3])),
               .dropout = options.dropout,
-              .key = options.dropout > 0 ? next_random_key() : RandomKey()};
+              .key = options.dropout > 0 ? next_mask_key() : RandomKey()};
     if (forced == 0)
       unit_heads = std::clamp<Index>(limits.bytes / (group * tiling.rows * tiling.columns * size_of(computed(type))), 1,
                                      key_heads);

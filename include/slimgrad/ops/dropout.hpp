@@ -45,7 +45,7 @@ class Drop final : public Op {
   }
 
   DropKernel kernel_;
-  RandomKey key_ = next_random_key();
+  RandomKey key_ = next_mask_key();
 };
 
 }  // namespace detail

@@ -93,25 +93,31 @@ struct AdamW8bit {
     int axis = place.shape.rank() - 1;
     for (; axis >= 0 && (place.shape[axis] == 1 || place.strides[axis] == run); --axis) run *= place.shape[axis];
     const Index rows = place.shape.elements() / run;
-    const Index spacing = axis < 0 ? 0 : place.strides[axis];
     for (const auto& [first, blocks, width] :
          {std::array{Index{0}, run / block, block}, {run / block * block, 1, run % block}}) {
       if (blocks * width == 0) continue;
-      detail::Layout part(Shape(rows, blocks, width));
-      part.strides[0] = spacing;
-      part.offset = place.offset + first;
-      update_blocks<detail::Computed<T>, D>({adam, call.gradient_scale}, call.site, part, call.gradient.data() + first);
+      const auto part_of = [&, shape = Shape(rows, blocks, width), start = first](const detail::Layout& whole) {
+        detail::Layout part(shape);
+        part.strides[0] = axis < 0 ? 0 : whole.strides[axis];
+        part.offset = whole.offset + start;
+        return part;
+      };
+      update_blocks<detail::Computed<T>, D>(
+          {adam, call.gradient_scale},
+          {call.site.slot, part_of(place), part_of(call.site.state_place), call.site.scratch},
+          call.gradient.data() + first);
     }
   }
 
  private:
   static constexpr Index block = 256;
 
-  /// `part` is [runs, blocks, elements], within the parameter.
+  /// The site's places are [runs, blocks, elements].
   template <detail::Arithmetic T, Device D>
   static void update_blocks(const detail::CodedMoments& moments, const detail::UpdateSite& site,
-                            const detail::Layout& part, detail::Address<const T> first_gradient) {
+                            detail::Address<const T> first_gradient) {
     using namespace detail;
+    const Layout& part = site.state_place;
     Layout per_block(with_length(part.shape, 2, 1));
     const Region<T> new_ratio_peak(static_cast<T*>(site.scratch), per_block);
     const Region<T> new_root_peak(new_ratio_peak.data() + new_ratio_peak.size(), per_block);
@@ -126,14 +132,14 @@ struct AdamW8bit {
     const auto rounded = [&](const Region<T>& to, int stream) {
       return Target<T>(to, Write::Store, site.slot->dither(stream).from(part.offset));
     };
-    const Region<T> weight = site.slot->region<T>(site.slot->value.data(), part);
+    const Region<T> weight = site.slot->region<T>(site.slot->value.data(), site.place);
     const Region<const T> gradient(first_gradient, part.shape);
 
     map<T, D>(FindMomentPeaks{moments}, part.shape, {gradient, stored(0), stored(1), stored(2), stored(3)},
               {{new_ratio_peak, Write::StoreMax}, {new_root_peak, Write::StoreMax}});
     map<T, D>(UpdateCodedMoments{moments}, part.shape,
               {weight, gradient, stored(0), stored(1), stored(2), stored(3), new_ratio_peak, new_root_peak},
-              {rounded(weight, 0), rounded(stored(0), 1), rounded(stored(1), 2)});
+              {Target<T>(weight, Write::Store, site.dither()), rounded(stored(0), 1), rounded(stored(1), 2)});
     copy<T, D>(per_block.shape, new_ratio_peak, stored(2));
     copy<T, D>(per_block.shape, new_root_peak, stored(3));
   }

@@ -28,7 +28,8 @@ namespace detail {
 /// What the library's own rules know besides the views.
 struct UpdateSite {
   const Slot* slot;
-  Layout place;  // Of the weight's view, within the parameter.
+  Layout place;        // Of the weight's view, within the parameter.
+  Layout state_place;  // Of the same elements, within the state that this process holds.
   void* scratch;
 
   [[nodiscard]] Dither dither() const { return slot->dither().from(place.offset); }
@@ -129,7 +130,8 @@ inline Type type_of_state(const RuleState& state, const Slot& slot) {
 }
 
 /// The bytes of state that `rule` has yet to allocate for a parameter. Throws if another rule's state is there.
-inline std::size_t missing_state_bytes(const Slot& slot, std::string_view rule, const std::vector<RuleState>& wanted) {
+inline std::size_t missing_state_bytes(const Slot& slot, std::string_view rule, const std::vector<RuleState>& wanted,
+                                       const Share& share = {}) {
   if (!slot.state.buffers.empty() && slot.state.rule != rule) {
     fail<ValueError>(rule, ": the parameter of shape ", slot.shape(), " holds the state of ", slot.state.rule,
                      "; call sg::clear_state(model) before changing rules");
@@ -138,7 +140,7 @@ inline std::size_t missing_state_bytes(const Slot& slot, std::string_view rule, 
   for (const RuleState& state : wanted) {
     const StateBuffer* found = find_state(slot.state, state.name);
     if (found == nullptr) {
-      bytes += checked_elements(rule, state.shape) * size_of(type_of_state(state, slot));
+      bytes += checked_elements(rule, share.held(state.shape)) * size_of(type_of_state(state, slot));
     } else if (found->shape != state.shape || found->type != type_of_state(state, slot)) {
       fail<ValueError>(rule, ": its state '", state.name, "' is ", name_of(found->type), found->shape,
                        " but is now declared as ", name_of(type_of_state(state, slot)), state.shape,
@@ -150,15 +152,18 @@ inline std::size_t missing_state_bytes(const Slot& slot, std::string_view rule, 
 
 /// Allocates whatever state is missing, counts the step, and readies the value to change.
 template <Device D>
-[[gnu::noinline]] void begin_update(Slot& slot, std::string_view rule, const std::vector<RuleState>& wanted) {
+[[gnu::noinline]] void begin_update(Slot& slot, std::string_view rule, const std::vector<RuleState>& wanted,
+                                    const Share& share = {}) {
   OptimizerState& state = slot.state;
   if (state.rule != rule || (state.buffers.empty() && !wanted.empty())) state = {std::string(rule), 0, {}};
   for (const RuleState& declared : wanted) {
     if (find_state(state, declared.name) != nullptr) continue;
     const Type type = type_of_state(declared, slot);
-    const Buffer buffer(allocator<D>(), declared.shape.elements() * size_of(type),
-                        {Category::OptimizerState, lasting(std::string(declared.name)), declared.shape, slot.sequence});
-    with_computed(type, [&]<Real T>(T) { fill<T, D>({{buffer.data(), type}, declared.shape}, 0); });
+    const Shape held = share.held(declared.shape);
+    const Buffer buffer(allocator<D>(), held.elements() * size_of(type),
+                        {Category::OptimizerState, lasting(std::string(declared.name)), held, slot.sequence});
+    with_computed(type, [&]<Real T>(T) { fill<T, D>({{buffer.data(), type}, held}, 0); });
+    state.share = share;
     state.buffers.push_back({std::string(declared.name), declared.shape, type, buffer});
   }
   ++state.steps;
@@ -200,18 +205,19 @@ void apply_rule(const R& rule, const update::Gradient<T, D>& gradient) {
   const std::vector<RuleState> wanted = rule.state(slot.shape());
   OpNote note(allocator<D>());
   if (!gradient.is_slab()) begin_update<D>(slot, R::name, wanted);
+  const Layout* part = gradient.state_place();
   List<View<Computed<T>>> state;
   for (const RuleState& declared : wanted) {
-    const bool viewable = !declared.holds_bytes && (!gradient.is_slab() || declared.shape == slot.shape());
+    const bool viewable = !declared.holds_bytes && (part == nullptr || declared.shape == slot.shape());
     state.push_back({viewable ? find_state(slot.state, declared.name)->buffer.template as<Computed<T>>() : nullptr,
-                     gradient.is_slab() ? gradient.place() : Layout(declared.shape)});
+                     part != nullptr ? *part : Layout(declared.shape)});
   }
   rule.apply(RuleCall<T, D>{{slot.value.as<T>(), gradient.place()},
                             gradient.values(),
                             gradient.scale(),
                             slot.state.steps,
                             {state.begin(), state.end()},
-                            {&slot, gradient.place(), gradient.scratch()}});
+                            {&slot, gradient.place(), part != nullptr ? *part : slot.layout, gradient.scratch()}});
   if (note && !gradient.is_slab()) note_update(note, R::name, slot);
 }
 

@@ -73,6 +73,7 @@ class Executor {
 
   void carry_out(const Step& step) {
     if (step.action == Action::EndForward) return end_forward();
+    if (in_backward_) consumer_->tend();
     const Vertex& vertex = graph_.vertices[step.vertex];
     Cell& cell = cells_[step.vertex];
     switch (step.action) {
@@ -179,11 +180,15 @@ class Executor {
     });
   }
 
-  /// The only place in a step where the host waits for the device.
   void end_forward() {
     in_backward_ = true;
     if (!schedule_.measuring) stage_.change(backward_stage);
-    if (schedule_.repeats) return;
+    if (!schedule_.repeats) check_loss();
+    consumer_->begin_backward();
+  }
+
+  /// The only place in a step where the host waits for the device.
+  void check_loss() {
     const Link& loss = graph_.roots[0];
     const Node& node = *graph_.vertices[loss.from].node;
     const double value = with_computed(node.type, [&]<Real T>(T) -> double {

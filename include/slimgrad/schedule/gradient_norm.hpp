@@ -30,6 +30,8 @@ class SquaredNorm final : public GradientConsumer {
     add_squares(tallies_[slab.worker], slab.slot->type, slab.place.shape, slab.values, nullptr);
   }
 
+  void add(Type type, const Shape& shape, void* values) { add_squares(tallies_[0], type, shape, values, nullptr); }
+
   /// Only here does the host wait for the device.
   [[nodiscard]] double total() {
     double sum = 0;

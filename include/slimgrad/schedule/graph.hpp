@@ -51,6 +51,7 @@ struct Graph {
   List<Link> links;
   List<Link> roots;
   bool training = false;
+  std::size_t transit_bytes = 0;  // What the update policy holds throughout backward.
 
   List<Chain> chains;
   List<Member> members;

@@ -36,7 +36,7 @@ struct Footprint {
 };
 
 inline Footprint footprint(const Graph& graph, const Step& step, bool measuring) {
-  if (step.vertex < 0) return {};
+  if (step.action == Action::EndForward) return {graph.transit_bytes};
   const Vertex& vertex = graph.vertices[step.vertex];
   const std::size_t fresh = step.donor < 0 ? vertex.bytes : 0;
   switch (step.action) {

@@ -26,7 +26,7 @@ class SlabRunner {
   void forward(bool first_run) const {
     const InputSet members = first_run ? all_inputs : graph_.chain_work(vertex_, input_bit(last_)).members;
     const std::size_t stride = chain_.traits.forward_scratch / chain_.workers;
-    for_each_slab(stride, [&](Slab& slab) { run_members(slab, members); });
+    for_each_slab(stride, [&](const Slab& slab) { run_members(slab, members); });
     const Operand total = result_share(0, scratch());
     for (int worker = 1; worker < chain_.workers; ++worker) {
       const Operand part = result_share(worker, scratch() + worker * stride);
@@ -40,16 +40,18 @@ class SlabRunner {
   void backward(GradientConsumer& consumer) const {
     const InputSet members = chain_.only_input < 0 ? graph_.chain_backward_work(vertex_).members : 0;
     const std::size_t stride = chain_.traits.backward_scratch / chain_.workers;
-    for_each_slab(stride, [&](Slab& slab) {
+    const auto make = [&](const Slab& slab) {
       run_members(slab, members);
       for (int m = last_; m >= 0; --m) differentiate(slab, m);
-      for_each_strand([&](int /*m*/, const Strand& strand) {
-        if (!strand.streamed) return;
-        const Layout place = in_memory_order(cut(slab, *strand.layout, strand.axis));
-        consumer.take_slab({&input_vertex(strand).slot(), place, slab.scratch + strand.gradient_at, slab.worker,
-                            slab.scratch + strand.update_at});
+    };
+    if (consumer.takes_turns()) {
+      in_rounds(stride, make, consumer);
+    } else {
+      for_each_slab(stride, [&](const Slab& slab) {
+        make(slab);
+        hand_over(slab, consumer);
       });
-    });
+    }
     for_each_strand([&](int m, const Strand& strand) {
       if (chain_.sums_gradient(m, strand)) add_shares(strand, stride);
     });
@@ -62,6 +64,8 @@ class SlabRunner {
     bool opens;  // It is the worker's first.
     Index first;
     Index end;
+
+    explicit operator bool() const { return first < end; }
   };
 
   [[nodiscard]] char* scratch() const { return static_cast<char*>(call_.scratch); }
@@ -70,16 +74,42 @@ class SlabRunner {
     return graph_.vertices[graph_.inputs(vertex_)[strand.input].from];
   }
 
-  template <std::invocable<Slab&> Visit>
-  void for_each_slab(std::size_t stride, Visit visit) const {
+  /// A worker's slab of one round. It is empty if the worker has finished.
+  [[nodiscard]] Slab slab_of(int worker, Index round, std::size_t stride) const {
     const Index slabs = ceil_div(chain_.width, chain_.slab);
+    const Index i = slabs * worker / chain_.workers + round;
+    const Index end = std::min(i + 1, slabs * (worker + 1) / chain_.workers);
+    return {worker, scratch() + worker * stride, round == 0, i * chain_.slab,
+            std::min(chain_.width, end * chain_.slab)};
+  }
+
+  template <std::invocable<const Slab&> Visit>
+  void for_each_slab(std::size_t stride, Visit visit) const {
     Backend<D>::run_workers(chain_.workers, [&](int worker) {
-      const Index begin = slabs * worker / chain_.workers;
-      for (Index i = begin; i < slabs * (worker + 1) / chain_.workers; ++i) {
-        Slab slab{worker, scratch() + worker * stride, i == begin, i * chain_.slab,
-                  std::min(chain_.width, (i + 1) * chain_.slab)};
-        visit(slab);
+      for (Index round = 0; const Slab slab = slab_of(worker, round, stride); ++round) visit(slab);
+    });
+  }
+
+  /// The workers make a slab each, and then the calling thread hands those over.
+  template <std::invocable<const Slab&> Make>
+  void in_rounds(std::size_t stride, Make make, GradientConsumer& consumer) const {
+    for (Index round = 0; round < ceil_div(ceil_div(chain_.width, chain_.slab), chain_.workers); ++round) {
+      Backend<D>::run_workers(chain_.workers, [&](int worker) {
+        if (const Slab slab = slab_of(worker, round, stride)) make(slab);
+      });
+      for (int worker = 0; worker < chain_.workers; ++worker) {
+        if (const Slab slab = slab_of(worker, round, stride)) hand_over(slab, consumer);
       }
+      consumer.tend();
+    }
+  }
+
+  [[gnu::noinline]] void hand_over(const Slab& slab, GradientConsumer& consumer) const {
+    for_each_strand([&](int /*m*/, const Strand& strand) {
+      if (!strand.streamed) return;
+      const Layout place = in_memory_order(cut(slab, *strand.layout, strand.axis));
+      consumer.take_slab({&input_vertex(strand).slot(), place, slab.scratch + strand.gradient_at, slab.worker,
+                          slab.scratch + strand.update_at, &place});
     });
   }
 

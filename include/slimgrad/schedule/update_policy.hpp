@@ -32,6 +32,7 @@ struct GradientSlab {
   void* values;  // Dense.
   int worker = 0;
   void* scratch = nullptr;
+  const Layout* state_place = nullptr;  // Within the state that this process holds, unless it is all of it.
 };
 
 /// Where a pass sends complete gradients.
@@ -42,8 +43,17 @@ class GradientConsumer {
 
   virtual void begin_slabs(Slot& slot) = 0;
 
-  /// Workers call this at the same time.
+  /// Workers call this at the same time, unless it `takes_turns`.
   virtual void take_slab(const GradientSlab& slab) = 0;
+
+  /// Whether slabs must come on the calling thread, in an order that follows from the chain alone.
+  [[nodiscard]] virtual bool takes_turns() const { return false; }
+
+  /// Forward has passed its checks, and nothing has changed yet.
+  virtual void begin_backward() {}
+
+  /// Called between the ops of backward.
+  virtual void tend() {}
 
  protected:
   ~GradientConsumer() = default;
@@ -69,6 +79,7 @@ class Gradient {
   // For the library's own policies.
   [[nodiscard]] detail::Slot& slot() const { return *part_.slot; }
   [[nodiscard]] const detail::Layout& place() const { return part_.place; }
+  [[nodiscard]] const detail::Layout* state_place() const { return part_.state_place; }
   [[nodiscard]] void* scratch() const { return part_.scratch; }
   [[nodiscard]] bool is_slab() const { return is_slab_; }
 
@@ -85,12 +96,17 @@ namespace detail {
 template <class Policy, class D, class T = float>
 concept UpdatesOn = requires(Policy& policy, const update::Gradient<T, D>& gradient) { policy.update(gradient); };
 
+/// DataParallel has `run` and `with_wishes` in place of the rest.
+template <class Policy>
+concept RunsItsOwnSteps = requires { requires Policy::runs_its_own_steps; };
+
 }  // namespace detail
 
 /// `update` is called once for each parameter that has a gradient. Unless the policy also has
 /// `Intent intend(const auto& parameter)`, every trainable parameter is wanted and its gradient stays stored.
 template <class Policy>
-concept UpdatePolicy = detail::UpdatesOn<Policy, Cpu> || detail::UpdatesOn<Policy, Cuda>;
+concept UpdatePolicy =
+    detail::UpdatesOn<Policy, Cpu> || detail::UpdatesOn<Policy, Cuda> || detail::RunsItsOwnSteps<Policy>;
 
 namespace detail {
 
@@ -113,19 +129,6 @@ update::Intent intent_of(Policy& policy, const Slot& slot) {
                      slot.device.name, " but the policy's update does not take a Gradient for that type and device");
   }
   return intent;
-}
-
-/// Checks the policy's settings, and returns the parameters that it would update even if the graph lacks them.
-template <UpdatePolicy Policy>
-Slots begin_step(Policy& policy) {
-  if constexpr (requires { policy.begin_step(); }) return policy.begin_step();
-  return {};
-}
-
-template <UpdatePolicy Policy>
-std::optional<double> max_norm_of(Policy& policy) {
-  if constexpr (requires { policy.max_norm(); }) return policy.max_norm();
-  return std::nullopt;
 }
 
 }  // namespace detail

@@ -11,6 +11,7 @@
 #include "slimgrad/schedule/gradient_norm.hpp"
 #include "slimgrad/schedule/placement.hpp"
 #include "slimgrad/schedule/read.hpp"
+#include "slimgrad/schedule/wishes.hpp"
 
 namespace slimgrad {
 namespace detail {
@@ -69,13 +70,20 @@ class Updater final : public GradientConsumer {
   double scale_;
 };
 
-/// The step's graph, with its chains found and its values placed. It points to `extra` and `save`.
-template <Device D, std::invocable<const Slot&> Intend>
-Graph prepare_step(std::span<const Edge> roots, const Slots& extra, const Intend& intend, const SaveTag& save,
-                   bool clipping, List<Refusal>* refusals = nullptr) {
-  Graph graph = Tracer::trace(roots, true, extra, intend);
+/// The step's graph, with its chains found and its values placed. It points to `wishes.extra` and `save`.
+template <Device D>
+[[gnu::noinline]] Graph prepare_step(std::span<const Edge> roots, const SaveTag& save, const Wishes& wishes,
+                                     List<Refusal>* refusals = nullptr) {
+  for (const auto& slot : wishes.extra) {
+    if (&slot->device == &device_info<D>) continue;
+    fail<ValueError>("backward: the loss is on ", Backend<D>::name, " but a group's parameter of shape ", slot->shape(),
+                     " has a stored gradient on ", slot->device.name,
+                     "; apply that with sg::step, or leave it out of the groups");
+  }
+  Graph graph = Tracer::trace(roots, true, wishes.extra, [&](const Slot& slot) { return wishes.intend(slot); });
   Streamer::rewrite(graph, Backend<D>::slab_limits(), refusals);
-  Placer::place(graph, save, clipping, allocator<D>().live());
+  graph.transit_bytes = wishes.transit_bytes(graph);
+  Placer::place(graph, save, wishes.max_norm.has_value(), allocator<D>().live());
   return graph;
 }
 
@@ -111,37 +119,24 @@ class Backward {
 
   /// The first root is the loss.
   template <Device D>
-  detail::Graph prepare(std::span<const detail::Edge> roots, detail::List<detail::Refusal>* refusals = nullptr) {
-    extra_ = detail::begin_step(update_);
-    for (const auto& slot : extra_) {
-      if (&slot->device == &detail::device_info<D>) continue;
-      detail::fail<ValueError>("backward: the loss is on ", detail::Backend<D>::name,
-                               " but a group's parameter of shape ", slot->shape(), " has a stored gradient on ",
-                               slot->device.name, "; apply that with sg::step, or leave it out of the groups");
-    }
-    save_tag_ = detail::borrowed_tag<D>(save_);
-    const auto intend = [this](const detail::Slot& slot) { return detail::intent_of(update_, slot); };
-    return detail::prepare_step<D>(roots, extra_, intend, save_tag_, detail::max_norm_of(update_).has_value(),
-                                   refusals);
-  }
-
-  template <Device D>
   void run(std::span<const detail::Edge> roots) {
-    const detail::Graph graph = prepare<D>(roots);
-    const std::optional<double> max_norm = detail::max_norm_of(update_);
-    const detail::StepSchedules schedules(graph, max_norm.has_value());
-    detail::allocator<D>().require_room("this step", schedules.tallest().growth);
-    detail::Updater<D, Update> updater(
-        update_, max_norm ? detail::measure_clip_factor<D>(graph, schedules.trial, *max_norm) : 1);
-    detail::run_step<D>(graph, schedules, roots, updater);
+    if constexpr (detail::RunsItsOwnSteps<Update>) {
+      update_.template run<D>(save_, roots);
+    } else {
+      const detail::WishesOf<Update> wishes(update_);
+      const detail::SaveTag save = detail::borrowed_tag<D>(save_);
+      const detail::Graph graph = detail::prepare_step<D>(roots, save, wishes);
+      const detail::StepSchedules schedules(graph, wishes.max_norm.has_value());
+      detail::allocator<D>().require_room("this step", schedules.tallest().growth);
+      detail::Updater<D, Update> updater(
+          update_, wishes.max_norm ? detail::measure_clip_factor<D>(graph, schedules.trial, *wishes.max_norm) : 1);
+      detail::run_step<D>(graph, schedules, roots, updater);
+    }
   }
 
  private:
   const Save& save_;
   Update& update_;
-  // The graph points to these.
-  detail::SaveTag save_tag_;
-  detail::Slots extra_;
 };
 
 }  // namespace slimgrad

@@ -121,8 +121,8 @@ class Transfer {
       if (state.type == from.state.buffers[i].type && &from.device == &to.device) continue;  // It only changes hands.
       state.buffer = {};
       add(from.state.buffers[i].buffer, state.buffer,
-          i < to.state.buffers.size() ? to.state.buffers[i].buffer : Buffer(), state.shape, Category::OptimizerState,
-          from.state.buffers[i].type, state.type);
+          i < to.state.buffers.size() ? to.state.buffers[i].buffer : Buffer(), from.state.share.held(state.shape),
+          Category::OptimizerState, from.state.buffers[i].type, state.type);
     }
   }
 

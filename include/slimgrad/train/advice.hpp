@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -15,12 +14,10 @@ namespace slimgrad::detail {
 
 /// Plans a step that ran out of memory under other policies, to say which would fit.
 template <Device D>
-class Advice {
+class Advice final : Wishes {
  public:
-  using Intend = std::function<update::Intent(const Slot&)>;
-
-  Advice(std::span<const Edge> roots, Slots extra, Intend intend, bool clipping, std::size_t room)
-      : roots_(roots), extra_(std::move(extra)), intend_(std::move(intend)), clipping_(clipping), room_(room) {}
+  Advice(std::span<const Edge> roots, const Wishes& wishes, std::size_t room)
+      : Wishes(wishes), roots_(roots), actual_(wishes), room_(room) {}
 
   [[gnu::cold]] std::string sentence() {
     std::string found = fitting();
@@ -60,32 +57,33 @@ class Advice {
   }
 
   /// The first step makes the rule's state as it goes, but later ones hold it throughout, so that is what counts.
+  [[nodiscard]] update::Intent intend(const Slot& slot) const override {
+    update::Intent intent = actual_.intend(slot);
+    if (!intent.wanted) return intent;
+    stores_gradients_ = stores_gradients_ || intent.keeps_gradient;
+    state_ += std::exchange(intent.state_bytes, 0);
+    stateless_ += slot.state.steps == 0 ? slot.bytes() : 0;
+    return in_backward_ ? update::Intent{.keeps_gradient = false, .takes_slabs = true} : intent;
+  }
+
+  [[nodiscard]] std::size_t transit_bytes(const Graph& graph) const override { return actual_.transit_bytes(graph); }
+
   std::size_t peak_under(const SaveTag& save, bool is_budget = false) {
-    std::size_t state = 0;
-    stateless_ = 0;
-    const Intend intend = [&](const Slot& slot) {
-      update::Intent intent = intend_(slot);
-      if (!intent.wanted) return intent;
-      stores_gradients_ = stores_gradients_ || intent.keeps_gradient;
-      state += std::exchange(intent.state_bytes, 0);
-      stateless_ += slot.state.steps == 0 ? slot.bytes() : 0;
-      return in_backward_ ? update::Intent{.keeps_gradient = false, .takes_slabs = true} : intent;
-    };
+    state_ = stateless_ = 0;
     try {
-      const Graph graph = prepare_step<D>(roots_, extra_, intend, save, clipping_);
-      return live_bytes<D>() + state + StepSchedules(graph, clipping_).tallest().growth;
+      const Graph graph = prepare_step<D>(roots_, save, *this);
+      return live_bytes<D>() + state_ + StepSchedules(graph, max_norm.has_value()).tallest().growth;
     } catch (const OverBudget& error) {
-      return is_budget ? state + error.smallest : no_limit;
+      return is_budget ? state_ + error.smallest : no_limit;
     }
   }
 
   std::span<const Edge> roots_;
-  Slots extra_;
-  Intend intend_;
-  bool clipping_;
+  const Wishes& actual_;
   std::size_t room_;
-  std::size_t stateless_ = 0;  // The bytes of the trained parameters that have had no update.
-  bool stores_gradients_ = false;
+  mutable std::size_t state_ = 0;
+  mutable std::size_t stateless_ = 0;  // The bytes of the trained parameters that have had no update.
+  mutable bool stores_gradients_ = false;
   bool in_backward_ = false;
   std::size_t lowest_ = no_limit;
 };
@@ -94,12 +92,13 @@ class Advice {
 template <Device D, UpdatePolicy Update>
 [[gnu::cold]] void advise(NoRoom& error, std::span<const Edge> roots, Update& update) {
   if (error.allocator != &allocator<D>() || is_partial_step(error)) return;
-  const auto intend = [&](const Slot& slot) { return intent_of(update, slot); };
+
   std::size_t room = error.room;
   if constexpr (!std::same_as<D, Cpu>) {  // CUDA and other processes hold some of the GPU.
     room = std::min(room, allocator<D>().raw().capacity - system_bytes<D>() + pooled_bytes<D>() + live_bytes<D>());
   }
-  append_to(error, Advice<D>(roots, begin_step(update), intend, max_norm_of(update).has_value(), room).sentence());
+  append_to(error,
+            with_wishes(update, [&](const Wishes& wishes) { return Advice<D>(roots, wishes, room).sentence(); }));
 }
 
 }  // namespace slimgrad::detail

@@ -25,6 +25,19 @@ class Plan {
   std::string report_;
 };
 
+namespace detail {
+
+template <Device D>
+Plan plan_step(std::span<const Edge> roots, const SaveTag& save, const Wishes& wishes) {
+  List<Refusal> refusals;
+  const Graph graph = prepare_step<D>(roots, save, wishes, &refusals);
+  const StepSchedules schedules(graph, wishes.max_norm.has_value());
+  const Usage live = allocator<D>().live();
+  return {live.total + schedules.tallest().growth, PlanReport<D>::write(graph, schedules.tallest(), refusals, live)};
+}
+
+}  // namespace detail
+
 /// What `backward` would do with the same arguments. It runs nothing, and allocates no tensor, not even the weights.
 template <detail::Objective X, class Save = save::Keep, class Update = update::Accumulate>
 Plan plan(const X& loss, const Save& save = {}, Update&& update = {}) {
@@ -32,13 +45,9 @@ Plan plan(const X& loss, const Save& save = {}, Update&& update = {}) {
   detail::require_policies<Save, Policy>();
   return detail::with_roots(loss, [&]<TensorLike Loss>(std::type_identity<Loss>, std::span<const detail::Edge> roots) {
     using D = detail::DeviceOf<Loss>;
-    Backward<Save, Policy> visitor(save, update);
-    detail::List<detail::Refusal> refusals;
-    const detail::Graph graph = visitor.template prepare<D>(roots, &refusals);
-    const detail::StepSchedules schedules(graph, detail::max_norm_of(update).has_value());
-    const detail::Usage live = detail::allocator<D>().live();
-    return Plan(live.total + schedules.tallest().growth,
-                detail::PlanReport<D>::write(graph, schedules.tallest(), refusals, live));
+    return detail::with_wishes(update, [&](const detail::Wishes& wishes) {
+      return detail::plan_step<D>(roots, detail::borrowed_tag<D>(save), wishes);
+    });
   });
 }
 

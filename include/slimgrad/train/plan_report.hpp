@@ -91,6 +91,7 @@ class PlanReport {
   [[nodiscard]] std::string moment() const {
     if (schedule_.peak_step < 0) return "before the first op";
     const Step& step = schedule_.steps[schedule_.peak_step];
+    if (step.vertex < 0) return "between forward and backward";
     const char* phase = schedule_.measuring ? "while measuring the norm" : in_backward_ ? "in backward" : "in forward";
     return join({phase, ", at ", name(step.vertex)});
   }
@@ -106,6 +107,7 @@ class PlanReport {
     add("input data", totals_[Category::Input]);
     add("values read before this step", totals_[Category::Activation]);
     add("other threads' work", totals_[Category::Temporary] + totals_[Category::AutogradDetail]);
+    if (in_backward_) add("buckets for the other ranks", graph_.transit_bytes);
     if (scratch_ > 0) add("scratch: " + name(schedule_.steps[schedule_.peak_step].vertex), scratch_);
     for (int v = 0; v < graph_.size(); ++v) {
       const Vertex& vertex = graph_.vertices[v];

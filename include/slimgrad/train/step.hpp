@@ -60,7 +60,7 @@ template <detail::HeldRule... Rules>
 void step(detail::Group<Rules>... groups) {
   using Policy = const update::InBackward<Rules...>;
   Policy policy(std::move(groups)...);
-  const detail::Slots slots = detail::begin_step(policy);
+  const detail::Slots slots = policy.begin_step();
   std::vector<update::Intent> intents;
   intents.reserve(slots.size());
   for (const auto& slot : slots) intents.push_back(detail::intent_of(policy, *slot));

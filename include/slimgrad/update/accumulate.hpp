@@ -24,6 +24,8 @@ class Accumulate {
   template <Real T, Device D>
   void update(const Gradient<T, D>& /*gradient*/) const {}
 
+  [[nodiscard]] const detail::Slots& listed() const { return selection_.listed(); }
+
  private:
   detail::Selection selection_;
 };

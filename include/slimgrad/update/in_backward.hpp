@@ -88,27 +88,43 @@ class InBackward {
 
   [[nodiscard]] Intent intend(const detail::Slot& parameter) const {
     Intent intent{.wanted = false, .keeps_gradient = false};
-    for_each_group([&](const auto& group) {
-      if (group.selection.contains(parameter)) intent = detail::intent_of_rule(group.rule, parameter);
-    });
+    with_rule(parameter, [&](const auto& rule) { intent = detail::intent_of_rule(rule, parameter); });
+    if (intent.wanted && parameter.state.share) {
+      detail::fail<ValueError>(parameter.state.rule,
+                               ": this rank has only its share of the state of the parameter of shape ",
+                               parameter.shape(), "; use update::DataParallel, or save a checkpoint and load it whole");
+    }
     return intent;
   }
 
   template <Device D>
   void begin_slabs(detail::Slot& slot) const {
-    for_each_group([&](const auto& group) {
-      if (group.selection.contains(slot))
-        detail::begin_update<D>(slot, group.rule.name, group.rule.state(slot.shape()));
-    });
+    with_rule(slot, [&](const auto& rule) { detail::begin_update<D>(slot, rule.name, rule.state(slot.shape())); });
   }
 
   template <Real T, Device D>
   void update(const Gradient<T, D>& gradient) const {
-    for_each_group([&](const auto& group) {
-      if constexpr (detail::AppliesOn<std::remove_cvref_t<decltype(group.rule)>, D, T>) {
-        if (group.selection.contains(gradient.slot())) detail::apply_rule(group.rule, gradient);
-      }
+    with_rule(gradient.slot(), [&]<Rule R>(const R& rule) {
+      if constexpr (detail::AppliesOn<R, D, T>) detail::apply_rule(rule, gradient);
     });
+  }
+
+  // For DataParallel.
+
+  template <class Visit>
+    requires(std::invocable<Visit, const Rules&> && ...)
+  void with_rule(const detail::Slot& slot, Visit visit) const {
+    for_each_group([&](const auto& group) {
+      if (group.selection.contains(slot)) visit(group.rule);
+    });
+  }
+
+  [[nodiscard]] detail::Slots listed() const {
+    detail::Slots all;
+    for_each_group([&](const auto& group) {
+      all.insert(all.end(), group.selection.listed().begin(), group.selection.listed().end());
+    });
+    return all;
   }
 
  private:

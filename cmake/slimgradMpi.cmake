@@ -1,0 +1,31 @@
+# Defines slimgrad::mpi if MPI is there, and slimgrad::nccl if slimgrad::cuda and NCCL are too. Both the source tree and
+# the installed package use this file.
+if(TARGET slimgrad::mpi)
+  return()
+endif()
+if(NOT MPI_CXX_FOUND)
+  set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "Leave out the C++ bindings that MPI has dropped")
+  find_package(MPI QUIET COMPONENTS CXX)
+endif()
+if(NOT MPI_CXX_FOUND)
+  return()
+endif()
+
+# By path, because MPI's own targets are seen only in the folder that found them.
+add_library(slimgrad::mpi INTERFACE IMPORTED GLOBAL)
+target_include_directories(slimgrad::mpi INTERFACE ${MPI_CXX_INCLUDE_DIRS})
+target_link_libraries(slimgrad::mpi INTERFACE slimgrad::slimgrad ${MPI_CXX_LIBRARIES})
+separate_arguments(slimgrad_mpi_flags NATIVE_COMMAND "${MPI_CXX_LINK_FLAGS}")
+list(FILTER slimgrad_mpi_flags EXCLUDE REGEX "^-pthread$")
+target_link_options(slimgrad::mpi INTERFACE "$<HOST_LINK:${slimgrad_mpi_flags}>")
+unset(slimgrad_mpi_flags)
+
+if(TARGET slimgrad::cuda)
+  find_path(SLIMGRAD_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT PATH_SUFFIXES include)
+  find_library(SLIMGRAD_NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_ROOT PATH_SUFFIXES lib)
+  if(SLIMGRAD_NCCL_INCLUDE_DIR AND SLIMGRAD_NCCL_LIBRARY)
+    add_library(slimgrad::nccl INTERFACE IMPORTED GLOBAL)
+    target_include_directories(slimgrad::nccl INTERFACE ${SLIMGRAD_NCCL_INCLUDE_DIR})
+    target_link_libraries(slimgrad::nccl INTERFACE slimgrad::cuda slimgrad::mpi ${SLIMGRAD_NCCL_LIBRARY})
+  endif()
+endif()

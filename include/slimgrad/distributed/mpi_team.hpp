@@ -1,0 +1,146 @@
+#pragma once
+
+// Starting and ending MPI, and a team's meetings over it.
+
+#ifndef OMPI_SKIP_MPICXX
+#define OMPI_SKIP_MPICXX 1
+#endif
+#ifndef MPICH_SKIP_MPICXX
+#define MPICH_SKIP_MPICXX 1
+#endif
+
+#include <chrono>
+#include <cstddef>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <mpi.h>
+#include <numeric>
+#include <span>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "slimgrad/core/random.hpp"
+#include "slimgrad/core/team.hpp"
+
+namespace slimgrad::detail {
+
+inline void check_mpi(int status, std::string_view doing) {
+  if (status == MPI_SUCCESS) return;
+  char text[MPI_MAX_ERROR_STRING];
+  int length = 0;
+  MPI_Error_string(status, text, &length);
+  fail<DeviceError>("MPI could not ", doing, ": ", std::string_view(text, length));
+}
+
+class MpiTeam final : public Team {
+ public:
+  /// A copy of the user's, so that no message is mistaken for one of theirs.
+  MPI_Comm comm = MPI_COMM_NULL;
+
+  /// The one team with these ranks. The first call for them is collective.
+  static MpiTeam& of(MPI_Comm ranks) {
+    start();
+    if (ranks == MPI_COMM_NULL) fail<ValueError>("MpiCommunicator: MPI_COMM_NULL has no ranks");
+    for (MpiTeam* team : teams()) {
+      int likeness = MPI_UNEQUAL;
+      check_mpi(MPI_Comm_compare(ranks, team->comm, &likeness), "compare communicators");
+      if (likeness == MPI_CONGRUENT) return *team;
+    }
+    return *teams().emplace_back(new MpiTeam(ranks));
+  }
+
+  // It must not be the blocking call, which would not match a farewell.
+  void all_gather(const void* own, std::size_t bytes, void* all) override {
+    const int count = static_cast<int>(bytes);
+    MPI_Request request = MPI_REQUEST_NULL;
+    check(MPI_Iallgather(own, count, MPI_BYTE, all, count, MPI_BYTE, comm, &request), "meet the other ranks");
+    check(MPI_Wait(&request, MPI_STATUS_IGNORE), "meet the other ranks");
+  }
+
+  void gather(const void* own, std::span<const int> bytes, void* all) override {
+    std::vector<int> offsets(size);
+    std::exclusive_scan(bytes.begin(), bytes.end(), offsets.begin(), 0);
+    check(MPI_Gatherv(own, bytes[rank], MPI_BYTE, all, bytes.data(), offsets.data(), MPI_BYTE, 0, comm),
+          "collect optimizer state");
+  }
+
+  /// After an error, MPI promises nothing.
+  void check(int status, std::string_view doing) {
+    if (status != MPI_SUCCESS) abandon("MPI has failed");
+    check_mpi(status, doing);
+  }
+
+ private:
+  explicit MpiTeam(MPI_Comm ranks) : Team(ask(MPI_Comm_rank, ranks), ask(MPI_Comm_size, ranks)) {
+    check_mpi(MPI_Comm_dup(ranks, &comm), "copy the communicator");
+    check_mpi(MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN), "set up the communicator");
+  }
+
+  static int ask(int (*question)(MPI_Comm, int*), MPI_Comm ranks) {
+    int answer = 0;
+    check_mpi(question(ranks, &answer), "describe the communicator");
+    return answer;
+  }
+
+  static bool holds(int (*question)(int*)) {
+    int answer = 0;
+    return question(&answer) == MPI_SUCCESS && answer != 0;
+  }
+
+  static std::vector<MpiTeam*>& teams() {
+    // Never destroyed, because MPI may end later than static objects.
+    static auto* const all = new std::vector<MpiTeam*>;
+    return *all;
+  }
+
+  static void start() {
+    if (holds(MPI_Finalized)) fail<DeviceError>("MpiCommunicator: MPI has been finalized, and cannot start again");
+    if (!teams().empty()) return;
+    if (!holds(MPI_Initialized)) {
+      int provided = 0;
+      check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "start");
+      std::atexit([] {
+        if (!holds(MPI_Finalized)) MPI_Finalize();
+      });
+    }
+    process_rank = ask(MPI_Comm_rank, MPI_COMM_WORLD);
+    // Whoever calls MPI_Finalize, it first deletes the attributes of MPI_COMM_SELF.
+    int key = 0;
+    check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, say_farewell, &key, nullptr), "start");
+    check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr), "start");
+  }
+
+  /// A rank that ends attends one more meeting of each team, so that none waits for it for ever.
+  static int say_farewell(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*state*/) {
+    const Word word{.occasion = Occasion::Leave};
+    std::vector<std::vector<Word>> heard;
+    std::vector<MPI_Request> requests;
+    for (MpiTeam* team : teams()) {
+      if (team->is_abandoned()) {
+        std::fflush(nullptr);
+        MPI_Abort(MPI_COMM_WORLD, 1);
+      }
+      if (!team->is_open()) continue;
+      team->close("MPI has been finalized");
+      MPI_Iallgather(&word, sizeof(Word), MPI_BYTE, heard.emplace_back(team->size).data(), sizeof(Word), MPI_BYTE,
+                     team->comm, &requests.emplace_back(MPI_REQUEST_NULL));
+    }
+    // The others may have long work of their own left, and MPI's waits spin.
+    for (int done = 0;
+         MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE) == MPI_SUCCESS &&
+         done == 0;)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    return MPI_SUCCESS;
+  }
+};
+
+/// The one T of a team. It is never destroyed.
+template <std::constructible_from<MpiTeam&> T>
+T& lasting_for(MpiTeam& team) {
+  static auto* const made = new std::map<const MpiTeam*, T>;
+  return made->try_emplace(&team, team).first->second;
+}
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,135 @@
+#pragma once
+
+// Training on several GPUs, with a process for each. Link slimgrad::nccl, and start the program with mpirun.
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <nccl.h>
+#include <numeric>
+#include <string_view>
+#include <vector>
+
+#include "slimgrad/device/cuda.hpp"
+#include "slimgrad/distributed/data_parallel.hpp"
+#include "slimgrad/distributed/mpi_team.hpp"
+
+namespace slimgrad {
+namespace detail {
+
+/// The ranks meet over MPI, and tensors travel over NCCL, on a stream of their own.
+class NcclCollectives final : public Collectives {
+ public:
+  explicit NcclCollectives(MpiTeam& members) : Collectives(members) {
+    const int neighbour = rank_on_machine(members);
+    std::vector<ncclUniqueId> ids(team.size);
+    ncclUniqueId own{};
+    team.together([&] {
+      if (cuda::chosen_device < 0) set_gpu(neighbour);
+      const cuda::Turn gpu;
+      cuda::check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "make a stream");
+      for (cudaEvent_t& event : over_)
+        cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event");
+      if (team.rank == 0) check(ncclGetUniqueId(&own), "start");
+      team.meet({.occasion = Team::Occasion::Connect});
+    });
+    team.all_gather(&own, sizeof(own), ids.data());
+    const cuda::Turn gpu;
+    check(ncclCommInitRank(&comm_, team.size, ids[0], team.rank), "connect the GPUs");
+  }
+
+  void start_reduce_scatter(const Parcel& parcel) override {
+    const ncclDataType_t type = parcel.type == Type::Double ? ncclFloat64 : ncclFloat32;
+    const std::size_t size = size_of(parcel.type);
+    start(parcel.number, [&] {
+      if (is_nearly_full(parcel))
+        return ncclReduceScatter(parcel.lanes, parcel.sums, parcel.stride / size, type, ncclSum, comm_, stream_);
+      return for_each_lane(parcel, [&](char* lane, std::size_t bytes, int rank) {
+        return ncclReduce(lane, parcel.sums, bytes / size, type, ncclSum, rank, comm_, stream_);
+      });
+    });
+  }
+
+  void start_all_gather(const Parcel& parcel) override {
+    start(parcel.number, [&] {
+      if (is_nearly_full(parcel))
+        return ncclAllGather(parcel.lanes + team.rank * parcel.stride, parcel.lanes, parcel.stride, ncclUint8, comm_,
+                             stream_);
+      return for_each_lane(parcel, [&](char* lane, std::size_t bytes, int rank) {
+        return ncclBroadcast(lane, lane, bytes, ncclUint8, rank, comm_, stream_);
+      });
+    });
+  }
+
+  void finish(const Parcel& parcel) override { await(parcel.number); }
+
+  void broadcast(void* data, std::size_t bytes, int root) override {
+    start(most_parcels, [&] { return ncclBroadcast(data, data, bytes, ncclUint8, root, comm_, stream_); });
+    await(most_parcels);
+  }
+
+ private:
+  static int rank_on_machine(MpiTeam& members) {
+    MPI_Comm machine = MPI_COMM_NULL;
+    int rank = 0;
+    members.check(MPI_Comm_split_type(members.comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine),
+                  "find this machine's ranks");
+    MPI_Comm_rank(machine, &rank);
+    MPI_Comm_free(&machine);
+    return rank;
+  }
+
+  void check(ncclResult_t status, std::string_view doing) const {
+    if (status == ncclSuccess) return;
+    team.abandon("NCCL has failed");
+    fail<DeviceError>("NCCL could not ", doing, ": ", ncclGetErrorString(status), "; NCCL_DEBUG=WARN says more");
+  }
+
+  /// NCCL's fastest collectives want lanes of one length, so they also carry what is unused of each.
+  static bool is_nearly_full(const Parcel& parcel) {
+    return 4 * std::accumulate(parcel.bytes.begin(), parcel.bytes.end(), std::size_t{0}) >=
+           3 * parcel.stride * parcel.bytes.size();
+  }
+
+  template <std::invocable<char*, std::size_t, int> Send>
+  ncclResult_t for_each_lane(const Parcel& parcel, Send send) const {
+    ncclResult_t status = ncclGroupStart();
+    if (status != ncclSuccess) return status;
+    for (int rank = 0; rank < team.size && status == ncclSuccess; ++rank) {
+      if (parcel.bytes[rank] > 0) status = send(parcel.lanes + rank * parcel.stride, parcel.bytes[rank], rank);
+    }
+    const ncclResult_t ended = ncclGroupEnd();
+    return status != ncclSuccess ? status : ended;
+  }
+
+  template <std::invocable Enqueue>
+  void start(int number, Enqueue enqueue) {
+    const cuda::Turn gpu;
+    gpu->order(gpu->stream, stream_);
+    check(enqueue(), "start a transfer");
+    cuda::check(cudaEventRecord(over_[number], stream_), "record an event");
+  }
+
+  void await(int number) {
+    const cuda::Turn gpu;
+    cuda::check(cudaStreamWaitEvent(gpu->stream, over_[number], 0), "order its streams");
+  }
+
+  ncclComm_t comm_ = nullptr;
+  cudaStream_t stream_ = nullptr;
+  std::array<cudaEvent_t, most_parcels + 1> over_{};  // The last is for broadcasts.
+};
+
+}  // namespace detail
+
+/// The ranks of `update::DataParallel` on GPUs, with the members and constructors of MpiCommunicator. Unless a GPU has
+/// been chosen or used already, the ranks of each machine take its GPUs in order.
+class NcclCommunicator : public detail::Communicator<Cuda> {
+ public:
+  NcclCommunicator() : NcclCommunicator(MPI_COMM_WORLD) {}
+
+  explicit NcclCommunicator(MPI_Comm ranks)
+      : Communicator(detail::lasting_for<detail::NcclCollectives>(detail::MpiTeam::of(ranks))) {}
+};
+
+}  // namespace slimgrad

@@ -1,0 +1,96 @@
+#include "distributed/support.hpp"
+
+namespace ranks {
+TEST_SUITE_BEGIN("ranks" * doctest::skip());
+
+TEST_CASE("what fails early on one rank throws on all, and the next step works") {
+  const World world;
+  const bool is_last = world.rank() + 1 == world.size();
+  const Net net;
+  const Net unharmed;
+  for (const bool clips : {false, true}) {
+    const DataParallel policy{world, clips ? InBackward{adam}.clip_norm(1) : InBackward{adam}};
+    const auto step = [&](const Tensor& loss) { sg::backward(loss, Keep{}, policy); };
+    const Tensor stale = net.own_loss(0);
+    step(net.own_loss(0));
+    const Values before = net.weights();
+    CHECK_FAILS(NonFiniteError, is_last ? "backward: the loss is inf" : "rank ",
+                step(net.own_loss(1) + (is_last ? inf : 0)));
+    CHECK_FAILS(StaleError, "has changed", step(is_last ? stale : net.own_loss(1)));
+    CHECK_FAILS(ValueError, "embedding",
+                step(net.own_loss(1) + sg::sum(net.table(Labels::full({1}, is_last ? 11 : 0)))));
+    {
+      const Tensor loss = net.own_loss(1);
+      const MemoryLimit limit(is_last ? live_bytes() + 100 : 0);
+      CHECK_FAILS(OutOfMemory, "this step needs", step(loss));
+    }
+    if (clips)
+      CHECK_FAILS(NonFiniteError, "norm",
+                  step(net.own_loss(1) + sg::sqrt(net.gain - sg::detach(net.gain) + (is_last ? 0 : 1))));
+    CHECK(net.weights() == before);
+    step(net.own_loss(1));
+    for (int i = 0; i < 2; ++i) sg::backward(unharmed.own_loss(i), Keep{}, policy);
+    CHECK(net.weights() == unharmed.weights());
+  }
+}
+
+TEST_CASE("ranks that disagree get an error") {
+  const World world;
+  const bool is_first = world.rank() == 0;
+  const Parameter a = scalar(1);
+  const Parameter b = scalar(1);
+  const Parameter c = scalar(1);
+  const Parameter uneven = Tensor::ones({is_first ? 2 : 3});
+  const InBackward sgd{sg::Sgd{.lr = 1}};
+  const auto step = [&](const Tensor& loss, const auto& inner) {
+    sg::backward(loss, Keep{}, DataParallel{world, inner});
+  };
+  CHECK_FAILS(ValueError, "sg::group", step(is_first ? Tensor(a * b) : Tensor(a * a), sgd));
+  CHECK_FAILS(ValueError, "sg::group", step(a * (is_first ? b : c), sgd));
+  CHECK_FAILS(ValueError, "sg::group", step(is_first ? a : b, sgd));
+  CHECK_FAILS(ValueError, "sg::group", step(is_first ? Tensor(a) : scalar(1), sgd));
+  CHECK_FAILS(ValueError, "its shape", step(sg::sum(uneven), sgd));
+  CHECK_FAILS(ValueError, "clip_norm", step(a, is_first ? sgd.clip_norm(1) : sgd));
+  CHECK_FAILS(ValueError, "the same order", is_first ? (void)world.mean(0) : step(a, sgd));
+  CHECK(a.item() == 1);
+
+  if (is_first) const Parameter earlier = scalar(0);
+  const Parameter later = scalar(1);
+  step(later, sgd);
+  CHECK(later.item() == Approx(0));
+  if (!is_first) const Parameter to_catch_up = scalar(0);
+}
+
+TEST_SUITE_END();
+
+// Each of these ends its job.
+TEST_SUITE_BEGIN("endings" * doctest::skip());
+
+TEST_CASE("a rank leaves") {
+  const World world;
+  const Net net;
+  const auto step = [&] { sg::backward(net.own_loss(0), Keep{}, DataParallel{world, InBackward{adam}}); };
+  step();
+  if (world.rank() == 1) return;
+  CHECK_FAILS(DeviceError, "rank 1 has ended", step());
+  CHECK_FAILS(DeviceError, "cannot go on", step());
+}
+
+struct Fragile {
+  template <class T, class D>
+  void update(const sg::update::Gradient<T, D>& /*gradient*/) const {
+    if (World().rank() == 1) throw std::runtime_error("fragile");
+  }
+
+  static sg::update::Intent intend(const auto& /*parameter*/) { return {.keeps_gradient = false}; }
+};
+
+TEST_CASE("a rank fails in backward") {
+  const Net net;
+  const auto step = [&] { sg::backward(net.own_loss(0), Keep{}, DataParallel{World(), Fragile{}}); };
+  const std::string first = message_of<sg::Error>(step);
+  std::printf("%s. Then: %s\n", first.c_str(), message_of<sg::DeviceError>(step).c_str());
+}
+
+TEST_SUITE_END();
+}  // namespace ranks
