@@ -1,4 +1,8 @@
 slimgrad_add_program(bench_steps steps.cpp)
+if(TARGET slimgrad::mpi AND NOT SLIMGRAD_NVCC)
+  slimgrad_add_program(bench_ranks ranks.cpp)
+  target_link_libraries(bench_ranks PRIVATE slimgrad::mpi)
+endif()
 
 if(NOT SLIMGRAD_NVCC)
   slimgrad_add_program(bench_budget budget.cpp)

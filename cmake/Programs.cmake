@@ -34,6 +34,17 @@ function(slimgrad_add_program name)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 endfunction()
 
+# For the programs that can run under mpirun.
+add_library(slimgrad_ranks INTERFACE)
+set(ranks_target slimgrad::mpi)
+if(SLIMGRAD_NVCC)
+  set(ranks_target slimgrad::nccl)
+endif()
+if(TARGET ${ranks_target})
+  target_link_libraries(slimgrad_ranks INTERFACE ${ranks_target})
+  target_compile_definitions(slimgrad_ranks INTERFACE EXAMPLES_HAVE_RANKS)
+endif()
+
 # For the gzipped data of the fashion_mnist example.
 find_package(ZLIB)
 if(NOT ZLIB_FOUND)

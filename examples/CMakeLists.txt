@@ -1,6 +1,8 @@
 foreach(name memory_policies optimizer_in_backward extending finetune_gpt2 finetune_llama)
   slimgrad_add_program(${name} ${name}.cpp)
 endforeach()
+target_link_libraries(finetune_gpt2 PRIVATE slimgrad_ranks)
+target_link_libraries(finetune_llama PRIVATE slimgrad_ranks)
 
 if(ZLIB_FOUND)
   slimgrad_add_program(fashion_mnist fashion_mnist.cpp)

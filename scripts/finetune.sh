@@ -4,7 +4,7 @@
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 program=$root/build/release/examples/$name
-build_in_root() { (cd "$root" && source scripts/setup.sh && install_missing && build "$1" "$name"); }
+build_in_root() { (cd "$root" && source scripts/setup.sh && install_missing ${PMIX_RANK:+libopenmpi-dev} && build "$1" "$name"); }
 
 if (($# < 2)) || [[ $1 == -* || $2 == -* ]]; then
   echo "usage: $0 MODEL TEXT [--prompt WORDS] [--encoding NAME] [options]"
@@ -26,6 +26,11 @@ while (($# > 0)); do
   shift $(($# > 1 ? 2 : 1))
 done
 
+# Under mpirun every rank runs this script, so they take turns to install, fetch and build.
+mkdir -p "$root/build"
+exec 4>"$root/build/lock"
+flock 4
+
 python=${PYTHON:-$root/build/python/bin/python}
 if [[ -z ${PYTHON:-} ]] && ! "$python" -c 'import huggingface_hub; from tokenizers import ByteLevelBPETokenizer' 2>/dev/null; then
   python3 -m venv "$root/build/python"
@@ -36,4 +41,5 @@ exec 3<>"$(mktemp)"
 rm "$(readlink /dev/fd/3)" # Without a name, the tokens' file goes however the run ends.
 folder=$("$python" "$root/examples/prepare_text.py" "${for_text[@]:0:2}" /dev/fd/3 "${for_text[@]:2}")
 build_in_root $preset
+exec 4>&-
 exec "${program/\/build\/release\//\/build\/$preset\/}" --model "$folder" --tokens /dev/fd/3 "${for_training[@]}"

@@ -21,7 +21,7 @@ void on_device(const Options& options, Program program) {
     throw std::invalid_argument("--device is '" + name + "' but must be cpu, cuda, or cuda:0 to cuda:9");
   }
 #ifdef SLIMGRAD_CUDA
-  slimgrad::set_gpu(numbered ? name[5] - '0' : 0);
+  if (numbered) slimgrad::set_gpu(name[5] - '0');
   program(slimgrad::Cuda{});
 #else
   throw std::invalid_argument("this program was built without nvcc; for --device cuda, build with the cuda preset");

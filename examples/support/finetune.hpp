@@ -20,14 +20,15 @@
 #include "support/corpus.hpp"
 #include "support/measure.hpp"
 #include "support/optimizer.hpp"
+#include "support/ranks.hpp"
 
 namespace examples {
 
 inline std::vector<Option> finetune_options() {
   return {{"--out", "finetuned", "the folder for the checkpoint and the export"},
           {"--steps", "100", "updates"},
-          {"--batch", "4", "sequences in an update"},
-          {"--micro-batch", "4", "sequences that run at once"},
+          {"--batch", "4", "sequences in an update, of all ranks together"},
+          {"--micro-batch", "4", "sequences that run at once in a process"},
           {"--context", "256", "tokens in a sequence"},
           {"--optimizer", "adamw", "adamw, adamw8bit or adafactor"},
           {"--lr", "",
@@ -37,7 +38,7 @@ inline std::vector<Option> finetune_options() {
           {"--weight-decay", "0.01", "of matrices; norms and biases have none"},
           {"--clip", "1", "the largest norm of the gradients, or 0 for any"},
           {"--recompute", "no", "yes redoes most values rather than keeping them, when there is no budget"},
-          {"--memory", "0", "a budget in MiB, or 0 for none"},
+          {"--memory", "0", "a budget in MiB for each process, or 0 for none"},
           {"--validate-every", "20", "steps between validation losses"},
           {"--save-every", "50", "steps between checkpoints"},
           {"--resume", "no", "yes goes on from the checkpoint in --out"},
@@ -53,8 +54,11 @@ template <sg::Real T, sg::Device D, sg::Module Model>
 class Finetuning {
  public:
   /// `settings` tell this model from others with the same shapes.
-  Finetuning(Model& model, Settings settings, const Corpus& corpus, const Options& options)
-      : model_(model), settings_(std::move(settings)), corpus_(corpus), options_(options) {
+  Finetuning(Model& model, Settings settings, const Corpus& corpus, const Ranks<D>& ranks, const Options& options)
+      : model_(model), settings_(std::move(settings)), corpus_(corpus), ranks_(ranks), options_(options) {
+    if (batch_ < ranks.size)
+      throw std::invalid_argument("--batch must be at least the number of ranks, which is " +
+                                  std::to_string(ranks.size));
     for (const char* name : {"--steps", "--batch", "--context", "--warmup", "--weight-decay", "--clip", "--seed"}) {
       settings_[name] = nlohmann::json(options.number(name, 0.0)).dump();
     }
@@ -91,7 +95,8 @@ class Finetuning {
     std::optional<sg::MemoryProfile<D>> profile;
     if (std::same_as<D, sg::Cuda>) profile.emplace(sg::MemoryProfileOptions{.max_events = 0});
     double total_seconds = 0;
-    for (const sg::Index first = done_; done_ < steps_ && interrupted == 0;) {
+    bool stops = is_interrupted();
+    for (const sg::Index first = done_; done_ < steps_ && !stops;) {
       double loss = 0;
       const double seconds = seconds_of([&] { loss = step(); });
       total_seconds += seconds;
@@ -101,15 +106,18 @@ class Finetuning {
                   steps_, loss, optimizer_.lr, static_cast<double>(batch_ * context_) / seconds, left / 3600,
                   left / 60 % 60, left % 60, profile ? mebibytes(profile->peak_bytes()) : peak_resident_mib());
       std::fflush(stdout);
-      if (interrupted == 0 && (done_ % validate_every_ == 0 || done_ == steps_)) validate();
-      if (interrupted == 0 && done_ < steps_ && done_ % save_every_ == 0) save();
+      stops = is_interrupted();
+      if (!stops && (done_ % validate_every_ == 0 || done_ == steps_)) validate();
+      if (!stops && done_ < steps_ && done_ % save_every_ == 0) save();
     }
     save();
     for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, SIG_DFL);
-    return interrupted == 0;
+    return !stops;
   }
 
  private:
+  [[nodiscard]] bool is_interrupted() const { return ranks_.sum(interrupted) > 0; }
+
   [[nodiscard]] std::size_t elements() const {
     std::size_t count = 0;
     for (const sg::ParameterHandle& parameter : sg::parameters(model_)) count += parameter.size();
@@ -129,7 +137,10 @@ class Finetuning {
   }
 
   void resume() {
-    Settings saved = sg::io::load_checkpoint(model_, checkpoint_);
+    const auto whole = [this](const auto&) { return sg::io::load_checkpoint(model_, checkpoint_); };
+    const auto in_shares = [this](const auto& policy) { return sg::io::load_checkpoint(model_, checkpoint_, policy); };
+    Settings saved = optimizer_.with_groups(
+        [&](auto... groups) { return ranks_.with(sg::update::InBackward{groups...}, whole, in_shares); });
     for (const auto& [name, value] : settings_) {
       if (saved[name] == value) continue;
       throw std::invalid_argument(name + " differs from the checkpoint's" +
@@ -143,20 +154,22 @@ class Finetuning {
   /// Clipping inside backward runs a step twice, so gradients are stored instead where they fit. Micro-batches have to
   /// store them.
   void choose_policies() {
-    stores_gradients_ = clip_ > 0 || micro_batch_ < batch_;
+    const bool splits = micro_batch_ * ranks_.size < batch_;
+    stores_gradients_ = clip_ > 0 || splits;
     if (memory_ == 0) return;
-    const std::size_t state = optimizer_.state_bytes();
+    const std::size_t state = optimizer_.state_bytes() / ranks_.size;
     const std::size_t gradients = optimizer_.trained_elements() * sizeof(T);
     const auto fits = [&](const auto& update, std::size_t to_come) {
       try {
-        sg::plan(loss_of(0, micro_batch_), sg::save::Budget{budget() - std::min(budget(), to_come)}, update);
+        const sg::save::Budget save{budget() - std::min(budget(), to_come)};
+        ranks_.with(update, [&](const auto& policy) { sg::plan(this->loss_of(0, micro_batch_), save, policy); });
         return true;
       } catch (const sg::OutOfMemory&) {
         return false;
       }
     };
     // The state is yet to come, and from the second micro-batch on so are all the gradients.
-    const bool splits = micro_batch_ < batch_;
+
     if (!splits && stores_gradients_) stores_gradients_ = fits(sg::update::Accumulate{}, state);
     // Sgd stands for the rules that take slabs, and has no state of its own to count twice.
     const std::size_t to_come = state + (splits ? gradients : 0);
@@ -170,14 +183,17 @@ class Finetuning {
         " MiB more for gradients; raise it, lower --batch or --context, or see --type and --optimizer");
   }
 
-  /// The program and the pool get 32 MiB, and the text its own size.
+  /// The program and the pool get 32 MiB, MPI 16 more, and the text its own size.
   [[nodiscard]] std::size_t budget() const {
-    const std::size_t others = std::same_as<D, sg::Cpu> ? (32 << 20) + corpus_.bytes() : 0;
+    const std::size_t others = std::same_as<D, sg::Cpu> ? ((ranks_.size > 1 ? 48 : 32) << 20) + corpus_.bytes() : 0;
     return std::max(memory_ << 20, others) - others;
   }
 
-  [[nodiscard]] auto loss_of(sg::Index first, sg::Index count) const {
-    return model_.loss(corpus_.training<D>(done_ * batch_ + first, count));
+  /// Of some of this step's sequences, scaled so that the mean over the ranks adds up to the batch's loss.
+  [[nodiscard]] sg::Tensor<T, D> loss_of(sg::Index first, sg::Index count) const {
+    const sg::Tensor<T, D> loss = model_.loss(corpus_.training<D>(done_ * batch_ + first, count));
+    if (count * ranks_.size == batch_) return loss;
+    return loss * (static_cast<double>(count * ranks_.size) / static_cast<double>(batch_));
   }
 
   template <sg::TensorLike Loss, sg::UpdatePolicy Update>
@@ -194,30 +210,36 @@ class Finetuning {
     optimizer_.lr = lr_ * (done_ < warmup_ ? static_cast<double>(done_ + 1) / static_cast<double>(warmup_)
                                            : 0.55 + 0.45 * std::cos(std::numbers::pi * progress));
     sg::set_training(model_, true);
+    const sg::Index begin = batch_ * ranks_.rank / ranks_.size;
+    const sg::Index end = batch_ * (ranks_.rank + 1) / ranks_.size;
     double loss = 0;
-    if (stores_gradients_) {
-      for (sg::Index first = 0; first < batch_; first += micro_batch_) {
-        const sg::Index count = std::min(micro_batch_, batch_ - first);
-        loss += backward(loss_of(first, count) * (static_cast<double>(count) / static_cast<double>(batch_)),
-                         sg::update::Accumulate{});
+    for (sg::Index first = begin; stores_gradients_ && first < end; first += micro_batch_)
+      loss += backward(loss_of(first, std::min(micro_batch_, end - first)), sg::update::Accumulate{});
+    optimizer_.with_groups([&](auto... groups) {
+      const sg::update::InBackward plain{groups...};
+      const auto update = clip_ > 0 ? plain.clip_norm(clip_) : plain;
+      if (!stores_gradients_) {
+        loss = ranks_.with(
+            update, [&](const auto& policy) { return this->backward(this->loss_of(begin, end - begin), policy); });
+        return;
       }
-      if (clip_ > 0) sg::clip_grad_norm(model_, clip_);
-      optimizer_.with_groups([](auto... groups) { sg::step(groups...); });
-    } else {
-      loss = optimizer_.with_groups([this](auto... groups) {
-        const sg::update::InBackward update{groups...};
-        return this->backward(loss_of(0, batch_), clip_ > 0 ? update.clip_norm(clip_) : update);
-      });
-    }
+      const auto alone = [&](const auto&) {
+        if (clip_ > 0) sg::clip_grad_norm(model_, clip_);
+        sg::step(groups...);
+      };
+      ranks_.with(update, alone, [](const auto& policy) { sg::step(policy); });
+    });
     sg::synchronize<D>();
     ++done_;
-    return loss;
+    return ranks_.sum(loss) / ranks_.size;
   }
 
   void validate() const {
     sg::set_training(model_, false);
     double sum = 0;
-    for (sg::Index i = 0; i < corpus_.held_out_windows(); ++i) sum += model_.loss(corpus_.held_out<D>(i)).item();
+    for (sg::Index i = ranks_.rank; i < corpus_.held_out_windows(); i += ranks_.size)
+      sum += model_.loss(corpus_.held_out<D>(i)).item();
+    sum = ranks_.sum(sum);
     std::printf("validation loss %.5f after step %ld\n", sum / static_cast<double>(corpus_.held_out_windows()), done_);
     std::fflush(stdout);
   }
@@ -225,11 +247,13 @@ class Finetuning {
   Model& model_;
   Settings settings_;
   const Corpus& corpus_;
+  const Ranks<D>& ranks_;
   const Options& options_;
   const std::filesystem::path checkpoint_ = std::filesystem::path(options_.text("--out")) / "checkpoint.safetensors";
   const sg::Index steps_ = options_.number<sg::Index>("--steps", 0);
   const sg::Index batch_ = options_.number<sg::Index>("--batch", 1);
-  const sg::Index micro_batch_ = std::min(batch_, options_.number<sg::Index>("--micro-batch", 1));
+  const sg::Index micro_batch_ =
+      std::min((batch_ + ranks_.size - 1) / ranks_.size, options_.number<sg::Index>("--micro-batch", 1));
   const sg::Index context_ = options_.number<sg::Index>("--context", 1);
   const sg::Index warmup_ = options_.number<sg::Index>("--warmup", 0);
   const sg::Index validate_every_ = options_.number<sg::Index>("--validate-every", 1);

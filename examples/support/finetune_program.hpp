@@ -40,6 +40,7 @@ void save_probes(Model& model, const Corpus& corpus, const Options& options) {
 /// False if it was interrupted.
 template <ModelFiles Files, sg::Real T, sg::Device D>
 bool finetune(const Options& options, const std::vector<Option>& own) {
+  const Ranks<D> ranks;
   const Path out = options.text("--out");
   if (options.text("--model").empty() || options.text("--tokens").empty()) {
     throw std::invalid_argument("--model and --tokens are needed; this program's script in scripts/ provides both");
@@ -65,13 +66,14 @@ bool finetune(const Options& options, const std::vector<Option>& own) {
   for (const Option& option : own) {
     if (option.name != "--merge") settings[option.name] = nlohmann::json(options.number(option.name, 0.0)).dump();
   }
-  Finetuning<T, D, decltype(model)> training(model, settings, corpus, options);
+  Finetuning<T, D, decltype(model)> training(model, settings, corpus, ranks, options);
   if (!options.is_on("--resume")) Files::load(model, original);
   if (!training.run()) {
     std::puts("Interrupted. The same command with --resume yes goes on from here.");
     return false;
   }
 
+  if (ranks.rank > 0) return true;
   sg::clear_state(model);
   save_probes<D>(model, corpus, options);
   Files::save(model, original, options);

@@ -6,8 +6,10 @@ usage: check_example.py PROGRAM
 
 import array
 import json
+import os
 import pathlib
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -32,6 +34,10 @@ def tensors_in(path):
             for name, entry in json.loads(data[8:start]).items() if name != "__metadata__"}
 
 
+def step_losses(printed):
+    return [float(loss) for loss in re.findall(r"^step \S+ +loss (\S+)", printed, re.M)]
+
+
 def validation_losses(printed):
     return [float(loss) for loss in re.findall(r"validation loss (\S+)", printed)]
 
@@ -41,24 +47,26 @@ class Example(unittest.TestCase):
         self.folder = pathlib.Path(self.enterContext(tempfile.TemporaryDirectory()))
         prepare_text.write_tokens(self.folder / "tokens", EXPECTED["tokens"], [1, 2], [b"<%d>" % i for i in range(37)])
 
-    def command(self, out, options):
+    def command(self, out, options, ranks=0):
         usual = "--context 9 --batch 3 --steps 8 --lr 0.01 --warmup 2 --dropout 0 --sample 12"
-        return [PROGRAM, "--model", TINY, "--tokens", self.folder / "tokens", "--out", self.folder / out, *usual.split(), *options.split()]
+        launcher = [os.environ["MPIEXEC"], "-n", str(ranks)] if ranks else []
+        return [*launcher, PROGRAM, "--model", TINY, "--tokens", self.folder / "tokens", "--out", self.folder / out, *usual.split(), *options.split()]
 
-    def printed(self, out, options="", status=0):
-        result = subprocess.run(self.command(out, options), capture_output=True, text=True, timeout=100)
+    def printed(self, out, options="", status=0, ranks=0):
+        result = subprocess.run(self.command(out, options, ranks), capture_output=True, text=True, timeout=100)
         self.assertEqual(result.returncode, status, result.stderr)
         return result.stdout + result.stderr
+
+    def assert_as_transformers(self, printed):
+        for loss, theirs in zip(step_losses(printed) + validation_losses(printed)[-1:], EXPECTED["losses"] + [EXPECTED["validation"]], strict=True):
+            self.assertAlmostEqual(loss, theirs, delta=1e-4)
+        self.assertRegex(printed, r"\n<1><2>(<\d+>){12}\n")
 
 
 class Training(Example):
     def test_losses_are_those_of_transformers(self):
         for out, options in enumerate(["", "--micro-batch 2", "--memory 33", "--recompute yes"]):
-            printed = self.printed(str(out), options)
-            ours = re.findall(r"^step \S+ +loss (\S+)", printed, re.M) + re.findall(r"validation loss (\S+)", printed)[-1:]
-            for loss, theirs in zip(ours, EXPECTED["losses"] + [EXPECTED["validation"]], strict=True):
-                self.assertAlmostEqual(float(loss), theirs, delta=1e-4)
-            self.assertRegex(printed, r"\n<1><2>(<\d+>){12}\n")
+            self.assert_as_transformers(self.printed(str(out), options))
 
     def test_the_smaller_recipes_learn(self):
         printed = self.printed("narrow", "--type bfloat16 --optimizer adamw8bit --memory 33")
@@ -94,6 +102,31 @@ class Training(Example):
                                (f"--out {TINY}", "the model's own folder"), ("--resume yes", "cannot be opened"),
                                ("--type half", "must be float or bfloat16"), ("--optimizer sgd", "adamw, adamw8bit or adafactor")]:
             self.assertIn(cause, self.printed("out", options, status=1))
+
+
+@unittest.skipUnless("MPIEXEC" in os.environ, "it needs MPI")
+class Ranks(Example):
+    def test_losses_are_those_of_transformers(self):
+        for ranks, options in [(2, ""), (2, "--micro-batch 1"), (3, "--memory 50")]:
+            self.assert_as_transformers(self.printed(f"{ranks}{options}", options, ranks=ranks))
+        self.assertIn("at least the number of ranks", self.printed("out", "--batch 1", status=1, ranks=2))
+
+    def test_killing_a_rank_ends_the_job_and_other_counts_of_ranks_resume_it(self):
+        options = "--steps 1500 --clip 0 --save-every 20 --lr 1e-4"
+        unbroken = step_losses(self.printed("unbroken", options + " --save-every 9999"))
+        with subprocess.Popen(self.command("2", options, 2), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
+            next(line for line in run.stdout if line.startswith("step 25/"))
+            children = [child for task in pathlib.Path(f"/proc/{run.pid}/task").iterdir() for child in (task / "children").read_text().split()]
+            os.kill(int(children[-1]), signal.SIGKILL)
+            self.assertNotIn("exported", run.communicate(timeout=60)[0])
+        self.assertNotEqual(run.returncode, 0)
+        shutil.copytree(self.folder / "2", self.folder / "0")
+        for out, ranks in [("0", 0), ("2", 3)]:
+            printed = self.printed(out, options + " --resume yes --save-every 9999", ranks=ranks)
+            done = int(re.search(r"resumed after step (\d+)", printed)[1])
+            self.assertGreaterEqual(done, 20)
+            for loss, expected in zip(step_losses(printed), unbroken[done:], strict=True):
+                self.assertAlmostEqual(loss, expected, delta=1e-3)
 
 
 @unittest.skipUnless(TINY.name == "llama", "only the Llama example has these")
