@@ -12,16 +12,26 @@ import statistics
 import subprocess
 import sys
 
-# Timed steps in one run, PyTorch's modes, and our save policies.
+ALL_MODES = ["eager", "lean", "compiled"]
+BOTH = ["keep", "recompute"]
+
+# Timed steps in one run, PyTorch's modes, our save policies, and what a step cannot do without: the floating-point
+# operations of its products (none redone, and half of causal attention's), and the bytes that it must read and write.
 WORKLOADS = {
-    "wide": (5, ["eager", "lean", "compiled"], ["keep", "recompute"]),
-    "head": (1, ["eager", "lean"], ["keep", "recompute"]),
-    "gpt2": (2, ["eager", "lean", "compiled"], ["keep", "recompute"]),
-    "convnet": (7, ["eager", "lean", "compiled"], ["keep", "recompute"]),
-    "resnet18": (2, ["eager", "lean", "compiled"], ["keep", "recompute"]),
-    "swish": (9, ["eager", "lean", "compiled"], ["keep"]),
-    "tiny": (5000, ["eager", "lean", "compiled"], ["keep"]),
+    "wide": (5, ALL_MODES, BOTH, 2 * 2 * 128 * 256 * 2**19, 0),
+    "head": (1, ["eager", "lean"], BOTH, 6 * 2048 * 768 * 50257, 0),
+    "gpt2": (2, ALL_MODES, BOTH, 6 * 2048 * 768 * (50257 + 12 * (12 * 768 + 512)), 0),
+    "convnet": (7, ALL_MODES, BOTH, 6 * 256 * 6_108_624, 0),
+    "resnet18": (2, ALL_MODES, BOTH, 32 * (6 * 1_814_073_344 - 2 * 118_013_952), 0),
+    "swish": (9, ALL_MODES, ["keep"], 0, 3 * 4 * 2**26),
+    "tiny": (5000, ALL_MODES, ["keep"], 0, 0),
+    "batch1": (15, ["eager", "lean"], ["keep"], 0, 7 * 4 * 8 * 768 * 3072),
+    "odd": (50, ["eager", "lean"], ["keep"], 6 * 37 * 8 * 333 * 1001, 0),
+    "thin": (7, ["eager", "lean"], ["keep"], 0, 0),
+    "lstm": (7, ["eager"], BOTH, 16_000 * 512 * (6 * 128 + 4 * 32), 0),
 }
+# The operations of the product probe, and the bytes of the copy probe.
+PROBES = {"product": 2 * 2048**3, "copy": 2 * 4 * 2**26}
 
 
 def measure(command, environment):
@@ -41,7 +51,7 @@ def duration(seconds):
 
 def compare(workload, args):
     """Prints the workload's rows, and returns whether every run succeeded."""
-    steps, modes, policies = WORKLOADS[workload]
+    steps, modes, policies, operations, traffic = WORKLOADS[workload]
     if args.device == "cuda":
         steps, policies = max(steps, 20), policies + ["offload"] * ("recompute" in policies)
     ours = dict(os.environ, OMP_NUM_THREADS=str(args.threads))
@@ -55,17 +65,26 @@ def compare(workload, args):
         jobs |= {f"slimgrad {save}, gpt2_bf16": ([args.program, "--workload", "gpt2_bf16", "--save", save], ours) for save in policies}
 
     runs = {name: [] for name in jobs}
+    probe = "copy" if traffic else "product"
+    rates = []
     for _ in range(args.rounds):
         for name, (command, environment) in jobs.items():
+            if timed := measure([args.program, "--workload", probe, "--device", args.device], ours):
+                rates.append(PROBES[probe] / timed["step_seconds"])
             runs[name].append(measure([*command, "--steps", str(steps), "--device", args.device], environment))
     seconds = {name: statistics.median(run["step_seconds"] for run in each) for name, each in runs.items() if all(each)}
     fastest = min((time for name, time in seconds.items() if name.startswith("PyTorch")), default=float("nan"))
+    rate = statistics.median(rates or [float("nan")])
+    limit = (operations + traffic) / rate
+    if limit:
+        print(f"| {workload} | Limit, at {rate / 1e9:.0f} {'GB' if traffic else 'GFLOP'}/s | {duration(limit)} | | | |")
     for name, each in runs.items():
         if name not in seconds:
-            print(f"| {workload} | {name} | failed | | |", flush=True)
+            print(f"| {workload} | {name} | failed | | | |", flush=True)
             continue
+        share = f"{limit / seconds[name]:.0%}" if limit else ""
         peak = max(run["peak_mib"] for run in each)
-        print(f"| {workload} | {name} | {duration(seconds[name])} | {fastest / seconds[name]:.2f}x | {peak:,.0f} |", flush=True)
+        print(f"| {workload} | {name} | {duration(seconds[name])} | {fastest / seconds[name]:.2f}x | {share} | {peak:,.0f} |", flush=True)
     return len(seconds) == len(runs)
 
 
@@ -87,7 +106,7 @@ def main():
         print("Memory is the peak of the bytes that tensors hold on the GPU.\n")
     else:
         print("Memory is the peak resident set: slimgrad's whole process, and PyTorch's less what it holds at the start.\n")
-    print("| Workload | Run | Step | Speed | Peak MiB |\n|---|---|---|---|---|")
+    print("| Workload | Run | Step | Speed | Of the limit | Peak MiB |\n|---|---|---|---|---|---|")
     sys.exit(0 if all([compare(workload, args) for workload in args.workloads or WORKLOADS]) else 1)
 
 

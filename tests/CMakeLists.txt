@@ -29,11 +29,11 @@ if(NOT SLIMGRAD_NVCC)
   if(NOT TARGET slimgrad::mpi)
     list(FILTER sources EXCLUDE REGEX ranks_test)
   endif()
-  slimgrad_add_suite(suite support/main.cpp support/reference.cpp ${sources})
+  slimgrad_add_suite(suite support/heap.cpp support/main.cpp support/reference.cpp ${sources})
   target_link_libraries(suite PRIVATE $<TARGET_NAME_IF_EXISTS:ZLIB::ZLIB> $<TARGET_NAME_IF_EXISTS:slimgrad::mpi>)
   # Every file would otherwise compile the whole engine again.
   set_target_properties(suite PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  set_source_files_properties(support/heap.cpp support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
   target_compile_options(suite PRIVATE $<$<CONFIG:Release>:-O2>)
   slimgrad_add_python_test(profile_files profile/check_files.py $<TARGET_FILE:suite>)
@@ -44,8 +44,13 @@ if(NOT SLIMGRAD_NVCC)
   slimgrad_add_ranks_test(three_ranks_over_tcp 3 ${run_skipped} --test-suite=ranks)
   set_property(TEST three_ranks_over_tcp APPEND PROPERTY ENVIRONMENT OMPI_MCA_btl=self,tcp)
   slimgrad_add_ranks_test(a_rank_leaves 2 ${run_skipped} "--test-case=a rank leaves")
+  # A pattern would make ctest ignore the job's status, so a shell prints that.
+  set(printing_status sh -c "\"$@\" && echo succeeded || echo \"ended with $?\"" sh)
   slimgrad_add_ranks_test(a_rank_fails 2 ${run_skipped} "--test-case=a rank fails in backward")
-  set_tests_properties(a_rank_fails PROPERTIES PASS_REGULAR_EXPRESSION "fragile. The step was partial.*cannot go on")
+  slimgrad_add_ranks_test(a_rank_exits 2 ${run_skipped} "--test-case=a rank exits with an error")
+  set_tests_properties(a_rank_fails PROPERTIES PASS_REGULAR_EXPRESSION "fragile. The step was partial.*cannot go on.*ended with 1")
+  set_tests_properties(a_rank_exits PROPERTIES PASS_REGULAR_EXPRESSION "ended with 3")
+  unset(printing_status)
 endif()
 
 # The simulator closes pages and switches stacks, which the sanitizers do not follow.

@@ -227,7 +227,7 @@ class Finetuning {
         if (clip_ > 0) sg::clip_grad_norm(model_, clip_);
         sg::step(groups...);
       };
-      ranks_.with(update, alone, [](const auto& policy) { sg::step(policy); });
+      ranks_.with(update, alone, [this](const auto& policy) { sg::step(model_, policy); });
     });
     sg::synchronize<D>();
     ++done_;

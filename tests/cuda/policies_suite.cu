@@ -8,4 +8,5 @@
 #include "schedule/stream_test.cpp"
 #include "train/advice_test.cpp"
 #include "train/backward_test.cpp"
+#include "train/threads_test.cpp"
 #include "update/update_test.cpp"

@@ -90,6 +90,19 @@ TEST_CASE("a checkpoint that cannot be written throws on every rank") {
   step();
 }
 
+TEST_CASE("rank 0 writes also when there is no state, and each rank gets its own random stream back") {
+  const World world;
+  const CommonFolder folder;
+  const Parameter w = scalar(1);
+  sg::backward(w * w, Keep{}, DataParallel{world, InBackward{sg::Sgd{}}});
+  sg::seed(world.rank());
+  sg::io::save_checkpoint(w, folder.own.path / "file", {{"rank", std::to_string(world.rank())}});
+  CHECK(std::filesystem::is_empty(folder.own.path) == (world.rank() > 0));
+  const float next = Tensor::rand({}).item();
+  CHECK(sg::io::load_checkpoint(w, folder.path / "file").at("rank") == "0");
+  CHECK(Tensor::rand({}).item() == next);
+}
+
 #ifndef SLIMGRAD_CUDA
 TEST_CASE("some of the ranks can resume what all have saved") {
   const World world;

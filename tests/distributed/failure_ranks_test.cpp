@@ -34,6 +34,18 @@ TEST_CASE("what fails early on one rank throws on all, and the next step works")
   }
 }
 
+TEST_CASE("a rank with no room to cut its share out of whole state leaves all as they were") {
+  const Net net;
+  const auto step = [&](const auto& policy) { sg::backward(net.loss(0, 0, 2), Keep{}, policy); };
+  step(InBackward{adam});
+  {
+    const MemoryLimit limit(World().rank() == 1 ? live_bytes() + 100 : 0);
+    CHECK_FAILS(OutOfMemory, "exp_avg", step(DataParallel{World(), InBackward{adam}}));
+  }
+  step(DataParallel{World(), InBackward{adam}});
+  CHECK(all_have(net.weights()));
+}
+
 TEST_CASE("ranks that disagree get an error") {
   const World world;
   const bool is_first = world.rank() == 0;
@@ -54,11 +66,17 @@ TEST_CASE("ranks that disagree get an error") {
   CHECK_FAILS(ValueError, "the same order", is_first ? (void)world.mean(0) : step(a, sgd));
   CHECK(a.item() == 1);
 
-  if (is_first) const Parameter earlier = scalar(0);
+  // Parameters that one rank has made for itself neither hide a difference nor look like one.
+  if (is_first) CHECK(Parameter(scalar(0)).size() == 1);
+  const Parameter d = scalar(1);
+  const Parameter e = scalar(1);
+  CHECK_FAILS(ValueError, "sg::group", step(is_first ? d : e, sgd));
+  const Parameter own = is_first ? Parameter(scalar(0)) : Parameter();
   const Parameter later = scalar(1);
   step(later, sgd);
+  step(d, sgd);
   CHECK(later.item() == Approx(0));
-  if (!is_first) const Parameter to_catch_up = scalar(0);
+  CHECK_FAILS(ValueError, "sg::group", step(is_first ? later : d, sgd));
 }
 
 TEST_SUITE_END();
@@ -74,6 +92,11 @@ TEST_CASE("a rank leaves") {
   if (world.rank() == 1) return;
   CHECK_FAILS(DeviceError, "rank 1 has ended", step());
   CHECK_FAILS(DeviceError, "cannot go on", step());
+}
+
+TEST_CASE("a rank exits with an error") {
+  if (World().rank() == 1) std::exit(3);
+  MPI_Barrier(MPI_COMM_WORLD);
 }
 
 struct Fragile {

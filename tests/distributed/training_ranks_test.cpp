@@ -78,7 +78,7 @@ TEST_CASE("stored gradients are averaged by Accumulate, by a later step and by s
         sg::backward(half(1), Keep{}, policy);
       } else if (way == 1) {
         sg::backward(half(1));
-        sg::step(policy);
+        sg::step(net, DataParallel{world, InBackward{adam}.clip_norm(0.1)});
       } else {
         sg::backward(half(1), Keep{}, DataParallel{world, Accumulate{}});
         CHECK(all_have(values_of(net.down.weight.grad())));
@@ -89,7 +89,44 @@ TEST_CASE("stored gradients are averaged by Accumulate, by a later step and by s
     CHECK(drift(net.weights(), alone.weights(), start) < 1e-4);
     CHECK(all_have(net.weights()));
   }
-  CHECK_FAILS(ValueError, "lists no parameters", sg::step(DataParallel{world, InBackward{adam}}));
+}
+
+TEST_CASE("with micro-batches, sg::step starts the ranks alike and averages their statistics") {
+  const World world;
+  const DataParallel policy{world, InBackward{sg::Sgd{.lr = 0.01}}};
+  const Tensor x = Tensor::from({0, 2}, {2, 1}) + 10 * world.rank();
+  sg::seed(world.rank());
+  examples::Wide<float, Device> model(1);
+  const auto loss = [&] { return sg::sum(model.down(model.norm(x))); };
+  sg::backward(loss());
+  CHECK_FAILS(ValueError, "come from other weights", sg::step(model, policy));
+  sg::clear_grad(model);
+  model.norm.running_mean.assign(Tensor::full({1}, world.rank()));
+  sg::step(model, policy);
+  CHECK(all_have(weights_of(model)));
+  double expected = 0;
+  for (const bool in_backward : {false, true}) {
+    sg::backward(loss());
+    if (in_backward) {
+      sg::backward(loss(), Keep{}, policy);
+    } else {
+      sg::backward(loss());
+      sg::step(model, policy);
+    }
+    expected = 0.81 * expected + 0.19 * (1 + 10 * world.mean(world.rank()));
+    CHECK(model.norm.running_mean.item() == Approx(expected));
+    CHECK(all_have(weights_of(model)));
+  }
+}
+
+TEST_CASE("a rank's own update is undone by the next joint step") {
+  const World world;
+  const Parameter w = scalar(1);
+  sg::backward(w * 1, Keep{}, DataParallel{world, Accumulate{}});
+  sg::backward(w * world.rank());
+  sg::step(w, sg::Sgd{.lr = 0.5});
+  sg::backward(w * 1, Keep{}, DataParallel{world, InBackward{sg::Sgd{.lr = 0.25}}});
+  CHECK(w.item() == Approx(0.25));
 }
 
 TEST_CASE("ranks may cut their slabs differently") {

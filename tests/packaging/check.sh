@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Checks what a test program cannot: how the headers compile, link, install and refuse misuse.
-# usage: check.sh [layers] [headers] [programs] [avx512] [misuse] [link] [growth] [downstream]
+# usage: check.sh [layers] [headers] [programs] [avx512] [misuse] [link] [growth] [races] [downstream]
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 work=$(mktemp -d)
@@ -106,6 +106,12 @@ check_growth() {
   done
 }
 
+# With clang and without OpenMP, whose runtime the sanitizer cannot see into.
+check_races() {
+  clang++-19 "${compile[@]:1}" -fsanitize=thread -g1 -Itests -Iexamples -include tests/support/main.cpp tests/train/threads_test.cpp -o "$work/races"
+  "$work/races" >/dev/null || fail "two models on two threads"
+}
+
 run_downstream() {
   cmake -S tests/packaging/downstream -B "$work/$1" -DCMAKE_DISABLE_FIND_PACKAGE_doctest=ON --no-warn-unused-cli "${@:2}" >/dev/null
   cmake --build "$work/$1" >/dev/null
@@ -132,7 +138,7 @@ check_downstream() {
   run_downstream fetched -DSLIMGRAD_URL="file://$work/repository"
 }
 
-(($# > 0)) || set -- layers headers programs avx512 misuse link growth downstream
+(($# > 0)) || set -- layers headers programs avx512 misuse link growth races downstream
 for name in "$@"; do
   "check_$name"
   echo "ok: $name"

@@ -1,6 +1,5 @@
 #include <pthread.h>
 #include <sstream>
-#include <thread>
 
 #include "support/support.hpp"
 
@@ -62,23 +61,4 @@ TEST_CASE("a graph of a million steps is walked and destroyed on a small stack" 
   pthread_join(thread, nullptr);
   pthread_attr_destroy(&small);
   CHECK(live_bytes() == 0);
-}
-
-TEST_CASE("separate models train on separate threads, from shared data") {
-  const Tensor data = Tensor::randn({8, 16});
-  const auto train = [&](Values& result) {
-    sg::seed(1);
-    const ResidualNet model(3, 16, 32);
-    for (int step = 0; step < 50; ++step)
-      sg::backward(sg::mse(model(data), data), sg::save::Recompute{}, InBackward{sg::Adam{}});
-    result = weights_of(model);
-  };
-  Values results[3];
-  std::thread first(train, std::ref(results[0]));
-  std::thread second(train, std::ref(results[1]));
-  first.join();
-  second.join();
-  train(results[2]);
-  CHECK(results[0] == results[2]);
-  CHECK(results[1] == results[2]);
 }

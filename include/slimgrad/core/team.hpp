@@ -106,8 +106,10 @@ class Team {
     if (memory) in_use_ = std::move(memory);
   }
 
- protected:
   [[nodiscard]] bool is_open() const { return trouble_.empty(); }
+  [[nodiscard]] std::uint64_t meetings() const { return meetings_; }
+
+ protected:
   [[nodiscard]] bool is_abandoned() const { return is_abandoned_; }
   void close(std::string why) { trouble_ = std::move(why); }
 
@@ -137,6 +139,7 @@ class Team {
     if (!is_open()) fail<DeviceError>("the ranks cannot go on: ", trouble_, "; end the job, and resume a checkpoint");
     std::vector<Word> words(size);
     all_gather(&own, sizeof(Word), words.data());
+    ++meetings_;
     for (int r = 0; r < size; ++r) {
       if (words[r].occasion != Occasion::Leave) continue;
       close(join({"rank ", r, " has ended"}));
@@ -171,6 +174,7 @@ class Team {
 
   bool all_know_ = false;  // Of the error that is being thrown.
   bool is_abandoned_ = false;
+  std::uint64_t meetings_ = 0;
   std::string trouble_;
   std::shared_ptr<void> in_use_;
 };

@@ -35,7 +35,7 @@ struct Agreement {
 
   std::vector<Start> broadcast;        // These first take rank 0's value.
   std::vector<std::int64_t> order;     // Those that have a gradient on any rank, in the order in which they travel.
-  std::vector<std::int64_t> averaged;  // Statistics that move on all ranks.
+  std::vector<std::int64_t> averaged;  // Statistics that all ranks have, and that move on any.
   std::vector<std::int64_t> whole;     // If there are any, plan again without slabs for them.
 
   /// The members must be the same on all ranks.
@@ -59,7 +59,7 @@ struct Agreement {
     int alike = 0;
     bool has_gradient = false;
     bool unsure = false;
-    bool moves = true;
+    bool moves = false;
     bool same_slabs = true;
   };
 
@@ -68,7 +68,7 @@ struct Agreement {
     all.alike += claim.signature == all.first.signature ? 1 : 0;
     all.has_gradient = all.has_gradient || claim.has_gradient;
     all.unsure = all.unsure || claim.unsure;
-    all.moves = all.moves && claim.moves;
+    all.moves = all.moves || claim.moves;
     all.same_slabs = all.same_slabs && claim.slabs == all.first.slabs;
   }
 

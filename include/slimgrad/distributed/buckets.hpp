@@ -56,13 +56,11 @@ class Buckets {
   }
 
   Buckets(Collectives& collectives, std::size_t lane_bytes, Recipient& recipient)
-      : collectives_(collectives),
-        recipient_(recipient),
-        lane_bytes_(lane_bytes),
-        memory_(allocator<D>(), bytes_for(lane_bytes, ranks_),
-                {Category::Temporary, "buckets", Shape(bytes_for(lane_bytes, ranks_))}) {
+      : collectives_(collectives), recipient_(recipient), lane_bytes_(lane_bytes) {
+    const std::size_t bytes = bytes_for(lane_bytes, ranks_) / depth;
     for (int i = 0; i < depth; ++i) {
-      char* start = memory_.byte(memory_.bytes() / depth * i);
+      ring_[i].memory = {allocator<D>(), bytes, {Category::Temporary, "bucket", Shape(bytes)}};
+      char* start = ring_[i].memory.byte(0);
       ring_[i].parcel = {i, start, start + ranks_ * lane_bytes, lane_bytes, std::vector<int>(ranks_)};
     }
   }
@@ -111,6 +109,7 @@ class Buckets {
   };
 
   struct Bucket {
+    Buffer memory;
     Parcel parcel;
     std::vector<Item> items;
     bool gathers = false;
@@ -203,7 +202,7 @@ class Buckets {
   int rank_ = collectives_.team.rank;
   int ranks_ = collectives_.team.size;
   std::size_t lane_bytes_;
-  Buffer memory_;
+
   std::array<Bucket, depth> ring_;
   // The numbers of the bucket that is filling, and of the oldest at each later stage.
   std::int64_t filling_ = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <functional>
 #include <span>
 #include <tuple>
 #include <type_traits>
@@ -40,10 +41,13 @@ class DataParallel {
         std::same_as<On, D>,
         "slimgrad: a loss on sg::Cpu needs an sg::MpiCommunicator, and one on sg::Cuda an sg::NcclCommunicator");
     if (team().size == 1) return Backward<Save, Policy>(save, inner()).template run<D>(roots);
-    team().together([&] {
-      detail::InnerPolicyOf<D, Policy> policy(inner(), team());
-      detail::JointStep<D>(*collectives_, policy).run(roots, detail::borrowed_tag<D>(save));
-    });
+    run_jointly(roots, detail::borrowed_tag<D>(save), {});
+  }
+
+  /// A step with no graph, in which all of `fields` have a part.
+  void run(const detail::Slots& fields) const {
+    const auto nothing = Tensor<float, D>::zeros({});
+    run_jointly({&detail::edge_of(nothing), 1}, detail::borrowed_tag<D>(save::Keep{}), fields);
   }
 
   template <std::invocable<const detail::Wishes&> Use>
@@ -53,16 +57,23 @@ class DataParallel {
   }
 
   /// Gives out the shares that a checkpoint's state is loaded into.
-  [[nodiscard]] auto dealer() const {
+  [[nodiscard]] std::function<detail::Share(const detail::Slot&)> dealer() const {
     return [this, dealer = detail::Dealer(team())](const detail::Slot& slot) mutable {
       const detail::Treatment treated = detail::treatment_under(inner(), slot);
-      return team().size > 1 && treated.has_rule() ? dealer.deal(slot, treated, true) : detail::Share();
+      return treated.has_rule() ? dealer.deal(slot, treated, true) : detail::Share();
     };
   }
 
-  [[nodiscard]] Policy& inner() const { return std::get<0>(inner_); }
-
  private:
+  void run_jointly(std::span<const detail::Edge> roots, const detail::SaveTag& save,
+                   const detail::Slots& fields) const {
+    team().together([&] {
+      detail::InnerPolicyOf<D, Policy> policy(inner(), team(), fields);
+      detail::JointStep<D>(*collectives_, policy).run(roots, save);
+    });
+  }
+
+  [[nodiscard]] Policy& inner() const { return std::get<0>(inner_); }
   [[nodiscard]] detail::Team& team() const { return collectives_->team; }
 
   detail::Collectives* collectives_;
@@ -74,13 +85,13 @@ DataParallel(const detail::Communicator<D>&, Inner&&) -> DataParallel<D, Inner>;
 
 }  // namespace update
 
-/// Averages the gradients that the ranks have stored, and gives them to the inner policy, which must have groups.
-template <Device D, detail::HeldPolicy Inner>
-void step(const update::DataParallel<D, Inner>& policy) {
-  if (policy.inner().listed().empty())
-    detail::fail<ValueError>(
-        "step: the policy lists no parameters; give it sg::group(model, rule) in place of the rule");
-  backward(Tensor<float, D>::zeros({}), save::Keep{}, policy);
+/// Makes all of the model the same on every rank, averages any gradients that the ranks have stored, and gives those to
+/// the inner policy.
+template <Module M, Device D, detail::HeldPolicy Inner>
+void step(const M& model, const update::DataParallel<D, Inner>& policy) {
+  detail::Slots fields;
+  for (const NamedParameter& field : detail::all_fields(model)) fields.push_back(detail::Access::slot(field.second));
+  policy.run(fields);
 }
 
 }  // namespace slimgrad

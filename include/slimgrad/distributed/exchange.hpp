@@ -108,8 +108,9 @@ class Exchange final : public GradientConsumer, Recipient {
     Slot& slot = *route.slot;
     Buffer fresh = std::move(waiting_[turn].gradient);
     if (route.treatment.way == Way::Statistic) {
-      if (updater_ != nullptr) buckets_->send(shipment(turn), slot.layout, slot.value.data());
-      return;
+      if (updater_ == nullptr) return;
+      slot.begin_edit();
+      return buckets_->send(shipment(turn), slot.layout, slot.value.data());
     }
     if (updater_ == nullptr) return buckets_->send(shipment(turn), slot.layout, slot.gradient.data(), fresh.data());
     if (fresh) slot.gradient = std::move(fresh);

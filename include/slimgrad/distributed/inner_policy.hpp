@@ -89,9 +89,18 @@ Treatment treatment_under(Policy& policy, const Slot& slot) {
 template <Device D, UpdatePolicy Policy>
 class InnerPolicyOf final : public InnerPolicy<D> {
  public:
-  InnerPolicyOf(Policy& policy, Team& members) : InnerPolicy<D>(WishesOf<Policy>(policy), members), policy_(policy) {
+  /// `fields` are treated as if the policy listed them.
+  InnerPolicyOf(Policy& policy, Team& members, const Slots& fields = {})
+      : InnerPolicy<D>(WishesOf<Policy>(policy), members), policy_(policy) {
     if constexpr (requires { policy.listed(); }) this->listed = policy.listed();
-    std::erase_if(this->listed, [](const auto& slot) { return &slot->device != &device_info<D>; });
+    for (const auto& slot : fields) {
+      this->listed.push_back(slot);
+      if (slot->gradient) this->extra.push_back(slot);
+    }
+    std::unordered_set<const Slot*> seen;
+    std::erase_if(this->listed, [&](const auto& slot) {
+      return &slot->device != &device_info<D> || !seen.insert(slot.get()).second;
+    });
   }
 
   [[nodiscard]] Treatment treatment(const Slot& slot) const override { return treatment_under(policy_, slot); }

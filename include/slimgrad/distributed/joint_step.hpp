@@ -69,9 +69,9 @@ class JointStep {
   }
 
   /// For state that was made or loaded whole.
-  static void keep_only_share(const Route& route) {
+  void keep_only_share(const Route& route) {
     OptimizerState& state = route.slot->state;
-    if (!route.treatment.has_rule() || state.share || state.buffers.empty()) return;
+    if (!route.treatment.has_rule() || !route.share || state.share || state.buffers.empty()) return;
     OptimizerState kept = state;
     kept.share = route.share;
     for (StateBuffer& each : kept.buffers) {
@@ -89,6 +89,7 @@ class JointStep {
         });
       });
     }
+    team_.meet({.occasion = Team::Occasion::Start});  // All ranks make the change, or none.
     state = std::move(kept);
   }
 
@@ -97,17 +98,28 @@ class JointStep {
     if (agreement.broadcast.empty()) return;
     for (const auto& start : agreement.broadcast) roster.entries[roster.index_of(start.name)].slot->materialize();
     team_.meet({.occasion = Team::Occasion::Start});
+    const bool has_gradients =
+        std::any_of(routes_.begin(), routes_.end(), [](const Route& route) { return bool(route.slot->gradient); });
+    SquaredNorm<D> before;
+    SquaredNorm<D> after;
     for (const auto& [name, edits] : agreement.broadcast) {
       Slot& slot = *roster.entries[roster.index_of(name)].slot;
+      const bool is_new = slot.agreed.team != &team_;
+      const bool is_checked = is_new && has_gradients && !slot.statistic && slot.type != Type::Int64;
+      if (is_checked) before.add(slot.type, slot.shape(), slot.value.data());
       slot.set(Buffer(slot.value));
       collectives_.broadcast(slot.value.data(), slot.bytes(), 0);
+      if (is_checked) after.add(slot.type, slot.shape(), slot.value.data());
       slot.edits = edits;
-      mark_agreed(slot);
+      slot.agreed = {&team_, Digest().add(team_.meetings(), name).value, slot.version, edits};
     }
     Backend<D>::synchronize();
+    if (std::abs(before.total() - after.total()) > 0) {
+      fail<ValueError>(
+          "DataParallel: this rank's stored gradients come from other weights than rank 0's; clear them. To ",
+          "start alike, use one seed, or call sg::step(model, policy) before the first micro-batch");
+    }
   }
-
-  void mark_agreed(Slot& slot) const { slot.agreed = {&team_, slot.version, slot.edits}; }
 
   void carry_out(const Graph& graph, const StepSchedules& schedules, std::span<const Edge> roots) {
     const auto room = policy_.room(graph);
@@ -125,8 +137,8 @@ class JointStep {
       rethrow_as_partial_step();
     }
     for (const Route& route : routes_) {
-      mark_agreed(*route.slot);
-      route.slot->agreed.gradient = static_cast<bool>(route.slot->gradient);
+      route.slot->agreed.version = route.slot->version;
+      route.slot->agreed.edits = route.slot->edits;
     }
   }
 

@@ -101,9 +101,11 @@ class MpiTeam final : public Team {
     if (!holds(MPI_Initialized)) {
       int provided = 0;
       check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "start");
-      std::atexit([] {
-        if (!holds(MPI_Finalized)) MPI_Finalize();
-      });
+#ifdef __GLIBC__
+      on_exit([](int status, void* /*unused*/) { finalize(status); }, nullptr);
+#else
+      std::atexit([] { finalize(0); });
+#endif
     }
     process_rank = ask(MPI_Comm_rank, MPI_COMM_WORLD);
     // Whoever calls MPI_Finalize, it first deletes the attributes of MPI_COMM_SELF.
@@ -112,28 +114,41 @@ class MpiTeam final : public Team {
     check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr), "start");
   }
 
+  static void finalize(int status) {
+    exit_status = status;
+    if (!holds(MPI_Finalized)) MPI_Finalize();
+  }
+
+  static void end_job() {
+    std::fflush(nullptr);
+    MPI_Abort(MPI_COMM_WORLD, exit_status != 0 ? exit_status : 1);
+  }
+
   /// A rank that ends attends one more meeting of each team, so that none waits for it for ever.
   static int say_farewell(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*state*/) {
     const Word word{.occasion = Occasion::Leave};
     std::vector<std::vector<Word>> heard;
     std::vector<MPI_Request> requests;
     for (MpiTeam* team : teams()) {
-      if (team->is_abandoned()) {
-        std::fflush(nullptr);
-        MPI_Abort(MPI_COMM_WORLD, 1);
-      }
+      if (team->is_abandoned()) end_job();
       if (!team->is_open()) continue;
       team->close("MPI has been finalized");
       MPI_Iallgather(&word, sizeof(Word), MPI_BYTE, heard.emplace_back(team->size).data(), sizeof(Word), MPI_BYTE,
                      team->comm, &requests.emplace_back(MPI_REQUEST_NULL));
     }
-    // The others may have long work of their own left, and MPI's waits spin.
+    // The others may have long work of their own left, and MPI's waits spin. They may also be waiting for this rank
+    // in another call, so after a failure they get only a little time.
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
     for (int done = 0;
          MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE) == MPI_SUCCESS &&
-         done == 0;)
+         done == 0;) {
+      if (exit_status != 0 && std::chrono::steady_clock::now() > deadline) end_job();
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
     return MPI_SUCCESS;
   }
+
+  static inline int exit_status = 0;
 };
 
 /// The one T of a team. It is never destroyed.

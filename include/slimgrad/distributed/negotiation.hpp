@@ -35,12 +35,15 @@ void check_members(const std::vector<Claims>& ranks, const Roster<D>& roster, bo
 /// Tells the other ranks of this one's step, and returns what all will do.
 template <Device D>
 Agreement negotiate(const Roster<D>& roster, const InnerPolicy<D>& policy) {
-  enum Number : std::uint8_t { ClaimsDigest, ClaimCount, FirstOrdinal, SlotsMade };
+  enum Number : std::uint8_t { ClaimsDigest, ClaimCount, Older, Newer };
+  const bool has_names = !policy.listed.empty() || roster.claims.empty() || !roster.claims[0].is_member ||
+                         roster.entries[0].slot->agreed.team == &policy.team;
+  const Birth::Place place = has_names ? Birth::Place() : roster.entries[0].slot->birth.place();
   Team& team = policy.team;
   const std::vector<Team::Word> words =
       team.meet({.occasion = Team::Occasion::Plan,
-                 .numbers = {roster.digest(), roster.claims.size(), static_cast<std::uint64_t>(roster.ordinal()),
-                             static_cast<std::uint64_t>(slots_made.load())},
+                 .numbers = {roster.digest(), roster.claims.size(), static_cast<std::uint64_t>(place.older),
+                             static_cast<std::uint64_t>(place.newer)},
                  .real = policy.max_norm.value_or(0)});
   const auto all_have = [&](Number number) {
     return std::all_of(words.begin(), words.end(),
@@ -64,8 +67,8 @@ Agreement negotiate(const Roster<D>& roster, const InnerPolicy<D>& policy) {
       ranks.emplace_back(all.data() + rank * most, all.data() + rank * most + words[rank].numbers[ClaimCount]);
     check_members(ranks, roster, !policy.listed.empty());
   }
-  // Names count from the first parameter, since one rank may have built more than another beforehand.
-  if (policy.listed.empty() && all_have(SlotsMade) && !all_have(FirstOrdinal))
+  // Names count from the first parameter. A rank may hold others of its own, made either before that or after it.
+  if (!all_have(Older) && !all_have(Newer))
     fail<ValueError>("DataParallel: the ranks use different parameters; list them all with sg::group");
   return Agreement(ranks);
 }

@@ -44,9 +44,6 @@ class Roster {
 
   [[nodiscard]] int index_of(std::int64_t name) const { return named_.at(name); }
 
-  /// Of the first parameter.
-  [[nodiscard]] std::int64_t ordinal() const { return entries.empty() ? 0 : entries[0].slot->ordinal; }
-
   [[nodiscard]] std::uint64_t digest() const {
     Digest all;
     for (const Claim& claim : claims) {
@@ -73,19 +70,21 @@ class Roster {
       if (!state.buffers.empty()) signature.add(state.steps, state.share.ranks, state.share.first);
     }
     const bool is_listed = is_member && !policy_.listed.empty();
-    const std::int64_t name = is_listed ? listed_names + std::ssize(claims) : slot.ordinal - ordinal();
+    const std::int64_t name =
+        is_listed ? listed_names + std::ssize(claims) : slot.birth.ordinal() - entries[0].slot->birth.ordinal();
     named_[name] = found->second;
+    const Agreed& agreed = slot.agreed;
+    const bool is_known = agreed.team == &policy_.team;
+    if (is_member && !is_listed) signature.add(is_known ? agreed.name : 0);
+    const std::uint64_t changes = slot.version - agreed.version;
+    // Statistics that steps outside the team have moved are averaged, like those that this one moves.
+    const bool has_moved = is_known && slot.statistic && changes > 0 && changes == slot.edits - agreed.edits;
     return claims.emplace_back(Claim{.name = name,
                                      .signature = signature.value,
                                      .edits = slot.edits,
                                      .is_member = is_member,
-                                     .unsure = is_unsure(slot)});
-  }
-
-  [[nodiscard]] bool is_unsure(const Slot& slot) const {
-    const Agreed& agreed = slot.agreed;
-    const std::uint64_t changes = slot.version - agreed.version;
-    return agreed.team != &policy_.team || changes != slot.edits - agreed.edits || changes > (agreed.gradient ? 1 : 0);
+                                     .moves = has_moved,
+                                     .unsure = !is_known || (changes > 0 && !has_moved)});
   }
 
   void take_turn(Slot& slot) {

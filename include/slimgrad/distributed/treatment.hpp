@@ -33,7 +33,7 @@ struct Treatment {
     const Index elements = slot.shape().elements();
     const Index unit =
         way == Way::Owned ? std::max<Index>(elements, 1) : Share::even_unit(slot.shape(), intent.grain, team.size);
-    return {&team, team.rank, team.size, 0, elements, unit, intent.grain};
+    return {team.size > 1 ? &team : nullptr, team.rank, team.size, 0, elements, unit, intent.grain};
   }
 };
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "slimgrad/core/share.hpp"
+#include "slimgrad/graph/birth.hpp"
 #include "slimgrad/graph/leaf.hpp"
 
 namespace slimgrad::detail {
@@ -28,19 +28,17 @@ struct OptimizerState {
 
 /// When a parameter was last known to be the same on all ranks of a team.
 struct Agreed {
-  const Team* team = nullptr;
+  Team* team = nullptr;
+  std::uint64_t name = 0;  // The same on all of them.
   std::uint64_t version = 0;
   std::uint64_t edits = 0;
-  bool gradient = false;  // Its stored gradient was too, so one update leaves it the same.
 };
-
-inline std::atomic<std::int64_t> slots_made{0};
 
 /// All that belongs to one parameter. Tied Parameters share a slot.
 class Slot final : public Leaf {
  public:
   const DeviceInfo& device;
-  const std::int64_t ordinal = slots_made++;
+  Birth birth;
   std::uint64_t version = 0;  // Goes up whenever the value changes.
   std::uint64_t edits = 0;    // Changes in place. They key stochastic rounding, so checkpoints and transfers keep them.
   Buffer gradient;

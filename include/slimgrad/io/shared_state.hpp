@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <map>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -34,6 +35,22 @@ inline Origin share_of(const Origin& whole, const Share& of_parameter) {
 class SharedState {
  public:
   explicit SharedState(Team& team) : team_(team) {}
+
+  /// The ranks' random streams, by the rank of their process in the job, unless they are all the same. All ranks must
+  /// call it.
+  std::map<std::uint64_t, RandomKey> own_streams() {
+    const std::vector<Team::Word> words =
+        team_.meet({.occasion = Team::Occasion::Checkpoint,
+                    .numbers = {process_rank, random_stream().seed, random_stream().draw}});
+    std::map<std::uint64_t, RandomKey> streams;
+    bool differ = false;
+    for (const Team::Word& word : words) {
+      streams[word.numbers[0]] = {word.numbers[1], word.numbers[2]};
+      differ = differ || word.numbers[1] != words[0].numbers[1] || word.numbers[2] != words[0].numbers[2];
+    }
+    if (!differ) streams.clear();
+    return streams;
+  }
 
   /// It can be fetched only inside `write_on_first_rank`.
   Origin add(const Slot& slot, const StateBuffer& state) {

@@ -31,7 +31,7 @@ struct NoRoom : OutOfMemory {
 /// Every tensor byte of one kind of memory passes here, to be counted and held to the limit.
 class Allocator {
  public:
-  explicit Allocator(const RawMemory& raw) : raw_(raw), pool_(raw) {}
+  explicit Allocator(const RawMemory& raw) : raw_(raw), pool_(raw_) {}
 
   [[nodiscard]] const RawMemory& raw() const { return raw_; }
 

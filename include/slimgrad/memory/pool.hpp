@@ -77,7 +77,7 @@ class Pool {
     }
   }
 
-  RawMemory raw_;
+  const RawMemory& raw_;
   std::list<Idle> idle_;  // The most recently freed first.
   std::size_t idle_bytes_ = 0;
   std::size_t busy_ = 0;

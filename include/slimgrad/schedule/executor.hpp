@@ -112,6 +112,7 @@ class Executor {
         return consumer_->take_whole(vertex.slot(), vertex.intent, std::move(cell.gradient));
       case Action::Commit:
         checks_.settle();
+        note_change();
         if (!schedule_.measuring)
           vertex.op().commit({.inputs = {}, .result = {vertex.node->type, &vertex.node->layout, cell.value_data}});
         return;

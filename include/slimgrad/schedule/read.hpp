@@ -53,9 +53,4 @@ class DenseView {
   const T* data_;
 };
 
-/// The value of an edge that has been read, without its recipe.
-inline Edge constant_of(const Edge& edge) {
-  return make_edge<Leaf>(edge.node->type, edge.node->shape(), edge.node->value).viewed(edge.layout);
-}
-
 }  // namespace slimgrad::detail

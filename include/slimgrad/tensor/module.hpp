@@ -155,10 +155,13 @@ void clear_grad(const M& model) {
   for (const ParameterHandle& handle : parameters(model)) detail::slot_of(handle).gradient = {};
 }
 
-/// Frees the optimizer state and restarts the step counts, so that any rule may follow.
+/// Frees the optimizer state and restarts the step counts, so that any rule may follow, on any ranks.
 template <Module M>
 void clear_state(const M& model) {
-  for (const ParameterHandle& handle : parameters(model)) detail::slot_of(handle).state = {};
+  for (const NamedParameter& field : detail::all_fields(model)) {
+    detail::slot_of(field.second).state = {};
+    detail::slot_of(field.second).agreed = {};
+  }
 }
 
 }  // namespace slimgrad

@@ -177,6 +177,7 @@ class Transfer {
     to.state = std::move(carried ? move.state : from.state);
     to.adopt_buffers();
     to.edits = from.edits;
+    to.agreed = {.team = from.agreed.team, .name = from.agreed.name};
     to.was_tied = to.was_tied || from.was_tied;
     to.statistic = from.statistic;
     to.trainable = from.trainable;

@@ -82,6 +82,9 @@ auto backward(const X& loss, const Save& save = {}, Update&& update = {}) {
   using Policy = std::remove_reference_t<Update>;
   detail::require_policies<Save, Policy>();
   return detail::with_roots(loss, [&]<TensorLike Loss>(std::type_identity<Loss>, std::span<const detail::Edge> roots) {
+    // Made first, so that nothing can fail once the step is complete.
+    const detail::Node& node = *roots[0].node;
+    const detail::Edge result = detail::make_edge<detail::Leaf>(node.type, node.shape());
     if constexpr (SavePolicy<Save> && UpdatePolicy<Policy>) {
       try {
         Backward<Save, Policy>(save, update).template run<detail::DeviceOf<Loss>>(roots);
@@ -90,7 +93,8 @@ auto backward(const X& loss, const Save& save = {}, Update&& update = {}) {
         throw;
       }
     }
-    return detail::tensor_like<Loss>(detail::constant_of(roots[0]));
+    result.node->value = node.value;
+    return detail::tensor_like<Loss>(result.viewed(roots[0].layout));
   });
 }
 

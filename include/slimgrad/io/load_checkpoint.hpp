@@ -1,8 +1,5 @@
 #pragma once
 
-// docs/files.md describes the format. Every version that has been released must stay readable.
-
-#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -12,77 +9,23 @@
 #include <utility>
 #include <vector>
 
+#include "slimgrad/io/checkpoint_format.hpp"
 #include "slimgrad/io/loader.hpp"
-#include "slimgrad/io/save.hpp"
 #include "slimgrad/schedule/update_policy.hpp"
 
 namespace slimgrad {
 namespace detail::io {
-
-inline constexpr std::uint64_t checkpoint_version = 1;
-inline constexpr const char* checkpoint_key = "slimgrad/checkpoint";
-
-inline std::string gradient_name(const std::string& field) { return join({reserved, "gradient/", field}); }
-inline std::string state_name(const std::string& field, const std::string& buffer) {
-  return join({reserved, "state/", field, "/", buffer});
-}
-
-/// `shared` is null unless ranks share some of the state.
-inline void add_checkpoint(Saver& saver, const std::vector<NamedParameter>& fields, const Strings& strings,
-                           SharedState* shared) {
-  saver.add_weights(fields, {});
-  Json record;
-  record["version"] = checkpoint_version;
-  record["random"] = std::vector{random_stream().seed, random_stream().draw};
-  record["strings"] = strings;
-  Json& states = record["state"] = Json::object();
-  for (const auto& [field, handle] : distinct_fields(fields)) {
-    const Slot& slot = slot_of(handle);
-    if (slot.gradient && shared != nullptr) {
-      fail<ValueError>("save_checkpoint: '", field,
-                       "' has a stored gradient, which is this rank's alone; save after the ",
-                       "update, or call sg::clear_grad first");
-    }
-    if (slot.gradient) saver.add(gradient_name(field), slot, slot.gradient, slot.type, slot.shape());
-    if (slot.edits > 0) record["edits"][field] = slot.edits;
-    if (slot.state.steps == 0) continue;
-    Json& state = states[field];
-    state["rule"] = slot.state.rule;
-    state["steps"] = slot.state.steps;
-    state["buffers"] = Json::array();
-    for (const StateBuffer& buffer : slot.state.buffers) {
-      state["buffers"].push_back(buffer.name);
-      if (slot.state.share) {
-        saver.add(state_name(field, buffer.name), buffer.type, shared->add(slot, buffer));
-      } else {
-        saver.add(state_name(field, buffer.name), slot, buffer.buffer, buffer.type, buffer.shape);
-      }
-    }
-  }
-  saver.metadata[checkpoint_key] = saver.text_of(record);
-}
-
-inline void save_checkpoint(const std::vector<NamedParameter>& fields, const Path& path, const Strings& strings) {
-  Saver saver("save_checkpoint");
-  for (const NamedParameter& field : fields) {
-    Team* team = slot_of(field.second).state.share.team;
-    if (team == nullptr) continue;
-    return team->together([&] {
-      SharedState shared(*team);
-      add_checkpoint(saver, fields, strings, &shared);
-      shared.write_on_first_rank([&] { saver.write(path); });
-    });
-  }
-  add_checkpoint(saver, fields, strings, nullptr);
-  saver.write(path);
-}
 
 class CheckpointLoader {
  public:
   using Deal = std::function<Share(const Slot&)>;
 
   CheckpointLoader(const std::vector<NamedParameter>& fields, const Path& path, Deal deal = nullptr)
-      : deal_(std::move(deal)), file_(path), loader_("load_checkpoint", path), record_(read_record()) {
+      : deal_(std::move(deal)),
+        file_(path),
+        loader_("load_checkpoint", path),
+        record_(read_record()),
+        stream_(read_stream()) {
     loader_.plan_weights(fields, {});
     for (const auto& [field, handle] : distinct_fields(fields)) plan(field, slot_of(handle));
     for (const auto& [name, entry] : loader_.header().entries) {
@@ -101,7 +44,7 @@ class CheckpointLoader {
       each.slot->edits = each.edits;
       each.slot->gradient = each.gradient != nullptr ? *each.gradient : Buffer();
     }
-    random_stream() = {record_["random"][0].get<std::uint64_t>(), record_["random"][1].get<std::uint64_t>()};
+    random_stream() = stream_;
     return record_["strings"].get<Strings>();
   }
 
@@ -130,10 +73,22 @@ class CheckpointLoader {
       file_.refuse("is a checkpoint of version ", version.get<std::uint64_t>(), " but this slimgrad reads up to ",
                    checkpoint_version, "; use a newer one");
     }
-    require(is_list_of_counts(member(record, "random")) && record["random"].size() == 2, "the random state");
+
     require(member(record, "strings").is_object() && holds_strings(record["strings"]), "the strings");
     require(member(record, "state").is_object(), "the optimizer");
     return record;
+  }
+
+  /// If the ranks had streams of their own, one that was not among them gets a new one.
+  [[nodiscard]] RandomKey read_stream() const {
+    const Json& others = member(record_, "random_of_ranks");
+    const Json& own = member(others, std::to_string(process_rank).c_str());
+    const Json& pair = own.is_null() ? member(record_, "random") : own;
+    require(is_list_of_counts(pair) && pair.size() == 2, "the random state");
+    RandomKey stream{pair[0].get<std::uint64_t>(), pair[1].get<std::uint64_t>()};
+    if (own.is_null() && !others.is_null() && process_rank > 0)
+      stream.seed = Digest().add(stream.seed, process_rank.load()).value;
+    return stream;
   }
 
   const Entry* take(const std::string& name) {
@@ -178,6 +133,7 @@ class CheckpointLoader {
   InputFile file_;
   Loader loader_;
   Json record_;
+  RandomKey stream_;
   std::set<std::string> taken_;
   std::vector<Restored> restored_;
 };
@@ -186,15 +142,7 @@ class CheckpointLoader {
 
 namespace io {
 
-/// Writes all that training needs to go on: weights, statistics, optimizer state, stored gradients, the calling
-/// thread's random stream, and strings of your own. If ranks share the state, all must call it, and rank 0 writes.
-template <Module M>
-void save_checkpoint(const M& model, const std::filesystem::path& path,
-                     const std::map<std::string, std::string>& strings = {}) {
-  detail::io::save_checkpoint(detail::all_fields(model), path, strings);
-}
-
-/// Restores all of that, and returns the strings.
+/// Restores all that `save_checkpoint` wrote, and returns the strings.
 template <Module M>
 std::map<std::string, std::string> load_checkpoint(const M& model, const std::filesystem::path& path) {
   return detail::io::CheckpointLoader(detail::all_fields(model), path).carry_out();

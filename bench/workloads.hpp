@@ -1,0 +1,140 @@
+#pragma once
+
+// The workloads of pytorch_steps.py in slimgrad.
+
+#include <cstdint>
+#include <slimgrad/slimgrad.hpp>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "support/convnet.hpp"
+#include "support/gpt2.hpp"
+#include "support/lstm.hpp"
+#include "support/measure.hpp"
+#include "support/models.hpp"
+#include "support/resnet.hpp"
+
+namespace bench {
+
+namespace sg = slimgrad;
+
+inline constexpr const char* workload_names =
+    "wide, head, gpt2, gpt2_bf16, convnet, resnet18, swish, tiny, batch1, odd, thin or lstm";
+
+/// The median of `steps` timed steps, after two that warm up.
+template <sg::Device D, std::invocable Start>
+double time_steps(int steps, Start start) {
+  const auto step = [&] {
+    start();
+    sg::synchronize<D>();
+  };
+  step();
+  step();
+  std::vector<double> seconds(steps);
+  for (double& each : seconds) each = examples::seconds_of(step);
+  return examples::median(seconds);
+}
+
+template <sg::Device D>
+sg::Tensor<std::int64_t, D> random_ids(const sg::Shape& shape, sg::Index count) {
+  return sg::to<D>(sg::cast<std::int64_t>(sg::Tensor<float, D>::rand(shape) * count));
+}
+
+template <sg::Real T, sg::Device D>
+examples::Gpt2<T, D> fresh_gpt2() {
+  examples::Gpt2<T, D> model;
+  for (auto* table : {&model.words.weight, &model.places.weight})
+    table->assign(sg::Tensor<T, D>::randn(table->shape()) * 0.02);
+  sg::trim<D>();
+  return model;
+}
+
+/// Each gives the seconds of a step. `scale` multiplies the batch or, where that has no meaning, the width or length.
+template <sg::Device D, sg::SavePolicy Save>
+class Workloads {
+ public:
+  Workloads(int steps, sg::Index scale) : steps_(steps), scale_(scale) {}
+
+  [[nodiscard]] double time(const std::string& name) const {
+    if (name == "wide") return wide();
+    if (name == "head") return head();
+    if (name == "gpt2") return gpt2<float, sg::AdamW>();
+    if (name == "gpt2_bf16") return gpt2<sg::bfloat16, sg::AdamW8bit>();
+    if (name == "convnet") return classifier(examples::ConvNet<float, D>(), {256 * scale_, 28, 28, 1});
+    if (name == "resnet18") return classifier(examples::ResNet18<float, D>(), {32 * scale_, 224, 224, 3});
+    if (name == "swish") return swish();
+    if (name == "tiny") return tiny();
+    if (name == "batch1") return regression(Mlp(4, 768, 3072), {scale_, 768}, 768);
+    if (name == "odd") return regression(Mlp(4, 333, 1001), {37 * scale_, 333}, 333);
+    if (name == "thin") return regression(Mlp(2, 3, 7), {500'000 * scale_, 3}, 3);
+    if (name == "lstm") return regression(examples::Lstm<float, D>(32, 128), {1000 * scale_, 16, 32}, 128);
+    throw std::invalid_argument("--workload is '" + name + "' but must be " + workload_names);
+  }
+
+ private:
+  using Tensor = sg::Tensor<float, D>;
+  using Mlp = examples::ResidualMlp<float, D>;
+
+  template <sg::Rule Rule, std::invocable Loss>
+  [[nodiscard]] double train(const Rule& rule, Loss loss) const {
+    return time_steps<D>(steps_, [&] { sg::backward(loss(), Save{}, sg::update::InBackward{rule}); });
+  }
+
+  [[nodiscard]] double wide() const {
+    examples::Wide<float, D> model(scale_ << 19);
+    const Tensor x = Tensor::randn({128, 256});
+    const Tensor y = sg::to<D>(Tensor::rand({128, 1}) < 0.5);
+    return train(sg::Sgd{.lr = 0.1}, [&] { return sg::bce_with_logits(model(x), y); });
+  }
+
+  [[nodiscard]] double swish() const {
+    sg::Parameter<float, D> x(Tensor::randn({scale_ << 26}));
+    return time_steps<D>(steps_, [&] {
+      x.clear_grad();
+      sg::backward(sg::sum(x * sg::sigmoid(x)), Save{});
+    });
+  }
+
+  [[nodiscard]] double tiny() const {
+    const sg::nn::Linear<float, D> model(4, 1);
+    const Tensor x = Tensor::rand({10 * scale_, 4});
+    const Tensor y = Tensor::rand({10 * scale_, 1});
+    return train(sg::Sgd{.lr = 0.01, .momentum = 0.9}, [&] { return sg::mse(model(x), y); });
+  }
+
+  /// GPT-2's head. Its input wants a gradient, as in a whole model.
+  [[nodiscard]] double head() const {
+    const sg::nn::Linear<float, D> model(768, 50'257, {.bias = false});
+    const sg::Parameter<float, D> hidden(Tensor::randn({2048 * scale_, 768}));
+    const auto labels = random_ids<D>({2048 * scale_}, 50'257);
+    return train(sg::Sgd{.lr = 0.1}, [&] { return sg::cross_entropy(model(hidden), labels); });
+  }
+
+  template <sg::Real T, sg::Rule Rule>
+  [[nodiscard]] double gpt2() const {
+    const examples::Gpt2<T, D> model = fresh_gpt2<T, D>();
+    const auto tokens = random_ids<D>({4 * scale_, 513}, 50'256);
+    return train(Rule{.lr = 1e-4}, [&] { return model.loss(tokens); });
+  }
+
+  template <sg::Module Model>
+  [[nodiscard]] double classifier(const Model& model, const sg::Shape& shape) const {
+    const Tensor images = Tensor::randn(shape);
+    const auto labels = random_ids<D>({shape[0]}, 10);
+    return train(sg::AdamW{}, [&] { return sg::cross_entropy(model(images), labels); });
+  }
+
+  template <sg::Module Model>
+  [[nodiscard]] double regression(const Model& model, sg::Shape shape, sg::Index outputs) const {
+    const Tensor x = Tensor::randn(shape);
+    shape[-1] = outputs;
+    const Tensor y = Tensor::randn(shape);
+    return train(sg::AdamW{.lr = 1e-5}, [&] { return sg::mse(model(x), y); });
+  }
+
+  int steps_;
+  sg::Index scale_;
+};
+
+}  // namespace bench
