@@ -27,6 +27,11 @@ struct SystemUse {
   std::size_t pooled = 0;  // In a pool of the device's own.
 };
 
+struct Salvage {
+  std::size_t moved = 0;
+  std::size_t left = 0;  // The size that the idle block has afterwards.
+};
+
 /// One kind of memory.
 struct RawMemory {
   std::string_view name;
@@ -37,6 +42,10 @@ struct RawMemory {
   void (*trim)() = nullptr;  // Empties the pool of its own, if it has one.
   /// Lets the system take back the first `front` bytes of a block, if it can do that.
   void (*discard)(void* data, std::size_t bytes, std::size_t front) noexcept = nullptr;
+  /// Moves up to `wanted` bytes of pages from the end of an idle block to `to`, in a new block, if it can do that.
+  Salvage (*salvage)(void* data, std::size_t bytes, void* to, std::size_t wanted) noexcept = nullptr;
+  /// Frees the end of an idle block, to leave at most `most` bytes. It returns what is left, or 0 and does nothing.
+  std::size_t (*shorten)(void* data, std::size_t bytes, std::size_t most) noexcept = nullptr;
 };
 
 }  // namespace detail

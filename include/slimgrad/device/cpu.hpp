@@ -23,8 +23,8 @@ struct Backend<Cpu> {
   struct Scope {};
 
   static RawMemory memory() {
-    return {name,    cpu::installed_bytes(), cpu::mapped_from, cpu::allocate_pages, cpu::release_pages,
-            nullptr, cpu::discard_pages};
+    return {name,    cpu::installed_bytes(), cpu::mapped_from,   cpu::allocate_pages, cpu::release_pages,
+            nullptr, cpu::discard_pages,     cpu::salvage_pages, cpu::shorten_pages};
   }
 
   /// Host memory that the device's kernels and copies can reach.

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <list>
 #include <new>
-#include <string_view>
+#include <utility>
 
 #include "slimgrad/device/backend.hpp"
 
@@ -21,8 +21,13 @@ class Pool {
   void* take(std::size_t bytes) {
     void* data = bytes < raw_.pooled_from ? nullptr : take_idle(bytes);
     if (data == nullptr) {
-      shrink_to(std::max(most_busy_, busy_ + bytes) + slack - (busy_ + bytes));
+      const std::size_t allowed = std::max(most_busy_, busy_ + bytes) + slack - (busy_ + bytes);
+      // Where pages can be moved, a new block has none until it is written.
+      const bool salvages = raw_.salvage != nullptr && busy_ + bytes < most_salvaged;
+      if (!salvages) shrink_to(allowed);
       data = raw_.allocate(bytes);
+      if (salvages && data != nullptr) salvage(static_cast<char*>(data), bytes, allowed);
+      shrink_to(allowed);
     }
     if (data == nullptr && idle_bytes_ > 0) {
       shrink_to(0);
@@ -56,6 +61,9 @@ class Pool {
  private:
   static constexpr std::size_t slack = std::size_t{4} << 20;
 
+  // Linux allows a process 65,530 mappings, and every 2 MiB may become one.
+  static constexpr std::size_t most_salvaged = std::size_t{32} << 30;
+
   struct Idle {
     void* data;
     std::size_t bytes;
@@ -70,10 +78,26 @@ class Pool {
     return data;
   }
 
+  /// Fills a new block with the pages of idle ones that have to go anyway.
+  void salvage(char* to, std::size_t bytes, std::size_t allowed) noexcept {
+    for (auto idle = idle_.end(); idle != idle_.begin() && idle_bytes_ > allowed;) {
+      --idle;
+      const Salvage done = raw_.salvage(idle->data, idle->bytes, to, bytes);
+      to += done.moved;
+      bytes -= done.moved;
+      idle_bytes_ -= std::exchange(idle->bytes, done.left) - done.left;
+      if (done.left == 0) idle = idle_.erase(idle);
+    }
+  }
+
   void shrink_to(std::size_t bytes) noexcept {
-    for (; idle_bytes_ > bytes; idle_.pop_back()) {
-      raw_.release(idle_.back().data, idle_.back().bytes);
-      idle_bytes_ -= idle_.back().bytes;
+    while (idle_bytes_ > bytes) {
+      Idle& oldest = idle_.back();
+      const std::size_t most = oldest.bytes - std::min(oldest.bytes, idle_bytes_ - bytes);
+      const std::size_t left = raw_.shorten != nullptr ? raw_.shorten(oldest.data, oldest.bytes, most) : 0;
+      if (left == 0) raw_.release(oldest.data, oldest.bytes);
+      idle_bytes_ -= std::exchange(oldest.bytes, left) - left;
+      if (left == 0) idle_.pop_back();
     }
   }
 

@@ -78,8 +78,8 @@ class Partners {
 
 /// Threads share the rows of all the images.
 inline int tasks_for_window(const Shape& shape, const Window& window) {
-  return static_cast<int>(
-      std::min<Index>(shape[0] * shape[1], tasks_for(static_cast<double>(shape.elements() * window.taps()), 64 << 10)));
+  return static_cast<int>(std::min<Index>(
+      shape[0] * shape[1], fine_tasks_for(static_cast<double>(shape.elements() * window.taps()), 64 << 10)));
 }
 
 template <Real S>

@@ -65,7 +65,7 @@ void multiply_in_runs(Method<S> method, const Product<S, T>& p, int tasks) {
   }
 }
 
-/// Otherwise threads take separate parts of `c` and never wait for each other.
+/// Otherwise threads take separate parts of `c`.
 template <Real S, Real T>
 void multiply(Product<S, T> p) {
   if (p.depth == 0) {
@@ -89,6 +89,10 @@ void multiply(Product<S, T> p) {
   const int tasks = tasks_for(work, 256 << 10);
   if (tasks == 1) return multiply_with<S>(method, p);
   if (p.rows * p.columns <= 16 << 10 && p.depth >= Index{1024} * tasks) return multiply_in_runs<S>(method, p, tasks);
+  if constexpr (std::same_as<T, Computed<S>> && !(has_bfloat16_dots && std::same_as<S, bfloat16>)) {
+    // Packing a block takes as long as a few dozen of its rows.
+    if (!is_thin && p.rows >= Index{768} * tasks) return multiply_packed_on<S>(tasks, p);
+  }
   // Each task packs its columns of `b` and streams its rows of `a`, so the squarest grid moves the least.
   int down = 1;
   Index least = std::numeric_limits<Index>::max();

@@ -3,6 +3,7 @@
 // The ways in which one thread multiplies. Factors of any Real type S meet in sums of its Computed type.
 
 #include <algorithm>
+#include <atomic>
 
 #include "slimgrad/device/cpu/gemm_kernels.hpp"
 #include "slimgrad/device/cpu/threads.hpp"
@@ -110,34 +111,55 @@ void multiply_by_panels(const Product<S>& p, T* panel) {
   }
 }
 
+/// Hands out the rows of a product in shrinking runs, so that threads finish together however fast each is.
+class RowQueue {
+ public:
+  RowQueue(Index rows, int threads) : rows_(rows), parts_(2 * threads - 1) {}
+
+  Range take() {
+    Range run{next_.load(std::memory_order_relaxed)};
+    do {
+      run.end = std::min(rows_, run.begin + round_up(ceil_div(rows_ - run.begin, parts_), Index{4} * tile_rows));
+    } while (!next_.compare_exchange_weak(run.begin, run.end, std::memory_order_relaxed));
+    return run;
+  }
+
+ private:
+  Index rows_;
+  Index parts_;
+  std::atomic<Index> next_{0};
+};
+
 /// A block of `b` is packed to sit in the second-level cache, and strips of `a` pass it in the first.
 template <Real S, Real T = Computed<S>>
-void multiply_by_blocks(const Product<S>& p, T* panels, Index block_size) {
+[[gnu::noinline]] void multiply_by_blocks(const Product<S>& p, T* panels, Index block_size, RowQueue& queue) {
   const Strips<S> strips(p.a, p.depth, panels + block_size);
   // Dense rows are taken one strip at a time, and others by whole cache lines.
   const bool by_rows = p.a.column_stride <= 1;
   const Index block_rows = by_rows ? tile_rows : Index{tile_rows} * 48 / Index{sizeof(T)};
   pack_panels(p.b, p.depth, p.columns, panels);
-  for (Index i = 0, first = 0; i < p.rows; i += tile_rows) {
-    if (i % block_rows == 0) strips.pack(first = i, std::min(i + block_rows, p.rows));
-    const Matrix<const T> a = strips.at(first, i);
-    // A row of the next strip arrives during each of the first tiles.
-    for (Index j = 0, ahead = i + tile_rows; j < p.columns; j += tile_columns<T>, ++ahead) {
-      if (by_rows && ahead < std::min(p.rows, i + 2 * tile_rows)) prefetch_run(&p.a(ahead, 0), p.depth);
-      multiply_at<T>(p, i, j, a, panels + j * p.depth);
+  for (Range run = queue.take(); run.begin < run.end; run = queue.take()) {
+    for (Index i = run.begin, first = 0; i < run.end; i += tile_rows) {
+      if ((i - run.begin) % block_rows == 0) strips.pack(first = i, std::min(i + block_rows, run.end));
+      const Matrix<const T> a = strips.at(first, i);
+      // A row of the next strip arrives during each of the first tiles.
+      for (Index j = 0, ahead = i + tile_rows; j < p.columns; j += tile_columns<T>, ++ahead) {
+        if (by_rows && ahead < std::min(p.rows, i + 2 * tile_rows)) prefetch_run(&p.a(ahead, 0), p.depth);
+        multiply_at<T>(p, i, j, a, panels + j * p.depth);
+      }
     }
   }
 }
 
+/// With several threads, each packs every block for itself and they share its rows. No sum depends on who makes it.
 template <Real S, Real T = Computed<S>>
-void multiply_packed(const Product<S>& whole) {
+[[gnu::noinline]] void multiply_packed_on(int threads, const Product<S>& whole) {
   constexpr Index most_depth = vector_registers == 32 ? 384 : 256;
   constexpr Index block_size = (vector_registers == 32 ? 512 << 10 : 256 << 10) / sizeof(T);
   static_assert(block_size * sizeof(T) + most_depth * tile_rows * 48 <= workspace_bytes);
-  T* room = reinterpret_cast<T*>(workspace());
 
   const Index depth = std::min(most_depth, round_up(ceil_div(whole.depth, ceil_div(whole.depth, most_depth)), 16));
-  const bool small_a = whole.rows * depth <= block_size * 3 / 4 && whole.b.row_stride == 1;
+  const bool small_a = threads == 1 && whole.rows * depth <= block_size * 3 / 4 && whole.b.row_stride == 1;
   const Index most_columns =
       small_a ? round_up(whole.columns, tile_columns<T>) : block_size / depth / tile_columns<T> * tile_columns<T>;
   const Index columns = round_up(ceil_div(whole.columns, ceil_div(whole.columns, most_columns)), tile_columns<T>);
@@ -145,9 +167,18 @@ void multiply_packed(const Product<S>& whole) {
     for (Index l = 0; l < whole.depth; l += depth) {
       const Product<S> block = whole.part({0, whole.rows}, {j, std::min(whole.columns, j + columns)})
                                    .terms(l, std::min(whole.depth, l + depth));
-      small_a ? multiply_by_panels<S>(block, room) : multiply_by_blocks<S>(block, room, block_size);
+      RowQueue queue(whole.rows, threads);
+      run_tasks(threads, [&](int /*task*/) {
+        T* room = reinterpret_cast<T*>(workspace());
+        small_a ? multiply_by_panels<S>(block, room) : multiply_by_blocks<S>(block, room, block_size, queue);
+      });
     }
   }
+}
+
+template <Real S>
+void multiply_packed(const Product<S>& whole) {
+  multiply_packed_on<S>(1, whole);
 }
 
 /// Few rows, with `a` and `b` both dense along the sum: `b` is read once, where it lies.

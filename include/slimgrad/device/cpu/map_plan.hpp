@@ -76,7 +76,10 @@ struct MapPlan {
       lengths[rank] = 1;
       for (int i = 0; i < operand_count; ++i) strides[i][rank] = 0;
     }
-    split(tasks_for(static_cast<double>(elements), elements_per_task));
+    // Each task clears and hands in private totals of its own.
+    const auto work = static_cast<double>(elements);
+    const int threads = tasks_for(work, elements_per_task);
+    split(threads, elements > 1024 * private_size ? fine_tasks_for(work, elements_per_task) : threads);
   }
 
   [[nodiscard]] bool is_written(int i) const { return i >= source_count && operands[i].data != nullptr; }
@@ -85,7 +88,7 @@ struct MapPlan {
 
  private:
   /// Takes the outermost axis that gives every thread a nearly even share, or else the longest that is safe.
-  void split(int wanted) {
+  void split(int wanted, int most) {
     Index best = 1;
     for (int axis = rank - 1; wanted > 1 && axis >= 0 && best < Index{8} * wanted; --axis) {
       const Index units = lengths[axis] / split_unit(axis);
@@ -93,7 +96,9 @@ struct MapPlan {
       best = units;
       split_axis = axis;
     }
-    tasks = static_cast<int>(std::min<Index>(wanted, best));
+    // Short runs of a row would waste cache lines and prefetches.
+    tasks =
+        static_cast<int>(std::min<Index>(split_axis == 0 ? std::clamp<Index>(best / 64, wanted, most) : most, best));
   }
 
   [[nodiscard]] bool is_safe_to_split(int axis) const {

@@ -12,6 +12,8 @@
 #include <unistd.h>
 #endif
 
+#include "slimgrad/device/backend.hpp"
+
 namespace slimgrad::detail::cpu {
 
 /// From this size on a block has its own mapping, so that freeing it returns it to the system.
@@ -19,10 +21,12 @@ inline constexpr std::size_t mapped_from = std::size_t{64} << 10;
 
 #ifdef __linux__
 
+inline constexpr std::size_t huge_page = std::size_t{2} << 20;
+
 /// Null when the system refuses.
 inline void* allocate_pages(std::size_t bytes) {
   if (bytes < mapped_from) return std::malloc(bytes > 0 ? bytes : 1);
-  constexpr std::size_t huge_page = std::size_t{2} << 20;
+
   static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const std::size_t length = (bytes + page - 1) / page * page;
   const std::size_t slack = length >= huge_page ? huge_page : 0;
@@ -46,9 +50,32 @@ inline void release_pages(void* data, std::size_t bytes) noexcept {
   }
 }
 
+inline std::size_t shorten_pages(void* data, std::size_t bytes, std::size_t most) noexcept {
+  const std::size_t left = most / huge_page * huge_page;
+  if (left > 0 && left < bytes) munmap(static_cast<char*>(data) + left, bytes - left);
+  return left;
+}
+
 /// `front` is the whole block, or a whole number of pages.
 inline void discard_pages(void* data, std::size_t bytes, std::size_t front) noexcept {
   if (bytes >= mapped_from) madvise(data, front, MADV_DONTNEED);
+}
+
+/// Moving a huge page costs a small part of what zeroing a new one does. They go one by one, since a call cannot span
+/// two of the kernel's mappings, and each page that has moved is one.
+inline Salvage salvage_pages(void* data, std::size_t bytes, void* to, std::size_t wanted) noexcept {
+  if (bytes < huge_page || wanted < huge_page) return {0, bytes};
+  Salvage done{0, shorten_pages(data, bytes, bytes)};
+  char* const from = static_cast<char*>(data);
+  for (; done.left > 0 && done.moved + huge_page <= wanted; done.left -= huge_page, done.moved += huge_page) {
+    char* const place = static_cast<char*>(to) + done.moved;
+    if (mremap(from + done.left - huge_page, huge_page, huge_page, MREMAP_MAYMOVE | MREMAP_FIXED, place) != MAP_FAILED)
+      continue;
+    // The call may have unmapped its target before it failed.
+    (void)mmap(place, huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+    break;
+  }
+  return done;
 }
 
 inline std::size_t resident_bytes() noexcept {
@@ -72,6 +99,10 @@ inline std::size_t installed_bytes() {
 inline void* allocate_pages(std::size_t bytes) { return std::malloc(bytes > 0 ? bytes : 1); }
 inline void release_pages(void* data, std::size_t /*bytes*/) noexcept { std::free(data); }
 inline void discard_pages(void* /*data*/, std::size_t /*bytes*/, std::size_t /*front*/) noexcept {}
+inline Salvage salvage_pages(void* /*data*/, std::size_t bytes, void* /*to*/, std::size_t /*wanted*/) noexcept {
+  return {0, bytes};
+}
+inline std::size_t shorten_pages(void* /*data*/, std::size_t /*bytes*/, std::size_t /*most*/) noexcept { return 0; }
 inline std::size_t resident_bytes() noexcept { return 0; }
 inline std::size_t installed_bytes() { return std::numeric_limits<std::size_t>::max(); }
 

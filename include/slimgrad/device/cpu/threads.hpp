@@ -7,6 +7,8 @@
 #include <exception>
 #include <new>
 
+#include "slimgrad/core/list.hpp"
+
 #ifdef _OPENMP
 #include <omp.h>
 #endif
@@ -34,14 +36,29 @@ inline int tasks_for(double work, double grain) {
   return work < 2 * grain ? 1 : static_cast<int>(std::min<double>(available_threads(), work / grain));
 }
 
+/// The same for work that can be cut finely at no cost. Long work gets several tasks for each thread, so that a slow
+/// core does not hold up the rest.
+inline int fine_tasks_for(double work, double grain) {
+  const int threads = tasks_for(work, grain);
+  return threads == 1 ? 1 : threads * static_cast<int>(std::clamp(work / (8 * grain * threads), 1.0, 16.0));
+}
+
 [[gnu::noinline]] inline void run_erased_tasks(int tasks, const void* body, void (*call)(const void* body, int task)) {
 #ifdef _OPENMP
-  if (tasks > 1) {
+  if (const int threads = tasks > 1 ? std::min(tasks, available_threads()) : 1; threads > 1) {
     std::exception_ptr error;
-#pragma omp parallel for num_threads(tasks) schedule(static)
-    for (int task = 0; task < tasks; ++task) {
+    // A thread starts with the same run of tasks every time, whose data may still be in its cache, and then helps
+    // others.
+    List<int> taken(tasks > threads ? threads : 0);
+    const auto take = [&](int owner) { return tasks * owner / threads + std::atomic_ref(taken[owner]).fetch_add(1); };
+#pragma omp parallel for num_threads(threads) schedule(static)
+    for (int thread = 0; thread < threads; ++thread) {
       try {
-        call(body, task);
+        if (taken.empty()) call(body, thread);
+        for (int i = 0; i < taken.size(); ++i) {
+          const int owner = (thread + i) % threads;
+          for (int task = take(owner); task < tasks * (owner + 1) / threads; task = take(owner)) call(body, task);
+        }
       } catch (...) {
 #pragma omp critical(slimgrad_error)
         error = std::current_exception();
