@@ -19,7 +19,7 @@ struct Layout {
   Layout() = default;
 
   /// Row-major, without gaps.
-  explicit Layout(const Shape& dense) : shape(dense) {
+  [[gnu::noinline]] explicit Layout(const Shape& dense) : shape(dense) {
     Index stride = 1;
     for (int axis = shape.rank() - 1; axis >= 0; --axis) {
       strides[axis] = stride;
@@ -29,7 +29,7 @@ struct Layout {
 
   friend bool operator==(const Layout&, const Layout&) = default;
 
-  [[nodiscard]] bool is_dense() const {
+  [[gnu::noinline]] [[nodiscard]] bool is_dense() const {
     Index stride = 1;
     for (int axis = shape.rank() - 1; axis >= 0; --axis) {
       const Index length = shape.begin()[axis];
@@ -45,7 +45,7 @@ struct Layout {
     return own < 0 || shape.begin()[own] == 1 ? 0 : strides[own];
   }
 
-  [[nodiscard]] Layout sliced(int axis, Index begin, Index end) const {
+  [[gnu::noinline]] [[nodiscard]] Layout sliced(int axis, Index begin, Index end) const {
     Layout part = *this;
     part.shape[axis] = end - begin;
     if (part.shape.elements() > 0) part.offset += begin * strides[axis];
@@ -60,7 +60,7 @@ struct Layout {
   }
 
   /// The same elements in the same order under another shape, if strides can express that.
-  [[nodiscard]] std::optional<Layout> reshaped(const Shape& wanted) const {
+  [[gnu::noinline]] [[nodiscard]] std::optional<Layout> reshaped(const Shape& wanted) const {
     Layout result(wanted);
     result.offset = offset;
     if (is_dense() || shape.elements() == 0) return result;
@@ -127,13 +127,13 @@ class Odometer {
     }
   }
 
-  void advance() {
+  [[gnu::noinline]] void advance() {
     for (int axis = shape_.rank() - 1; axis >= 0 && ++position_[axis] == shape_.begin()[axis]; --axis) {
       position_[axis] = 0;
     }
   }
 
-  [[nodiscard]] Index offset(const Strides& strides) const {
+  [[gnu::noinline]] [[nodiscard]] Index offset(const Strides& strides) const {
     Index sum = 0;
     for (int axis = 0; axis < shape_.rank(); ++axis) sum += position_[axis] * strides[axis];
     return sum;

@@ -38,8 +38,9 @@ class Shape {
   [[nodiscard]] int rank() const { return rank_; }
 
   [[nodiscard]] Index elements() const {
+    // The early exit keeps compilers from vectorising this in each of the hundreds of places that call it.
     Index count = 1;
-    for (const Index length : *this) count *= length;
+    for (const Index* length = begin(); length != end() && count != 0; ++length) count *= *length;
     return count;
   }
 
@@ -67,8 +68,12 @@ class Shape {
 
  private:
   [[nodiscard]] Index position(Index axis) const {
-    if (axis < -rank_ || axis >= rank_) detail::fail<ShapeError>("Shape: ", *this, " has no axis ", axis);
+    if (axis < -rank_ || axis >= rank_) refuse(axis);
     return axis < 0 ? axis + rank_ : axis;
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] void refuse(Index axis) const {
+    detail::fail<ShapeError>("Shape: ", *this, " has no axis ", axis);
   }
 
   std::array<Index, detail::max_rank> lengths_{};
@@ -78,7 +83,7 @@ class Shape {
 namespace detail {
 
 /// The number of elements, for a shape that a tensor can have.
-inline Index checked_elements(std::string_view op, const Shape& shape) {
+[[gnu::noinline]] inline Index checked_elements(std::string_view op, const Shape& shape) {
   Index count = 1;
   for (const Index length : shape) {
     if (length < 0) fail<ShapeError>(op, ": shape ", shape, " has a negative length; each must be at least 0");
@@ -106,7 +111,7 @@ inline Index features_of(std::string_view op, const Shape& shape) {
   return shape[-1];
 }
 
-inline Shape drop_last(const Shape& shape, int count = 1) {
+[[gnu::noinline]] inline Shape drop_last(const Shape& shape, int count = 1) {
   Shape rest;
   for (int axis = 0; axis + count < shape.rank(); ++axis) rest.push_back(shape[axis]);
   return rest;
@@ -123,7 +128,7 @@ inline Shape with_length(Shape shape, Index axis, Index length) {
 }
 
 /// NumPy's rule.
-inline Shape broadcast(std::string_view op, const Shape& a, const Shape& b) {
+[[gnu::noinline]] inline Shape broadcast(std::string_view op, const Shape& a, const Shape& b) {
   if (a == b) return a;
   Shape result = a.rank() >= b.rank() ? a : b;
   for (int axis = -std::min(a.rank(), b.rank()); axis < 0; ++axis) {

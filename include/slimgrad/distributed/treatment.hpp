@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "slimgrad/core/team.hpp"
-#include "slimgrad/optim/rule.hpp"
+#include "slimgrad/optim/apply_rule.hpp"
 
 namespace slimgrad::detail {
 

@@ -159,7 +159,7 @@ class FusedOp : public Op {
 
   /// Ties share the gradient evenly. The values come from the forward kernel again, because a compiler may round
   /// them differently inside another one.
-  [[nodiscard]] Region<const T> gradient_of_peaks(const Call& call, const Shape& domain) const {
+  [[gnu::cold]] [[nodiscard]] Region<const T> gradient_of_peaks(const Call& call, const Shape& domain) const {
     const Region<T> values = call.scratch_piece<T>(0, domain);
     const Region<T> peaks = call.output<T>();
     const Region<T> ties(values.data() + values.size(), peaks.shape());

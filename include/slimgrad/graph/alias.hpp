@@ -24,7 +24,7 @@ class Alias : public Op {
   [[nodiscard]] Needs needs(int /*input*/) const override { return {.differentiable = passes_gradient}; }
 
   /// A detach that has a value, or whose operand has, becomes a constant with no recipe.
-  void settle() {
+  [[gnu::noinline]] void settle() {
     if (passes_gradient || inputs.empty()) return;
     if (!value && !inputs[0].node->is_leaf()) value = inputs[0].node->value;
     if (!value) return;
@@ -46,7 +46,7 @@ class TypedAlias final : public Alias {
 };
 
 template <Element T, Device D>
-Edge alias_of(const Edge& edge, bool passes_gradient) {
+[[gnu::noinline]] Edge alias_of(const Edge& edge, bool passes_gradient) {
   const Edge alias = make_edge<TypedAlias<Computed<T>, D>>(edge, passes_gradient);
   static_cast<Alias&>(*alias.node).settle();
   return alias.viewed(edge.layout);

@@ -26,12 +26,12 @@ struct Operand {
   Type gradient_type = type;                // It is wider while slabs add to it.
 
   template <Arithmetic T>
-  [[nodiscard]] Region<T> value_view() const {
+  [[gnu::noinline]] [[nodiscard]] Region<T> value_view() const {
     return {{value, type}, *layout};
   }
 
   template <Arithmetic T>
-  [[nodiscard]] Region<T> gradient_view() const {
+  [[gnu::noinline]] [[nodiscard]] Region<T> gradient_view() const {
     return {{gradient, gradient_type}, gradient_layout ? *gradient_layout : *layout};
   }
 };
@@ -54,7 +54,7 @@ struct Call {
 
   /// A constant stands in for an input that is absent or was not kept.
   template <Arithmetic T>
-  [[nodiscard]] Source<T> input_or(int i, T otherwise) const {
+  [[gnu::noinline]] [[nodiscard]] Source<T> input_or(int i, T otherwise) const {
     return i < std::ssize(inputs) && inputs[i].value ? Source<T>(input<T>(i)) : Source<T>(otherwise);
   }
 
@@ -76,7 +76,7 @@ struct Call {
 
   /// The `index`th of the scratch's consecutive pieces of this shape.
   template <Arithmetic T>
-  [[nodiscard]] Region<T> scratch_piece(Index index, const Shape& shape) const {
+  [[gnu::noinline]] [[nodiscard]] Region<T> scratch_piece(Index index, const Shape& shape) const {
     return {static_cast<T*>(scratch) + index * shape.elements(), shape};
   }
 };

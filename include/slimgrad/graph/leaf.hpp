@@ -97,13 +97,13 @@ Fill normal_fill() {
 /// A node without a recipe: data, or a parameter. Data may be shared between threads.
 class Leaf : public Node {
  public:
-  Leaf(Type element, const Shape& shape, Kind what = Kind::Data) : Node(what, element, shape) {}
-  Leaf(Type element, const Shape& shape, Buffer data) : Leaf(element, shape) { set(std::move(data)); }
-  Leaf(Type element, const Shape& shape, const Fill& fill) : Leaf(element, shape) { set(fill); }
+  [[gnu::noinline]] Leaf(Type element, const Shape& shape, Kind what = Kind::Data) : Node(what, element, shape) {}
+  [[gnu::noinline]] Leaf(Type element, const Shape& shape, Buffer data) : Leaf(element, shape) { set(std::move(data)); }
+  [[gnu::noinline]] Leaf(Type element, const Shape& shape, const Fill& fill) : Leaf(element, shape) { set(fill); }
 
   [[nodiscard]] const std::optional<Fill>& fill() const { return fill_; }
 
-  void set(Buffer data) {
+  [[gnu::noinline]] void set(Buffer data) {
     value = std::move(data);
     fill_.reset();
     pending_.store(false, std::memory_order_relaxed);
@@ -120,7 +120,7 @@ class Leaf : public Node {
 
   [[nodiscard]] bool is_vacant() const { return fill_ && fill_->write == nullptr; }
 
-  void materialize() {
+  [[gnu::noinline]] void materialize() {
     if (!is_pending()) return;
     static std::mutex mutex;
     const std::lock_guard lock(mutex);

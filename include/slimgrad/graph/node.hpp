@@ -24,8 +24,19 @@ struct Edge {
   Layout layout;
   std::uint64_t version = 0;  // Of the parameter, if the node is one.
 
+  Edge() = default;
+  Edge(std::shared_ptr<Node> to, const Layout& part, std::uint64_t seen = 0)
+      : node(std::move(to)), layout(part), version(seen) {}
+
+  // Out of line, because edges are copied and destroyed on every way through every op's code.
+  [[gnu::noinline]] Edge(const Edge&) = default;
+  [[gnu::noinline]] Edge(Edge&&) noexcept = default;
+  [[gnu::noinline]] Edge& operator=(const Edge&) = default;
+  [[gnu::noinline]] Edge& operator=(Edge&&) noexcept = default;
+  [[gnu::noinline]] ~Edge() = default;
+
   [[nodiscard]] const Shape& shape() const { return layout.shape; }
-  [[nodiscard]] Edge viewed(const Layout& other) const { return {node, other, version}; }
+  [[nodiscard, gnu::noinline]] Edge viewed(const Layout& other) const { return {node, other, version}; }
 
   friend bool operator==(const Edge&, const Edge&) = default;
 };
@@ -44,7 +55,7 @@ class Node {
   Buffer value;            // An op has one only after it has been read.
   bool follows_parameter;  // Whether a gradient could flow from here to a parameter.
 
-  Node(Kind what, Type element, const Shape& shape, std::vector<Edge> operands = {})
+  [[gnu::noinline]] Node(Kind what, Type element, const Shape& shape, std::vector<Edge> operands = {})
       : kind(what),
         type(element),
         layout(shape),
@@ -60,7 +71,7 @@ class Node {
   Node& operator=(const Node&) = delete;
 
   /// Unlinks the nodes that die with this one in a loop, since a graph may be deeper than the stack.
-  virtual ~Node() {
+  [[gnu::noinline]] virtual ~Node() {
     std::shared_ptr<Node> dying;
     release_inputs(dying);
     while (dying) {
@@ -92,7 +103,7 @@ class Node {
   }
 
   /// A value that has been read stays while a Tensor, an expression or a recipe that has yet to run names it.
-  void count_names(int change) noexcept {
+  [[gnu::noinline]] void count_names(int change) noexcept {
     if (!is_leaf() && names_.fetch_add(change, std::memory_order_acq_rel) + change == 0 && !inputs.empty()) value = {};
   }
 
@@ -133,7 +144,7 @@ Edge make_edge(Arguments&&... arguments) {
 
 /// Moves edges into a vector, which a braced list would copy.
 template <std::same_as<Edge>... Edges>
-std::vector<Edge> edges(Edges... each) {
+[[gnu::noinline]] std::vector<Edge> edges(Edges... each) {
   std::vector<Edge> all;
   all.reserve(sizeof...(each));
   (all.push_back(std::move(each)), ...);
@@ -153,12 +164,12 @@ Type narrowest(const std::vector<Edge>& operands) {
 class NamedEdge {
  public:
   NamedEdge() = default;
-  explicit NamedEdge(Edge edge) : edge_(std::move(edge)) { count(1); }
+  [[gnu::noinline]] explicit NamedEdge(Edge edge) : edge_(std::move(edge)) { count(1); }
   NamedEdge(const NamedEdge& other) : NamedEdge(other.edge_) {}
   NamedEdge(NamedEdge&& other) noexcept = default;
-  ~NamedEdge() { count(-1); }
+  [[gnu::noinline]] ~NamedEdge() { count(-1); }
 
-  NamedEdge& operator=(NamedEdge other) noexcept {
+  [[gnu::noinline]] NamedEdge& operator=(NamedEdge other) noexcept {
     std::swap(edge_, other.edge_);
     return *this;
   }

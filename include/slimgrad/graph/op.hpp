@@ -74,8 +74,13 @@ class Op : public Node {
   const Traits traits;
   const std::shared_ptr<const SaveTag> save_tag = current_save_tag();
 
-  Op(Type element, const Shape& shape, const Traits& declared, std::vector<Edge>&& operands, Kind what = Kind::Op)
+  [[gnu::noinline]] Op(Type element, const Shape& shape, const Traits& declared, std::vector<Edge>&& operands,
+                       Kind what = Kind::Op)
       : Node(what, element, shape, std::move(operands)), traits(declared) {}
+
+  Op(const Op&) = delete;
+  Op& operator=(const Op&) = delete;
+  [[gnu::noinline]] ~Op() override = default;
 
   virtual void forward(const Call& call) const = 0;
 

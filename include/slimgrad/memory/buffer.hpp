@@ -15,8 +15,15 @@ class Buffer {
   Buffer(Allocator& owner, std::size_t bytes, const Purpose& purpose) : Buffer(owner, bytes, purpose, bytes) {}
 
   /// Only the first `counted` bytes are in use, until `count_front` says otherwise.
-  Buffer(Allocator& owner, std::size_t bytes, const Purpose& purpose, std::size_t counted)
+  [[gnu::noinline]] Buffer(Allocator& owner, std::size_t bytes, const Purpose& purpose, std::size_t counted)
       : block_(std::make_shared<Block>(owner, bytes, counted, purpose)) {}
+
+  // Out of line, because every function that holds one would otherwise compile them for each way out.
+  Buffer(const Buffer&) = default;
+  Buffer(Buffer&&) noexcept = default;
+  [[gnu::noinline]] ~Buffer() = default;
+  [[gnu::noinline]] Buffer& operator=(const Buffer&) = default;
+  [[gnu::noinline]] Buffer& operator=(Buffer&&) noexcept = default;
 
   explicit operator bool() const { return block_ != nullptr; }
   [[nodiscard]] void* data() const { return block_ ? block_->data : nullptr; }

@@ -16,7 +16,7 @@ class Mailbox {
   explicit Mailbox(const DeviceInfo& device) : device_(&device) {}
   Mailbox(Mailbox&&) noexcept = default;
 
-  ~Mailbox() {
+  [[gnu::noinline]] ~Mailbox() {
     try {
       if (!pages_.empty()) wait();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a device that has failed writes nothing more

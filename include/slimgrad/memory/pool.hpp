@@ -18,7 +18,7 @@ class Pool {
   explicit Pool(const RawMemory& raw) : raw_(raw) {}
 
   /// Null when the device has no room.
-  void* take(std::size_t bytes) {
+  [[gnu::noinline]] void* take(std::size_t bytes) {
     void* data = bytes < raw_.pooled_from ? nullptr : take_idle(bytes);
     if (data == nullptr) {
       const std::size_t allowed = std::max(most_busy_, busy_ + bytes) + slack - (busy_ + bytes);
@@ -79,7 +79,7 @@ class Pool {
   }
 
   /// Fills a new block with the pages of idle ones that have to go anyway.
-  void salvage(char* to, std::size_t bytes, std::size_t allowed) noexcept {
+  [[gnu::cold]] void salvage(char* to, std::size_t bytes, std::size_t allowed) noexcept {
     for (auto idle = idle_.end(); idle != idle_.begin() && idle_bytes_ > allowed;) {
       --idle;
       const Salvage done = raw_.salvage(idle->data, idle->bytes, to, bytes);
@@ -90,7 +90,7 @@ class Pool {
     }
   }
 
-  void shrink_to(std::size_t bytes) noexcept {
+  [[gnu::noinline]] void shrink_to(std::size_t bytes) noexcept {
     while (idle_bytes_ > bytes) {
       Idle& oldest = idle_.back();
       const std::size_t most = oldest.bytes - std::min(oldest.bytes, idle_bytes_ - bytes);

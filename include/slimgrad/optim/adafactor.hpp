@@ -102,7 +102,9 @@ struct Adafactor {
   }
 
   /// Two sums of squares, and the mean of the rows of each matrix.
-  [[nodiscard]] static Index scratch(const Shape& shape) { return 2 + detail::drop_last(shape, 2).elements(); }
+  [[nodiscard]] static Index scratch(detail::Reserved /*key*/, const Shape& shape) {
+    return 2 + detail::drop_last(shape, 2).elements();
+  }
 
   template <Real T, Device D>
   void apply(const RuleCall<T, D>& call) const {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "slimgrad/optim/adam.hpp"
+#include "slimgrad/optim/apply_rule.hpp"
 
 namespace slimgrad {
 namespace detail {
@@ -72,20 +73,22 @@ struct AdamW8bit {
   void check() const { detail::check_adam(name, *this); }
 
   [[nodiscard]] static std::vector<RuleState> state(const Shape& shape) {
-    if (grain(shape) == 1) return AdamW::state(shape);
+    if (grain({}, shape) == 1) return AdamW::state(shape);
     const Shape blocks(detail::ceil_div(shape.elements(), block));
     return {{"ratio", shape, true}, {"root", shape, true}, {"ratio_max", blocks}, {"root_max", blocks}};
   }
 
-  [[nodiscard]] static Index grain(const Shape& shape) { return shape.elements() < 4096 ? 1 : block; }
-  [[nodiscard]] static Index scratch(const Shape& shape) {
-    return grain(shape) == 1 ? 0 : 2 * detail::ceil_div(shape.elements(), block);
+  [[nodiscard]] static Index grain(detail::Reserved /*key*/, const Shape& shape) {
+    return shape.elements() < 4096 ? 1 : block;
+  }
+  [[nodiscard]] static Index scratch(detail::Reserved /*key*/, const Shape& shape) {
+    return grain({}, shape) == 1 ? 0 : 2 * detail::ceil_div(shape.elements(), block);
   }
 
   template <Real T, Device D>
   void apply(const RuleCall<T, D>& call) const {
     const detail::AdamKernel adam = detail::adam_kernel(*this, true, call.step);
-    if (grain(call.site.slot->shape()) == 1) return call.template each<2>(adam);
+    if (grain({}, call.site.slot->shape()) == 1) return call.template each<2>(adam);
 
     // A slab is one run, whose last block may be short, or evenly spaced runs of whole blocks.
     const detail::Layout& place = call.site.place;

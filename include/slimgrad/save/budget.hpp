@@ -28,7 +28,7 @@ class BudgetSearch {
   BudgetSearch(std::span<save::Value> values, Estimator& estimator, std::size_t bytes)
       : values_(values), estimator_(estimator), bytes_(bytes), start_(std::ssize(values)), best_(std::ssize(values)) {}
 
-  void run() {
+  [[gnu::cold]] void run() {
     if (fits()) return;  // Keeping everything costs nothing.
     order_upgrades();
     const Segments segments(values_);
@@ -73,18 +73,18 @@ class BudgetSearch {
     int tier;
   };
 
-  void remember(List<Choice>& choices) const {
+  [[gnu::cold]] void remember(List<Choice>& choices) const {
     for (int v = 0; v < choices.size(); ++v) choices[v] = {values_[v].place, values_[v].tier};
   }
 
-  void restore(const List<Choice>& choices) const {
+  [[gnu::cold]] void restore(const List<Choice>& choices) const {
     for (int v = 0; v < choices.size(); ++v) {
       values_[v].place = choices[v].place;
       values_[v].tier = choices[v].tier;
     }
   }
 
-  bool fits() {
+  [[gnu::cold]] bool fits() {
     const Estimate estimate = estimator_.estimate();
     smallest_ = std::min(smallest_, estimate.peak_bytes);
     if (estimate.peak_bytes > bytes_) return false;
@@ -98,7 +98,7 @@ class BudgetSearch {
 
   /// Two orders in which to keep more, both with cheap values last: the latest first, since the end of forward is the
   /// start of backward, and the dearest for their size first.
-  void order_upgrades() {
+  [[gnu::cold]] void order_upgrades() {
     for (int v = 0; v < std::ssize(values_); ++v) {
       if (values_[v].needed) by_worth_.push_back(by_position_.push_back(v));
     }
@@ -109,7 +109,7 @@ class BudgetSearch {
   }
 
   /// Bisects for the longest run of upgrades that fits on top of the current placement.
-  void improve() {
+  [[gnu::cold]] void improve() {
     if (!fits()) return;
     remember(start_);
     for (const List<int>* order : {&by_position_, &by_worth_}) {

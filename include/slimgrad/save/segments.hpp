@@ -13,7 +13,7 @@ namespace slimgrad::detail {
 /// Cuts the forward order into segments. What crosses a cut is stored, and backward redoes one segment at a time.
 class Segments {
  public:
-  explicit Segments(std::span<save::Value> values)
+  [[gnu::cold]] explicit Segments(std::span<save::Value> values)
       : values_(values), count_(std::ssize(values)), last_reader_(count_), crossing_(count_ + 1), spared_(count_) {
     for (Index v = 0; v < count_; ++v) {
       last_reader_[v] = v;
@@ -31,7 +31,7 @@ class Segments {
   }
 
   /// The number of segments that gives the lowest estimate of the peak.
-  [[nodiscard]] std::size_t best_count() const {
+  [[gnu::cold]] [[nodiscard]] std::size_t best_count() const {
     std::size_t best = 1;
     std::size_t lowest = estimate_peak(needed_bytes_);
     for (std::size_t count = 2; count <= 2 * values_.size(); count += (count + 1) / 2) {
@@ -45,7 +45,7 @@ class Segments {
 
   /// Places the values for about `count` segments. With more `levels`, each segment is cut in the same way when it is
   /// redone, which holds less and costs one more forward pass for each level.
-  void place(std::size_t count, int levels = 1) const {
+  [[gnu::cold]] void place(std::size_t count, int levels = 1) const {
     for (save::Value& value : values_) {
       value.place = save::Place::Recompute;
       value.tier = levels;
@@ -78,7 +78,7 @@ class Segments {
   }
 
   /// The most, over segments, of what is stored before one plus what it redoes.
-  [[nodiscard]] std::size_t estimate_peak(std::size_t size) const {
+  [[gnu::cold]] [[nodiscard]] std::size_t estimate_peak(std::size_t size) const {
     std::size_t peak = 0;
     std::size_t stored = 0;
     for (Index first = 0; first < count_;) {
@@ -97,7 +97,7 @@ class Segments {
 
   /// A segment has about `size` needed bytes, and ends where the fewest bytes cross, or at `limit`. Among such
   /// places it prefers, and goes half as far again for, one that spares much more work.
-  [[nodiscard]] Index end_of_segment(Index first, Index limit, std::size_t size) const {
+  [[gnu::cold]] [[nodiscard]] Index end_of_segment(Index first, Index limit, std::size_t size) const {
     Index best = first;
     std::size_t fewest = std::numeric_limits<std::size_t>::max();
     std::size_t total = 0;
@@ -117,7 +117,7 @@ class Segments {
   }
 
   /// Such as a norm's moments, or the end of a chain: next to nothing to store, and a pass over a wide value to redo.
-  [[nodiscard]] bool is_narrow(Index v) const {
+  [[gnu::cold]] [[nodiscard]] bool is_narrow(Index v) const {
     bool narrow = false;
     for (const int operand : values_[v].operands) {
       narrow = narrow || (operand != save::Value::foreign && values_[operand].bytes >= 32 * values_[v].bytes);

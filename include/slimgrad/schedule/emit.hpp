@@ -36,7 +36,7 @@ class Emitter {
     }
   }
 
-  void add(Action action, int vertex = -1, int input = -1) {
+  [[gnu::noinline]] void add(Action action, int vertex = -1, int input = -1) {
     schedule_.steps.push_back({.action = action, .vertex = vertex, .input = input});
   }
 

@@ -33,7 +33,7 @@ class SquaredNorm final : public GradientConsumer {
   void add(Type type, const Shape& shape, void* values) { add_squares(tallies_[0], type, shape, values, nullptr); }
 
   /// Only here does the host wait for the device.
-  [[nodiscard]] double total() {
+  [[gnu::cold]] [[nodiscard]] double total() {
     double sum = 0;
     for (Tally& tally : tallies_) {
       tally.mailbox.wait();
@@ -56,7 +56,8 @@ class SquaredNorm final : public GradientConsumer {
     List<Term> terms;
   };
 
-  [[gnu::noinline]] static void add_squares(Tally& tally, Type type, const Shape& shape, void* a, void* b) {
+  [[gnu::cold]] [[gnu::noinline]] static void add_squares(Tally& tally, Type type, const Shape& shape, void* a,
+                                                          void* b) {
     with_computed(type, [&]<Real T>(T) {
       const auto source = [&](void* data) { return data ? Source<T>(Region<T>({data, type}, shape)) : Source<T>(); };
       T& sum = tally.mailbox.template add<T>();

@@ -75,7 +75,7 @@ struct Graph {
   [[nodiscard]] Type type_of(const Link& link) const { return vertices[link.from].node->type; }
   [[nodiscard]] Index index_of(const Link& link) const { return &link - links.begin(); }
 
-  [[nodiscard]] bool covers_all(const Link& link) const {
+  [[gnu::noinline]] [[nodiscard]] bool covers_all(const Link& link) const {
     return link.layout->shape.elements() == vertices[link.from].node->shape().elements();
   }
 
@@ -99,7 +99,7 @@ struct Graph {
   }
 
   /// What it takes to have the slabs of the members in `wanted`, once the stored passengers are filled.
-  [[nodiscard]] ChainWork chain_work(int v, InputSet wanted) const {
+  [[gnu::noinline]] [[nodiscard]] ChainWork chain_work(int v, InputSet wanted) const {
     const Chain& chain = chains[vertices[v].chain];
     ChainWork work;
     for (int m = chain.member_count - 1; m >= 0; --m) {
@@ -138,7 +138,7 @@ struct Graph {
   }
 
   /// What `v` reads to produce the gradient of input `only`, or of all if that is -1.
-  [[nodiscard]] Needs backward_needs(int v, int only) const {
+  [[gnu::noinline]] [[nodiscard]] Needs backward_needs(int v, int only) const {
     if (runs_in_slabs(v)) return chain_backward_work(v).needs;
     Needs all;
     for (const Link& link : only < 0 ? inputs(v) : inputs(v).subspan(only, 1)) {

@@ -115,7 +115,7 @@ class Lifetimes {
   }
 
   /// Whether the op allows it, sees the input's buffer whole, and sees it in no other way.
-  [[nodiscard]] bool may_overwrite(int v, int input, InputSet allowed) const {
+  [[gnu::noinline]] [[nodiscard]] bool may_overwrite(int v, int input, InputSet allowed) const {
     if ((allowed & input_bit(input)) == 0) return false;
     const std::span<const Link> inputs = graph_.inputs(v);
     const Link& link = inputs[input];
@@ -137,7 +137,7 @@ class Lifetimes {
     if (graph_.vertices[v].updated && !std::exchange(states_[v].update_placed, true)) add(Action::Update, v);
   }
 
-  void add(Action action, int v) { reversed_.push_back({.action = action, .vertex = v}); }
+  [[gnu::noinline]] void add(Action action, int v) { reversed_.push_back({.action = action, .vertex = v}); }
 
   const Graph& graph_;
   const List<Write>& writes_;

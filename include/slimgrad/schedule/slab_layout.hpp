@@ -36,7 +36,8 @@ inline Index column_bytes(const Shape& shape, int axis, Type type) {
 class SlabLayout {
  public:
   /// `inputs` are the chain's. Its members, strands and slab width must be set.
-  static void arrange(Graph& graph, Chain& chain, std::span<const Link> inputs, const SlabLimits& limits) {
+  [[gnu::cold]] static void arrange(Graph& graph, Chain& chain, std::span<const Link> inputs,
+                                    const SlabLimits& limits) {
     SlabLayout layout(graph, chain, inputs, limits);
     chain.workers = layout.count_workers();
     layout.arrange_forward();
@@ -72,7 +73,7 @@ class SlabLayout {
 
   /// Workers pay with a private copy of whatever slabs add up to, so they are for chains whose slabs fit in a core's
   /// cache. Otherwise slabs run in turn, and each kernel uses the threads.
-  [[nodiscard]] int count_workers() const {
+  [[gnu::cold]] [[nodiscard]] int count_workers() const {
     std::size_t copies = result_share();
     for (int m = 0; m <= last_; ++m) {
       if (m < last_) copies = std::max(copies, slab_share(members_[m].op->bytes()));
@@ -91,7 +92,7 @@ class SlabLayout {
     return even && copies <= static_cast<std::size_t>(2 * limits_.bytes) ? limits_.workers : 1;
   }
 
-  void arrange_forward() {
+  [[gnu::cold]] void arrange_forward() {
     std::size_t op_scratch = 0;
     for (int m = 0; m <= last_; ++m) {
       const Traits& traits = members_[m].op->traits;
@@ -106,7 +107,7 @@ class SlabLayout {
         chain_.workers * (used_ + (shares ? round_up(result_share(), limits_.alignment) : 0));
   }
 
-  void arrange_backward() {
+  [[gnu::cold]] void arrange_backward() {
     InputSet opened = 0;
     for (int m = last_; m >= 0; --m) {
       for (Strand& strand : strands(m)) {
@@ -125,7 +126,7 @@ class SlabLayout {
   }
 
   /// The first writer of a member's gradient stores it, over its own gradient if it may.
-  void open_gradient(int m, Strand& strand, InputSet& opened) {
+  [[gnu::cold]] void open_gradient(int m, Strand& strand, InputSet& opened) {
     strand.write = Write::Add;
     if ((std::exchange(opened, opened | input_bit(strand.member)) & input_bit(strand.member)) != 0) return;
     const std::span<Strand> all = strands(m);

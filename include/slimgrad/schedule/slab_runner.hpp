@@ -92,7 +92,7 @@ class SlabRunner {
 
   /// The workers make a slab each, and then the calling thread hands those over.
   template <std::invocable<const Slab&> Make>
-  void in_rounds(std::size_t stride, Make make, GradientConsumer& consumer) const {
+  [[gnu::cold]] void in_rounds(std::size_t stride, Make make, GradientConsumer& consumer) const {
     for (Index round = 0; round < ceil_div(ceil_div(chain_.width, chain_.slab), chain_.workers); ++round) {
       Backend<D>::run_workers(chain_.workers, [&](int worker) {
         if (const Slab slab = slab_of(worker, round, stride)) make(slab);
@@ -120,7 +120,7 @@ class SlabRunner {
     }
   }
 
-  static Layout cut(const Slab& slab, const Layout& whole, int axis) {
+  [[gnu::noinline]] static Layout cut(const Slab& slab, const Layout& whole, int axis) {
     return axis == uncut ? whole : whole.sliced(axis, slab.first, slab.end);
   }
 
@@ -225,7 +225,7 @@ class SlabRunner {
   }
 
   /// They are joined where the first worker added up its own.
-  void add_shares(const Strand& strand, std::size_t stride) const {
+  [[gnu::cold]] void add_shares(const Strand& strand, std::size_t stride) const {
     const Type type = call_.inputs[strand.input].type;
     with_computed(type, [&]<Real T>(T) {
       const auto share = [&](int worker) {

@@ -55,7 +55,7 @@ class Streamer {
   }
 
   /// Members that are dear to redo stay in the graph as passengers, for the save policy to place.
-  void add_chain(int sink) {
+  [[gnu::cold]] void add_chain(int sink) {
     Chain chain{.first_member = graph_.members.size(), .width = finder_.width_of(sink), .slab = finder_.slab_of(sink)};
     chain.traits.name = old_.vertices[sink].op().traits.name;
     const int first_link = graph_.links.size();
@@ -98,7 +98,7 @@ class Streamer {
     graph.chains.push_back(chain);
   }
 
-  static bool try_streaming(Graph& graph, const Link& link, int axis, Index slab) {
+  [[gnu::cold]] static bool try_streaming(Graph& graph, const Link& link, int axis, Index slab) {
     Vertex& weight = graph.vertices[link.from];
     if (axis == uncut || !weight.intent.takes_slabs || !graph.covers_all(link)) return false;
     // In memory a slab is a run of elements, or one for each position of the axes outside the cut.

@@ -3,7 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <memory>
-#include <optional>
+#include <string_view>
 #include <vector>
 
 #include "slimgrad/graph/slot.hpp"
@@ -13,8 +13,9 @@ namespace update {
 
 /// What an update policy means to do with one parameter, said before anything runs.
 struct Intent {
-  bool wanted = true;             ///< If not, the parameter is frozen for this call.
-  bool keeps_gradient = true;     ///< Whether the gradient is still stored afterwards.
+  bool wanted = true;          ///< If not, the parameter is frozen for this call.
+  bool keeps_gradient = true;  ///< Whether the gradient is still stored afterwards.
+  // The rest are for the library's own policies.
   std::size_t state_bytes = 0;    ///< Optimizer state that the update will allocate.
   bool takes_slabs = false;       ///< Whether the gradient may come in parts, on several threads at once.
   Index grain = 1;                ///< Parts may start and end only at multiples of this many elements.
@@ -33,6 +34,7 @@ struct GradientSlab {
   int worker = 0;
   void* scratch = nullptr;
   const Layout* state_place = nullptr;  // Within the state that this process holds, unless it is all of it.
+  bool has_begun = true;                // Whether the parameter has been readied for its update.
 };
 
 /// Where a pass sends complete gradients.
@@ -67,8 +69,7 @@ namespace update {
 template <Real T, Device D>
 class Gradient {
  public:
-  Gradient(const detail::GradientSlab& part, double scale, bool is_slab)
-      : part_(part), scale_(scale), is_slab_(is_slab) {}
+  Gradient(const detail::GradientSlab& part, double scale) : part_(part), scale_(scale) {}
 
   /// It may be changed in place.
   [[nodiscard]] View<T> values() const { return {static_cast<T*>(part_.values), part_.place.shape}; }
@@ -76,17 +77,11 @@ class Gradient {
   /// The factor that clipping asks for. It has not been applied to `values()`.
   [[nodiscard]] double scale() const { return scale_; }
 
-  // For the library's own policies.
-  [[nodiscard]] detail::Slot& slot() const { return *part_.slot; }
-  [[nodiscard]] const detail::Layout& place() const { return part_.place; }
-  [[nodiscard]] const detail::Layout* state_place() const { return part_.state_place; }
-  [[nodiscard]] void* scratch() const { return part_.scratch; }
-  [[nodiscard]] bool is_slab() const { return is_slab_; }
-
  private:
+  friend const detail::GradientSlab& part_of(const Gradient& gradient) { return gradient.part_; }
+
   const detail::GradientSlab& part_;
   double scale_;
-  bool is_slab_;
 };
 
 }  // namespace update
@@ -115,19 +110,25 @@ using Slots = std::vector<std::shared_ptr<Slot>>;
 template <class Policy>
 concept TakesSlabs = requires(Policy& policy, Slot& slot) { policy.template begin_slabs<Cpu>(slot); };
 
+/// Throws unless `takes(T{}, D{})` holds for the parameter's type and device.
+template <std::predicate<float, Cpu> Takes>
+void require_takes(const Slot& slot, std::string_view who, std::string_view refusal, Takes takes) {
+  if (with_real(slot.type,
+                [&]<Real T>(T type) { return slot.device.is_host ? takes(type, Cpu{}) : takes(type, Cuda{}); }))
+    return;
+  fail<ValueError>(who, ": the ", name_of(slot.type), " parameter of shape ", slot.shape(), " is on ", slot.device.name,
+                   " but ", refusal, " for that type and device");
+}
+
 template <UpdatePolicy Policy>
 update::Intent intent_of(Policy& policy, const Slot& slot) {
   if (!slot.trainable) return {.wanted = false};
   update::Intent intent;
   if constexpr (requires { policy.intend(slot); }) intent = policy.intend(slot);
   intent.takes_slabs = intent.takes_slabs && TakesSlabs<Policy>;
-  const auto takes = [&]<Real T>(T) {
-    return slot.device.is_host ? UpdatesOn<Policy, Cpu, T> : UpdatesOn<Policy, Cuda, T>;
-  };
-  if (intent.wanted && !with_real(slot.type, takes)) {
-    fail<ValueError>("backward: the ", name_of(slot.type), " parameter of shape ", slot.shape(), " is on ",
-                     slot.device.name, " but the policy's update does not take a Gradient for that type and device");
-  }
+  if (intent.wanted)
+    require_takes(slot, "backward", "the policy's update does not take a Gradient",
+                  []<Real T, Device D>(T, D) { return UpdatesOn<Policy, D, T>; });
   return intent;
 }
 

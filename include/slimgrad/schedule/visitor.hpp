@@ -1,74 +1,16 @@
 #pragma once
 
-#include <concepts>
-#include <exception>
-#include <new>
-#include <optional>
 #include <span>
-#include <string>
-#include <utility>
 
 #include "slimgrad/schedule/gradient_norm.hpp"
+#include "slimgrad/schedule/partial_step.hpp"
 #include "slimgrad/schedule/placement.hpp"
 #include "slimgrad/schedule/read.hpp"
+#include "slimgrad/schedule/updater.hpp"
 #include "slimgrad/schedule/wishes.hpp"
 
 namespace slimgrad {
 namespace detail {
-
-inline constexpr std::string_view partial_step =
-    ". The step was partial: some parameters or stored gradients have changed and others not";
-
-inline bool is_partial_step(const Error& error) { return std::string_view(error.what()).ends_with(partial_step); }
-
-/// Rethrows the current exception with a warning that it came after the model had begun to change.
-[[noreturn, gnu::cold]] inline void rethrow_as_partial_step() {
-  try {
-    throw;
-  } catch (Error& error) {
-    append_to(error, partial_step);
-    throw;
-  } catch (const std::bad_alloc&) {
-    fail<OutOfMemory>("out of memory on the host", partial_step);
-  } catch (const std::exception& error) {
-    std::throw_with_nested(Error(join({error.what(), partial_step})));
-  }
-}
-
-/// Passes complete gradients on to an update policy.
-template <Device D, UpdatePolicy Update>
-class Updater final : public GradientConsumer {
- public:
-  Updater(Update& policy, double scale) : policy_(policy), scale_(scale) {}
-
-  void take_whole(Slot& slot, const update::Intent& intent, Buffer fresh) override {
-    if (fresh) slot.gradient = std::move(fresh);
-    Buffer scratch;
-    if (intent.scratch_bytes > 0)
-      scratch = {allocator<D>(),
-                 intent.scratch_bytes,
-                 {Category::Temporary, "update", Shape(intent.scratch_bytes), slot.sequence}};
-    hand_over({&slot, slot.layout, slot.gradient.data(), 0, scratch.data()}, false);
-    if (!intent.keeps_gradient) slot.gradient = {};
-  }
-
-  void begin_slabs([[maybe_unused]] Slot& slot) override {
-    if constexpr (TakesSlabs<Update>) policy_.template begin_slabs<D>(slot);
-  }
-
-  void take_slab(const GradientSlab& slab) override { hand_over(slab, true); }
-
- private:
-  void hand_over(const GradientSlab& part, bool is_slab) {
-    [[maybe_unused]] const typename Backend<D>::Scope scope;
-    with_real(part.slot->type, [&]<Real T>(T) {
-      if constexpr (UpdatesOn<Update, D, T>) policy_.update(update::Gradient<T, D>(part, scale_, is_slab));
-    });
-  }
-
-  Update& policy_;
-  double scale_;
-};
 
 /// The step's graph, with its chains found and its values placed. It points to `wishes.extra` and `save`.
 template <Device D>

@@ -11,7 +11,7 @@ namespace detail {
 
 /// Gives the slot the value of `source`. A fill stays a fill, and a buffer that nothing else holds is taken over.
 template <Element T, Device D>
-void assign_slot(Slot& slot, Tensor<T, D>&& source) {
+[[gnu::cold]] void assign_slot(Slot& slot, Tensor<T, D>&& source) {
   const Edge& edge = edge_of(source);
   if (edge.shape() != slot.shape()) {
     fail<ShapeError>("assign: the value has shape ", edge.shape(), " but the parameter has ", slot.shape());
@@ -53,7 +53,7 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
   Parameter(Parameter&&) noexcept = default;
   Parameter(const Parameter&) = delete;             // Share on purpose with tied(), or copy with Tensor(parameter).
   Parameter& operator=(const Parameter&) = delete;  // Share on purpose with tied(), or copy with assign().
-  ~Parameter() = default;
+  [[gnu::noinline]] ~Parameter() = default;
 
   /// What replaces a statistic becomes one.
   Parameter& operator=(Parameter&& other) noexcept {
@@ -105,7 +105,7 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
     return slot_;
   }
 
-  [[nodiscard]] detail::Edge edge() const { return detail::edge_to(slot()); }
+  [[gnu::noinline]] [[nodiscard]] detail::Edge edge() const { return detail::edge_to(slot()); }
 
   std::shared_ptr<detail::Slot> slot_;
 };

@@ -81,11 +81,11 @@ class Tensor : public detail::Readable<Tensor<T, D>, T, D> {
  private:
   friend detail::Access;
 
-  Tensor(detail::Access /*key*/, detail::Edge edge)
+  [[gnu::noinline]] Tensor(detail::Access /*key*/, detail::Edge edge)
       : edge_(edge.node->kind == detail::Node::Kind::Parameter ? detail::alias_of<T, D>(edge, true) : std::move(edge)) {
   }
 
-  static Tensor filled(std::string_view op, const Shape& shape, const detail::Fill& fill) {
+  [[gnu::noinline]] static Tensor filled(std::string_view op, const Shape& shape, const detail::Fill& fill) {
     detail::checked_elements(op, shape);
     return {detail::Access{}, detail::make_edge<detail::Leaf>(detail::type_of<T>, shape, fill)};
   }

@@ -17,9 +17,11 @@ namespace slimgrad {
 namespace detail {
 
 /// Whatever can fail for a reason that is known beforehand happens in the constructor, which changes neither module.
+/// It is a template so that programs that move nothing do not compile it.
+template <std::same_as<FieldWalker> Fields>
 class Transfer {
  public:
-  Transfer(const FieldWalker& from, const FieldWalker& to) : from_(from), to_(to) {
+  Transfer(const Fields& from, const Fields& to) : from_(from), to_(to) {
     check_same_fields("transfer", from.found, to.found, true);
     pair_slots();
     for (Move& move : moves_) list_cargo(move);
@@ -72,7 +74,8 @@ class Transfer {
 
   /// The target keeps its slots where it can, so that handles to it stay good.
   void pair_slots() {
-    for (const NamedParameter& field : from_.found) sources_.insert(&slot_of(field.second));
+    std::unordered_set<const Slot*> sources;
+    for (const NamedParameter& field : from_.found) sources.insert(&slot_of(field.second));
     std::unordered_set<const Slot*> taken;
     for (std::size_t i = 0; i < from_.found.size(); ++i) {
       const std::string& name = from_.found[i].first;
@@ -80,7 +83,7 @@ class Transfer {
       const std::shared_ptr<Slot>& own = Access::slot(to_.found[i].second);
       if (source.is_vacant())
         fail<ValueError>("transfer: the source's '", name, "' is empty; it has been moved already");
-      if (own.get() != &source && sources_.contains(own.get())) {
+      if (own.get() != &source && sources.contains(own.get())) {
         fail<ShapeError>("transfer: the target's '", name, "' is tied to another field of the source");
       }
       std::shared_ptr<Slot>& target = target_of_[&source];
@@ -184,9 +187,8 @@ class Transfer {
     from.vacate();
   }
 
-  const FieldWalker& from_;
-  const FieldWalker& to_;
-  std::unordered_set<const Slot*> sources_;
+  const Fields& from_;
+  const Fields& to_;
   std::unordered_map<const Slot*, std::shared_ptr<Slot>> target_of_;
   std::deque<Move> moves_;
   std::unordered_map<const DeviceInfo*, Room> room_;

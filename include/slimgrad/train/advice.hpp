@@ -36,7 +36,7 @@ class Advice final : Wishes {
   }
 
  private:
-  std::string fitting() {
+  [[gnu::cold]] std::string fitting() {
     std::string found;
     const auto consider = [&](std::string_view name, std::size_t peak) {
       lowest_ = std::min(lowest_, peak);
@@ -68,7 +68,7 @@ class Advice final : Wishes {
 
   [[nodiscard]] std::size_t transit_bytes(const Graph& graph) const override { return actual_.transit_bytes(graph); }
 
-  std::size_t peak_under(const SaveTag& save, bool is_budget = false) {
+  [[gnu::cold]] std::size_t peak_under(const SaveTag& save, bool is_budget = false) {
     state_ = stateless_ = 0;
     try {
       const Graph graph = prepare_step<D>(roots_, save, *this);

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "slimgrad/optim/rule.hpp"
+#include "slimgrad/optim/apply_rule.hpp"
 #include "slimgrad/schedule/gradient_norm.hpp"
 #include "slimgrad/update/selection.hpp"
 
@@ -75,7 +75,7 @@ class InBackward {
 
   [[nodiscard]] std::optional<double> max_norm() const { return max_norm_; }
 
-  [[nodiscard]] detail::Slots begin_step() const {
+  [[gnu::noinline]] [[nodiscard]] detail::Slots begin_step() const {
     detail::Slots waiting;
     for_each_group([&](const auto& group) {
       detail::check_rule(group.rule);
@@ -104,7 +104,7 @@ class InBackward {
 
   template <Real T, Device D>
   void update(const Gradient<T, D>& gradient) const {
-    with_rule(gradient.slot(), [&]<Rule R>(const R& rule) {
+    with_rule(*part_of(gradient).slot, [&]<Rule R>(const R& rule) {
       if constexpr (detail::AppliesOn<R, D, T>) detail::apply_rule(rule, gradient);
     });
   }

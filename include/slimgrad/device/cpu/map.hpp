@@ -8,7 +8,7 @@
 namespace slimgrad::detail::cpu {
 
 template <Element T>
-MapOperand erased(const Source<T>& source) {
+[[gnu::noinline]] MapOperand erased(const Source<T>& source) {
   using Kind = typename Source<T>::Kind;
   // Sources are only ever read.
   void* data = const_cast<void*>(source.kind == Kind::Constant ? &source.constant : source.data.raw);
@@ -16,7 +16,7 @@ MapOperand erased(const Source<T>& source) {
 }
 
 template <Element T>
-MapOperand erased(const Target<T>& target) {
+[[gnu::noinline]] MapOperand erased(const Target<T>& target) {
   return {target.view.data().raw, &target.view.layout(), nullptr, target.write, target.view.data().type, target.dither};
 }
 

@@ -238,18 +238,14 @@ void for_each_run(const MapOperand& target, Visit visit) {
   }
 }
 
+using Driver = void (*)(MapLoop loop, const Shape& shape, const MapOperand* operands, int sources, int targets,
+                        const TileOps& ops);
+
 /// A narrow target cannot hold a running sum. So a map that reduces to one that is too large to be private is cut,
 /// along that target's first axis, until each part's is small enough. The other targets get a pass of their own.
-[[gnu::noinline]] inline void drive_map(MapLoop loop, const Shape& shape, const MapOperand* operands, int sources,
-                                        int targets, const TileOps& ops) {
-  const MapOperand* large =
-      std::find_if(operands + sources, operands + sources + targets, [&](const MapOperand& target) {
-        if (!is_narrow(target.type) || target.data == nullptr) return false;
-        const Index size = target.layout->shape.elements();
-        return size > MapPlan::private_limit && size != shape.elements();
-      });
-  if (large == operands + sources + targets) return run_plan(loop, shape, operands, sources, targets, ops);
-
+[[gnu::cold, gnu::noinline]] inline void drive_in_parts(MapLoop loop, const Shape& shape, const MapOperand* operands,
+                                                        int sources, int targets, const TileOps& ops,
+                                                        const MapOperand* large, Driver drive) {
   MapOperand parts[max_map_operands];
   const Shape& kept = large->layout->shape;
   int axis = -kept.rank();
@@ -268,14 +264,25 @@ void for_each_run(const MapOperand& target, Visit visit) {
       if (part.data != nullptr)
         part.data = static_cast<char*>(part.data) + std::exchange(layout.offset, 0) * size_of(part.type);
     }
-    drive_map(loop, with_length(shape, axis, count), parts, sources, targets, ops);
+    drive(loop, with_length(shape, axis, count), parts, sources, targets, ops);
   }
   std::copy_n(operands, sources + targets, parts);
   parts[large - operands].data = nullptr;
   if (std::any_of(parts + sources, parts + sources + targets,
                   [](const MapOperand& target) { return target.data != nullptr; })) {
-    drive_map(loop, shape, parts, sources, targets, ops);
+    drive(loop, shape, parts, sources, targets, ops);
   }
+}
+
+[[gnu::noinline]] inline void drive_map(MapLoop loop, const Shape& shape, const MapOperand* operands, int sources,
+                                        int targets, const TileOps& ops) {
+  for (const MapOperand* target = operands + sources; target < operands + sources + targets; ++target) {
+    if (!is_narrow(target->type) || target->data == nullptr) continue;
+    const Index size = target->layout->shape.elements();
+    if (size > MapPlan::private_limit && size != shape.elements())
+      return drive_in_parts(loop, shape, operands, sources, targets, ops, target, drive_map);
+  }
+  run_plan(loop, shape, operands, sources, targets, ops);
 }
 
 }  // namespace slimgrad::detail::cpu
