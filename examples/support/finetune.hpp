@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <csignal>
 #include <cstdio>
 #include <filesystem>
 #include <map>
@@ -18,34 +17,12 @@
 
 #include "support/command_line.hpp"
 #include "support/corpus.hpp"
+#include "support/interruption.hpp"
 #include "support/measure.hpp"
 #include "support/optimizer.hpp"
 #include "support/ranks.hpp"
 
 namespace examples {
-
-inline std::vector<Option> finetune_options() {
-  return {{"--out", "finetuned", "the folder for the checkpoint and the export"},
-          {"--steps", "100", "updates"},
-          {"--batch", "4", "sequences in an update, of all ranks together"},
-          {"--micro-batch", "4", "sequences that run at once in a process"},
-          {"--context", "256", "tokens in a sequence"},
-          {"--optimizer", "adamw", "adamw, adamw8bit or adafactor"},
-          {"--lr", "",
-           "the rate after the warm-up, from which it falls to a tenth along a cosine (default 5e-5, 10 times that for "
-           "adapters, and 20 times more for adafactor)"},
-          {"--warmup", "10", "steps"},
-          {"--weight-decay", "0.01", "of matrices; norms and biases have none"},
-          {"--clip", "1", "the largest norm of the gradients, or 0 for any"},
-          {"--recompute", "no", "yes redoes most values rather than keeping them, when there is no budget"},
-          {"--memory", "0", "a budget in MiB for each process, or 0 for none"},
-          {"--validate-every", "20", "steps between validation losses"},
-          {"--save-every", "50", "steps between checkpoints"},
-          {"--resume", "no", "yes goes on from the checkpoint in --out"},
-          {"--seed", "0", "for dropout, adapters and sampling"}};
-}
-
-inline volatile std::sig_atomic_t interrupted = 0;
 
 /// What must be the same for a resumed run to be the same run.
 using Settings = std::map<std::string, std::string>;
@@ -83,14 +60,8 @@ class Finetuning {
     sg::seed(options_.number<std::uint64_t>("--seed", 0));
     if (resumes_) resume();
     std::filesystem::create_directories(checkpoint_.parent_path());
-    std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `tee` that the output goes to.
-                                    // The first signal ends the run after its step, and a second one at once.
-    for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-      std::signal(number, [](int received) {
-        interrupted = 1;
-        std::signal(received, SIG_DFL);
-      });
-    }
+    const Interruption interruption;
+    const auto is_interrupted = [&] { return ranks_.sum(interruption ? 1 : 0) > 0; };
     validate();
     std::optional<sg::MemoryProfile<D>> profile;
     if (std::same_as<D, sg::Cuda>) profile.emplace(sg::MemoryProfileOptions{.max_events = 0});
@@ -111,13 +82,11 @@ class Finetuning {
       if (!stops && done_ < steps_ && done_ % save_every_ == 0) save();
     }
     save();
-    for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, SIG_DFL);
+
     return !stops;
   }
 
  private:
-  [[nodiscard]] bool is_interrupted() const { return ranks_.sum(interrupted) > 0; }
-
   [[nodiscard]] std::size_t elements() const {
     std::size_t count = 0;
     for (const sg::ParameterHandle& parameter : sg::parameters(model_)) count += parameter.size();

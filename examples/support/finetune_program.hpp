@@ -14,6 +14,7 @@
 
 #include "support/device_option.hpp"
 #include "support/finetune.hpp"
+#include "support/finetune_options.hpp"
 #include "support/model_folder.hpp"
 #include "support/sampling.hpp"
 

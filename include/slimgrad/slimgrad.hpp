@@ -42,6 +42,7 @@
 #include "slimgrad/tensor/module.hpp"
 #include "slimgrad/tensor/transfer.hpp"
 #include "slimgrad/train/backward.hpp"
+#include "slimgrad/train/clip.hpp"
 #include "slimgrad/train/plan.hpp"
 #include "slimgrad/train/step.hpp"
 #include "slimgrad/update/accumulate.hpp"

@@ -66,6 +66,7 @@ TEST_CASE("a shared value travels once, and a parameter never") {
   sg::backward(sg::sum(heads[0](shared) + heads[1](shared) + heads[2](shared)), Offload{});
   CHECK(counts.bytes_to_host == mebibyte);
   CHECK(counts.bytes_to_device == mebibyte);
+  CHECK(live_bytes(Category::Activation) == 0);
 
   const Parameter x(Tensor::ones({8, 256}));
   sg::backward(sg::sum(sg::linear(x, heads[0].weight)), Offload{});
@@ -88,6 +89,8 @@ TEST_CASE("pinned memory is not rounded up, and is reused") {
   CHECK(counts.pinnings == pinnings);
   sg::trim<Device>();
   CHECK(counts.pinned_bytes == before);
+  for (std::size_t i = 0; i < 30; ++i) step((1 + i * 7 % 30) * 200 * 1024);
+  CHECK(counts.pinned_bytes - before <= 7 * mebibyte);
 }
 
 TEST_CASE("Budget offloads where that is cheaper than redoing, or the only way") {

@@ -67,6 +67,7 @@ TEST_CASE_TEMPLATE("the matrix product equals Eigen's for any shape, order and t
     for (int trial = 0; trial < 3; ++trial) {
       check_product<T>(random, 73 + up_to(9), 70 + up_to(9), 400 + up_to(9));
       check_product<T>(random, 7, 700 + up_to(9), 390);
+      if (!on_gpu) check_product<T>(random, 768 * threads + up_to(30), 16 + up_to(9), 390);
       check_product<T>(random, up_to(4), 2100, 130);
       check_product<T>(random, 70, up_to(4), 1100);
       check_product<T>(random, 2, 5, 17'000);

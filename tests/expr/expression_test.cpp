@@ -54,9 +54,9 @@ TEST_CASE("activations take their limits at infinity, and pass NaN on") {
 
 TEST_CASE("the SIMD body and the tail give the same bits at special points") {
   CHECK(slopes(ACTIVATION(swish), {0}).item() == 0.5F);
-  for (const Activation& function :
-       {ACTIVATION(swish), ACTIVATION(mish), ACTIVATION(gelu), ACTIVATION(gelu_tanh), ACTIVATION(hard_swish),
-        ACTIVATION(relu), ACTIVATION(leaky_relu), ACTIVATION(elu), ACTIVATION(softplus), ACTIVATION(abs)}) {
+  for (const Activation& function : {ACTIVATION(swish), ACTIVATION(mish), ACTIVATION(gelu), ACTIVATION(gelu_tanh),
+                                     ACTIVATION(hard_swish), ACTIVATION(relu), ACTIVATION(leaky_relu), ACTIVATION(elu),
+                                     ACTIVATION(softplus), ACTIVATION(abs), ACTIVATION(sigmoid), ACTIVATION(tanh)}) {
     for (const double point : {0.0, -3.0, 3.0, 0.7}) {
       const float alone = slopes(function, {point}).item();
       bool same = true;

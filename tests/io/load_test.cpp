@@ -47,17 +47,20 @@ TEST_CASE("a tie may be stored under either name or both, but must be there and 
 
 TEST_CASE("prefixes, extra buffers and [in, out] weights load as declared, and nothing else does") {
   const Scratch folder;
-  const sg::io::LoadOptions options{
-      .rename = {{"transformer.", ""}}, .transpose = {"c_attn.weight"}, .ignore = {"attn.bias"}, .leave = {"new.*"}};
+  const sg::io::LoadOptions options{.rename = {{"transformer.", ""}},
+                                    .transpose = {"c_attn.weight"},
+                                    .ignore = {"attn.bias", "attn.masked_bias"},
+                                    .leave = {"new.*"}};
   for (const std::string prefix : {"", "transformer."}) {
     Named model{{"h.0.attn.c_attn.weight", {2, 2}}, {"h.0.attn.c_attn.bias", {2}}, {"new.weight", {}}};
     const Tensor recipe = model[1] * 2;
     Files files{{prefix + "h.0.attn.c_attn.weight", {2, 2}, {1, 2, 3, 4}},
                 {prefix + "h.0.attn.c_attn.bias", {2}, {10, 20}},
-                {prefix + "h.0.attn.bias", {1}, {0}}};
+                {prefix + "h.0.attn.bias", {1}, {0}},
+                {prefix + "h.0.attn.masked_bias", {}, {0}}};
     const sg::io::LoadReport report = sg::io::load(model, folder.write(file_of(files)), options);
     CHECK_CLOSE(sg::linear(Tensor::from({1, 0}, {2}), model[0], model[1]), 0, {11, 22});
-    CHECK(report.ignored == std::vector{prefix + "h.0.attn.bias"});
+    CHECK(report.ignored == std::vector{prefix + "h.0.attn.bias", prefix + "h.0.attn.masked_bias"});
     CHECK(report.left == std::vector<std::string>{"new.weight"});
     CHECK_THROWS_AS((void)recipe.to_vector(), sg::StaleError);
     CHECK_FAILS(ValueError, "'wieght' of transpose matches none",

@@ -74,6 +74,23 @@ TEST_CASE("the pool reuses blocks but does not hoard them") {
   CHECK(sg::pooled_bytes() <= 12 * mebibyte);
 }
 
+TEST_CASE("the pages of idle blocks make up blocks of other sizes") {
+  sg::trim();
+  const std::size_t start = resident_bytes();
+  std::vector<Tensor> held(3);
+  for (int i = 0; i < 40; ++i) {
+    const Index count = (5 + i * 7 % 13) * (mebibyte / 4) + i * 1001;
+    held[i % 3] = {};
+    sg::compute(held[i % 3] = Tensor::full({count}, i));
+    for (int back = 0; back <= std::min(i, 2); ++back)
+      CHECK(sg::max(sg::abs(held[(i - back) % 3] - (i - back))).item() == 0);
+    CHECK(sg::live_bytes() + sg::pooled_bytes() <= (3 * 18 + 4) * mebibyte);
+  }
+  held.clear();
+  sg::trim();
+  CHECK(resident_bytes() < start + 8 * mebibyte);
+}
+
 TEST_CASE("trim gives freed memory back to the system" * doctest::skip(resident_bytes() == 0)) {
   sg::trim();
   const std::size_t start = resident_bytes();
@@ -81,6 +98,7 @@ TEST_CASE("trim gives freed memory back to the system" * doctest::skip(resident_
   CHECK(sg::live_bytes() == 0);
   CHECK(sg::pooled_bytes() == 256 * mebibyte);
   CHECK(resident_bytes() > start + 250 * mebibyte);
+  CHECK(sg::system_bytes() == Approx(resident_bytes()).epsilon(0.01));
   sg::trim();
   CHECK(sg::pooled_bytes() == 0);
   CHECK(resident_bytes() < start + 16 * mebibyte);

@@ -7,6 +7,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 eigen=${EIGEN_INCLUDE_DIR:-/usr/include/eigen3}
 compile=("${CXX:-g++}" -std=c++20 -Wall -Wextra -Wpedantic -Wshadow -Werror -Iinclude -isystem "$eigen")
+for folder in $(mpicxx --showme:incdirs 2>/dev/null); do compile+=(-isystem "$folder"); done
 # g++ 12 forgets the diagnostic pragmas of a precompiled header.
 after_precompiled=("${compile[@]}" -Wno-ignored-attributes)
 
@@ -45,7 +46,7 @@ check_headers() {
     "${compile[@]}" -x c++-header "$work/${hub//\//_}.hpp"
   done
   while read -r header; do
-    if [[ $header == */cuda* ]]; then
+    if [[ $header == */cuda* || $header == */nccl* ]]; then
       ((${#gpu[@]} == 0)) || echo "${gpu[*]} -include $header"
       continue
     fi

@@ -1,6 +1,7 @@
 #include <atomic>
 #include <fstream>
-#include <thread>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "support/folder.hpp"
 #include "support/support.hpp"
@@ -69,15 +70,19 @@ struct LookInFolder {
 
 }  // namespace
 
-TEST_CASE("Disk gives Keep's bits, through short writes too, and two runs can share a folder") {
+TEST_CASE("Disk gives Keep's bits, through short writes too, and two processes can share a folder") {
   const TemporaryFolder folder;
   const Values expected = trained_with(sg::save::Keep{});
   CHECK(trained_with(AwkwardDisk(folder.path)) == expected);
-  Values other;
-  std::thread second([&] { other = trained_with(Disk{folder.path}); });
-  CHECK(trained_with(Disk{folder.path}) == expected);
-  second.join();
-  CHECK(other == expected);
+  if (on_gpu) return;        // A GPU's context does not survive a fork,
+  const Threads threads(1);  // and nor do OpenMP's threads.
+  const Values alone = trained_with(sg::save::Keep{});
+  const pid_t other = fork();
+  const bool is_right = trained_with(Disk{folder.path}) == alone;
+  if (other == 0) _exit(is_right ? 0 : 1);
+  int status = 1;
+  waitpid(other, &status, 0);
+  CHECK((is_right && status == 0));
 }
 
 TEST_CASE("Disk holds a few blocks' worth at any depth, and its file never has a name") {

@@ -74,7 +74,10 @@ void fail_in_turn(const std::function<void(const Assorted&, const Tensor&)>& ste
     }
     const bool was_refused = heap::successes_left.exchange(-1) < 0;
     const Values after = model.everything();
-    bool is_sound = live_bytes(Category::Temporary) + live_bytes(Category::AutogradDetail) == 0;
+    bool is_sound = live_bytes(Category::Temporary) + live_bytes(Category::AutogradDetail) +
+                        sg::detail::disk_allocator().live().total +
+                        sg::detail::pinned_allocator<Device>().live().total ==
+                    0;
     if (!is_partial) is_sound = is_sound && after == end;
     if (is_partial == false) {
       step(model, loss);

@@ -96,7 +96,8 @@ TEST_CASE("an lvalue rule is referred to, so a schedule is an assignment") {
   for (const double rate : {0.0, 0.05, 0.1, 0.1}) {
     sgd.lr = rate;
     sg::backward(a, Keep{}, one_rule);
-    sg::backward(a + b, Keep{}, grouped);
+    sg::backward(b / 2);
+    sg::backward(a + b / 2, Keep{}, grouped);
   }
   CHECK_CLOSE(a, 1e-6, {-0.25});
   CHECK_CLOSE(b, 1e-6, {-0.25});
@@ -105,12 +106,11 @@ TEST_CASE("an lvalue rule is referred to, so a schedule is an assignment") {
 TEST_CASE("no gradient means no update and no decay") {
   for_each_policy_pair([](auto train) {
     std::vector<Parameter> heads;
-    heads.reserve(3);
-    for (int i = 0; i < 3; ++i) heads.emplace_back(scalar(1));
+    heads.reserve(4);
+    for (int i = 0; i < 4; ++i) heads.emplace_back(scalar(1));
     train(heads[0] * sg::detach(heads[2]) * (heads[1] > 0), heads, sg::AdamW{.lr = 0.1, .weight_decay = 0.1});
     CHECK_CLOSE(heads[0], 1e-6, {0.89});
-    CHECK(heads[1].item() + heads[2].item() == 2);
-    CHECK(state_of(heads[1]).steps == 0);
+    for (const int idle : {1, 2, 3}) CHECK((heads[idle].item() == 1 && state_of(heads[idle]).steps == 0));
     CHECK(live_bytes(Category::OptimizerState) == 8);
   });
 }

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <utility>
-
 #include "slimgrad/graph/op.hpp"
 #include "slimgrad/graph/slot.hpp"
 

@@ -35,10 +35,7 @@ inline Window check_convolution(const Shape& x, const Shape& weight, const std::
     fail<ShapeError>("conv2d: the input has ", x[3], " channels (shape ", x, ", channels last) but the weight expects ",
                      weight[1] * options.groups, " (shape ", weight, ", groups ", options.groups, ")");
   }
-  if (bias && bias->shape() != Shape(weight[0])) {
-    fail<ShapeError>("conv2d: the bias has shape ", bias->shape(), " but the weight (shape ", weight, ") needs ",
-                     Shape(weight[0]));
-  }
+  check_bias("conv2d", weight, bias);
   checked_elements("conv2d", window.result(x, weight[0]));
   return window;
 }
@@ -58,10 +55,11 @@ Edge convolve(Edge x, const Edge& weight, const std::optional<Edge>& bias, const
 
   const bool depthwise = options.groups > 1 && filters[0] == options.groups && filters[1] == 1;
   if (depthwise && x.layout.strides[3] != 1) x = dense<T, D>(x);
-  const PatchTiling tiling(window, x.shape(), filters, type_of<T>, Backend<D>::slab_limits());
+
   std::vector<Edge> operands = edges(std::move(x), weight);
   if (bias) operands.push_back(*bias);
   if (depthwise) return make_edge<Depthwise<T, D>>(window, shape, exactly<T, D>(std::move(operands)));
+  const PatchTiling tiling(window, operands[0].shape(), filters, type_of<T>, Backend<D>::slab_limits());
   return make_edge<PatchProduct<T, D>>(window, tiling, shape, exactly<T, D>(std::move(operands)));
 }
 

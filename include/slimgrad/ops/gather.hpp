@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string_view>
-#include <utility>
 
 #include "slimgrad/graph/checks.hpp"
 #include "slimgrad/ops/views.hpp"

@@ -99,16 +99,19 @@ Edge times_matrix(std::string_view name, Edge x, Edge matrix, std::optional<Edge
       shape);
 }
 
+inline void check_bias(std::string_view op, const Shape& weight, const std::optional<Edge>& bias) {
+  if (!bias || bias->shape() == Shape(weight[0])) return;
+  fail<ShapeError>(op, ": the bias has shape ", bias->shape(), " but the weight (shape ", weight, ") needs ",
+                   Shape(weight[0]));
+}
+
 inline void check_linear(const Shape& x, const Shape& weight, const std::optional<Edge>& bias) {
   if (weight.rank() != 2) fail<ShapeError>("linear: the weight has shape ", weight, " but must be [outputs, inputs]");
   if (features_of("linear", x) != weight[1]) {
     fail<ShapeError>("linear: the input has ", x[-1], " features (shape ", x, ") but the weight expects ", weight[1],
                      " (shape ", weight, ")");
   }
-  if (bias && bias->shape() != Shape(weight[0])) {
-    fail<ShapeError>("linear: the bias has shape ", bias->shape(), " but the weight (shape ", weight, ") needs ",
-                     Shape(weight[0]));
-  }
+  check_bias("linear", weight, bias);
 }
 
 template <Real T, Device D>

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "slimgrad/graph/checks.hpp"
 #include "slimgrad/ops/softmax.hpp"

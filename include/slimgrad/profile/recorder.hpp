@@ -10,7 +10,6 @@
 #include <mutex>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "slimgrad/memory/allocators.hpp"
 #include "slimgrad/profile/holdings.hpp"

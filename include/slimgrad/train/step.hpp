@@ -3,7 +3,6 @@
 // Updates from gradients that update::Accumulate has stored.
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -13,15 +12,6 @@
 
 namespace slimgrad {
 namespace detail {
-
-struct Scale {
-  double factor;
-
-  template <Lane V>
-  SLIMGRAD_FN V operator()(V x) const {
-    return x * V(factor);
-  }
-};
 
 /// The devices that the slots are on.
 inline List<const DeviceInfo*> devices_of(const Slots& slots) {
@@ -85,39 +75,6 @@ void step(detail::Group<Rules>... groups) {
 template <Module M, Rule R>
 void step(const M& model, const R& rule) {
   step(group(model, rule));
-}
-
-/// Scales the stored gradients down to a joint norm of at most `max`, and returns the norm that they had.
-template <Module M>
-double clip_grad_norm(const M& model, double max) {
-  constexpr std::string_view who = "clip_grad_norm";
-  detail::check_max_norm(who, max);
-  detail::Slots slots;
-  for (const ParameterHandle& handle : parameters(model)) {
-    if (handle.has_grad()) slots.push_back(detail::Access::slot(handle));
-  }
-  double squares = 0;
-  for (const detail::DeviceInfo* device : detail::devices_of(slots)) {
-    squares += detail::with_device(who, *device, [&]<Device D>(D) {
-      detail::SquaredNorm<D> norm;
-      for (const auto& slot : slots) {
-        if (&slot->device == device) norm.add(*slot);
-      }
-      return norm.total();
-    });
-  }
-  const double norm = std::sqrt(squares);
-  const detail::Scale scale{detail::clip_factor(who, norm, max)};
-  if (scale.factor == 1) return norm;
-  for (const auto& slot : slots) {
-    detail::with_device(who, slot->device, [&]<Device D>(D) {
-      detail::with_computed(slot->type, [&]<Real T>(T) {
-        const detail::Region<T> gradient = slot->template region<T>(slot->gradient.data(), slot->layout);
-        detail::map<T, D>(scale, slot->shape(), {gradient}, {gradient});
-      });
-    });
-  }
-  return norm;
 }
 
 }  // namespace SLIMGRAD_DEVICES

@@ -5,7 +5,6 @@
 #include <tuple>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 #include "slimgrad/optim/apply_rule.hpp"
 #include "slimgrad/schedule/gradient_norm.hpp"

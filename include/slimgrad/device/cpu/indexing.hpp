@@ -1,10 +1,8 @@
 #pragma once
 
 #include <array>
-#include <cmath>
 #include <concepts>
 #include <cstdint>
-#include <optional>
 #include <utility>
 
 #include "slimgrad/device/cpu/threads.hpp"
