@@ -88,7 +88,7 @@ check_misuse() {
 
 # With a plain compiler call and no OpenMP. The two files are built for different instruction sets.
 check_link() {
-  "${compile[@]}" -O1 -march=native -c tests/packaging/make_tensor.cpp -o "$work/make.o" &
+  "${compile[@]}" -O3 -march=native -c tests/packaging/make_tensor.cpp -o "$work/make.o" &
   "${compile[@]}" -O0 -c tests/packaging/use_tensor.cpp -o "$work/use.o"
   wait $!
   "${compile[@]}" "$work/make.o" "$work/use.o" -o "$work/one"

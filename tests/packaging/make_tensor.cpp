@@ -9,3 +9,19 @@ sg::Tensor<> make_tensor() {
   sg::compute(product);
   return product;
 }
+
+namespace {
+
+auto square_of_next(const sg::Parameter<>& x) {
+  const sg::Tensor<> next = x + 1;
+  return next * next;
+}
+
+}  // namespace
+
+/// The suite is not built at -O3, and this file is.
+bool expressions_outlive_their_locals() {
+  const sg::Parameter<> x(sg::Tensor<>::full({}, 2));
+  const auto square = square_of_next(x);
+  return sg::backward(square).item() == 9 && x.grad().item() == 6;
+}

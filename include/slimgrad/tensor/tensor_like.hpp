@@ -125,7 +125,7 @@ class Readable : public TensorBase {
   [[nodiscard]] Computed<T> item() const {
     if (size() != 1) fail<ShapeError>("item: shape ", self().shape(), " has ", size(), " elements but must have 1");
     const Edge& edge = Access::edge(self());
-    Computed<T> value;
+    Computed<T> value{};
     download(read_view<T, D>(edge), &value);
     return value;
   }

@@ -20,11 +20,11 @@ SLIMGRAD_HOST_FN void widen_dense(const S* from, Index count, Computed<S>* to) {
 
 template <std::floating_point T>
 [[gnu::noinline]] void widen_run(Address<const T> from, Index count, Index step, T* __restrict to) {
-  if (step == 1 && from.type == Type::Byte) {
-    for (Index i = 0; i < count; ++i) to[i] = from.template as<std::uint8_t>()[i];
-    return;
-  }
   if constexpr (std::same_as<T, float>) {
+    if (step == 1 && from.type == Type::Byte) {
+      for (Index i = 0; i < count; ++i) to[i] = from.template as<std::uint8_t>()[i];
+      return;
+    }
     if (step == 1 && from.type == Type::Bfloat16) return widen_dense(from.template as<bfloat16>(), count, to);
   }
   SLIMGRAD_UNROLL(1)
@@ -34,12 +34,12 @@ template <std::floating_point T>
 /// The loops for dense runs are `Address::set` with its choices made beforehand, which lets them vectorise.
 template <std::floating_point T>
 [[gnu::noinline]] void round_run(const T* __restrict from, int count, Address<T> to, Index step, Dither dither = {}) {
-  if (step == 1 && to.type == Type::Byte && dither.on) {
-    auto* __restrict const bytes = to.template as<std::uint8_t>();
-    for (int i = 0; i < count; ++i) bytes[i] = to_byte(static_cast<float>(from[i]), dither.noise(i));
-    return;
-  }
   if constexpr (std::same_as<T, float>) {
+    if (step == 1 && to.type == Type::Byte && dither.on) {
+      auto* __restrict const bytes = to.template as<std::uint8_t>();
+      for (int i = 0; i < count; ++i) bytes[i] = to_byte(from[i], dither.noise(i));
+      return;
+    }
     if (step == 1 && to.type == Type::Bfloat16) {
       bfloat16* const narrow = to.template as<bfloat16>();
       int i = 0;
@@ -49,6 +49,7 @@ template <std::floating_point T>
       return;
     }
   }
+  SLIMGRAD_UNROLL(1)
   for (int i = 0; i < count; ++i) to.set(i * step, from[i], dither);
 }
 

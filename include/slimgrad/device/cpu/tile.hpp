@@ -63,7 +63,7 @@ struct Tiles {
     const T* from = static_cast<const T*>(source);
     T* to = static_cast<T*>(room);
     const auto [rows, columns, row_stride, step] = tile;
-    if constexpr (std::same_as<T, float>) {
+    if constexpr (Real<T>) {
       if (is_narrow(type)) return stage_narrow({source, type}, tile, to);
     }
     for (Index row = 0; row < rows; ++row, from += row_stride, to += columns) {
@@ -83,7 +83,7 @@ struct Tiles {
   static void unstage_narrow([[maybe_unused]] void* room, [[maybe_unused]] const Tile& tile, [[maybe_unused]] bool add,
                              [[maybe_unused]] void* target, [[maybe_unused]] Type type,
                              [[maybe_unused]] Dither dither) {
-    if constexpr (std::same_as<T, float>) {
+    if constexpr (Real<T>) {
       const Index run = tile.is_dense() ? tile.rows * tile.columns : tile.columns;
       const Index step = tile.is_dense() ? 1 : tile.column_stride;
       for (Index done = 0, offset = 0; done < tile.rows * tile.columns; done += run, offset += tile.row_stride) {
