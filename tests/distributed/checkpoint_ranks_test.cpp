@@ -101,6 +101,7 @@ TEST_CASE("rank 0 writes also when there is no state, and each rank gets its own
   const float next = Tensor::rand({}).item();
   CHECK(sg::io::load_checkpoint(w, folder.path / "file").at("rank") == "0");
   CHECK(Tensor::rand({}).item() == next);
+  if (world.rank() == 1) sg::io::save_checkpoint(w, folder.own.path / "alone");
 }
 
 #ifndef SLIMGRAD_CUDA

@@ -99,7 +99,8 @@ TEST_CASE("with micro-batches, sg::step starts the ranks alike and averages thei
   examples::Wide<float, Device> model(1);
   const auto loss = [&] { return sg::sum(model.down(model.norm(x))); };
   sg::backward(loss());
-  CHECK_FAILS(ValueError, "come from other weights", sg::step(model, policy));
+  for (int attempt = 0; attempt < 2; ++attempt)
+    CHECK_FAILS(ValueError, "come from other weights", sg::step(model, policy));
   sg::clear_grad(model);
   model.norm.running_mean.assign(Tensor::full({1}, world.rank()));
   sg::step(model, policy);
@@ -117,6 +118,9 @@ TEST_CASE("with micro-batches, sg::step starts the ranks alike and averages thei
     CHECK(model.norm.running_mean.item() == Approx(expected));
     CHECK(all_have(weights_of(model)));
   }
+  if (world.rank() == 0) sg::copy_weights(BatchNorm<>(1), model.norm);
+  sg::step(model, policy);
+  CHECK(model.norm.running_mean.item() == 0);
 }
 
 TEST_CASE("a rank's own update is undone by the next joint step") {
@@ -127,6 +131,9 @@ TEST_CASE("a rank's own update is undone by the next joint step") {
   sg::step(w, sg::Sgd{.lr = 0.5});
   sg::backward(w * 1, Keep{}, DataParallel{world, InBackward{sg::Sgd{.lr = 0.25}}});
   CHECK(w.item() == Approx(0.25));
+  if (world.rank() == 0) sg::clear_state(w);
+  sg::backward(w * 1, Keep{}, DataParallel{world, InBackward{sg::Sgd{.lr = 0.25}}});
+  CHECK(w.item() == Approx(0));
 }
 
 TEST_CASE("ranks may cut their slabs differently") {

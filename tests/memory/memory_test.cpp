@@ -77,6 +77,11 @@ TEST_CASE("the pool reuses blocks but does not hoard them") {
 TEST_CASE("the pages of idle blocks make up blocks of other sizes") {
   sg::trim();
   const std::size_t start = resident_bytes();
+  sg::compute(Tensor::ones({16 * mebibyte / 4}));
+  // Fresh pages would hold zeros.
+  CHECK(
+      sg::detail::make_buffer<float, sg::Cpu>({Category::Temporary, "test", Shape(14 * mebibyte / 4)}).as<float>()[0] ==
+      1);
   std::vector<Tensor> held(3);
   for (int i = 0; i < 40; ++i) {
     const Index count = (5 + i * 7 % 13) * (mebibyte / 4) + i * 1001;

@@ -47,8 +47,8 @@ class Team {
   struct Word {
     Occasion occasion = Occasion::Leave;
     std::uint8_t error = 0;
-    char message[470] = {};
-    std::uint64_t numbers[4] = {};
+    char message[462] = {};
+    std::uint64_t numbers[5] = {};
     double real = 0;
   };
 

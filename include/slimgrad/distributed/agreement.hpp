@@ -17,8 +17,9 @@ struct Claim {
   std::uint64_t signature = 0;  // Of what must be equal: shape, type, rule and state.
   std::uint64_t slabs = 0;      // A digest of how its gradient is cut, or 0 if that comes whole.
   std::uint64_t edits = 0;
-  std::int32_t turn = -1;  // When the step has done with it, or -1 if it has no part in the step.
-  bool is_member = false;  // All ranks must claim it. The others are frozen, or statistics.
+  std::uint64_t known_as = 0;  // The name that an earlier step gave it, or 0.
+  std::int32_t turn = -1;      // When the step has done with it, or -1 if it has no part in the step.
+  bool is_member = false;      // All ranks must claim it. The others are frozen, or statistics.
   bool has_gradient = false;
   bool moves = false;   // It is a statistic that the step changes.
   bool unsure = false;  // Its value may not be the other ranks'.
@@ -31,6 +32,7 @@ struct Agreement {
   struct Start {
     std::int64_t name;
     std::uint64_t edits;
+    bool was_known;  // To every rank, from an earlier step.
   };
 
   std::vector<Start> broadcast;        // These first take rank 0's value.
@@ -46,7 +48,7 @@ struct Agreement {
     for (const Claim& claim : ranks[0]) {
       const Tally& all = tallies_.at(claim.name);
       if (all.alike != std::ssize(ranks)) continue;
-      if (all.unsure) broadcast.push_back({claim.name, claim.edits});
+      if (all.unsure) broadcast.push_back({claim.name, claim.edits, all.known});
       if (all.moves) averaged.push_back(claim.name);
     }
     merge_orders(ranks);
@@ -60,6 +62,7 @@ struct Agreement {
     bool has_gradient = false;
     bool unsure = false;
     bool moves = false;
+    bool known = true;
     bool same_slabs = true;
   };
 
@@ -67,6 +70,7 @@ struct Agreement {
     Tally& all = tallies_.try_emplace(claim.name, Tally{claim}).first->second;
     all.alike += claim.signature == all.first.signature ? 1 : 0;
     all.has_gradient = all.has_gradient || claim.has_gradient;
+    all.known = all.known && claim.known_as != 0;
     all.unsure = all.unsure || claim.unsure;
     all.moves = all.moves || claim.moves;
     all.same_slabs = all.same_slabs && claim.slabs == all.first.slabs;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <optional>
@@ -96,29 +97,34 @@ class JointStep {
   /// Versions stay, so that the recipes of this step are still good.
   void start_alike(const Roster<D>& roster, const Agreement& agreement) {
     if (agreement.broadcast.empty()) return;
-    for (const auto& start : agreement.broadcast) roster.entries[roster.index_of(start.name)].slot->materialize();
-    team_.meet({.occasion = Team::Occasion::Start});
-    const bool has_gradients =
-        std::any_of(routes_.begin(), routes_.end(), [](const Route& route) { return bool(route.slot->gradient); });
-    SquaredNorm<D> before;
-    SquaredNorm<D> after;
-    for (const auto& [name, edits] : agreement.broadcast) {
-      Slot& slot = *roster.entries[roster.index_of(name)].slot;
-      const bool is_new = slot.agreed.team != &team_;
-      const bool is_checked = is_new && has_gradients && !slot.statistic && slot.type != Type::Int64;
-      if (is_checked) before.add(slot.type, slot.shape(), slot.value.data());
-      slot.set(Buffer(slot.value));
-      collectives_.broadcast(slot.value.data(), slot.bytes(), 0);
-      if (is_checked) after.add(slot.type, slot.shape(), slot.value.data());
-      slot.edits = edits;
-      slot.agreed = {&team_, Digest().add(team_.meetings(), name).value, slot.version, edits};
+    // Gradients that were stored before the ranks first met must come from rank 0's weights. Those of another seed or
+    // file differ in their first bytes too.
+    Digest sample;
+    bool has_gradients = false;
+    for (const auto& start : agreement.broadcast) {
+      Slot& slot = *roster.entries[roster.index_of(start.name)].slot;
+      slot.materialize();
+      if (start.was_known || slot.statistic) continue;
+      std::array<std::uint64_t, 32> first{};
+      slot.device.download(slot.value.data(), first.data(), std::min(sizeof(first), slot.bytes()));
+      sample.add(first);
+      has_gradients = has_gradients || slot.gradient;
     }
-    Backend<D>::synchronize();
-    if (std::abs(before.total() - after.total()) > 0) {
+    const Team::Word first = team_.meet({.occasion = Team::Occasion::Start, .numbers = {sample.value}})[0];
+    if (has_gradients && sample.value != first.numbers[0]) {
       fail<ValueError>(
           "DataParallel: this rank's stored gradients come from other weights than rank 0's; clear them. To ",
           "start alike, use one seed, or call sg::step(model, policy) before the first micro-batch");
     }
+    team_.meet({.occasion = Team::Occasion::Start});
+    for (const auto& start : agreement.broadcast) {
+      Slot& slot = *roster.entries[roster.index_of(start.name)].slot;
+      slot.set(Buffer(slot.value));
+      collectives_.broadcast(slot.value.data(), slot.bytes(), 0);
+      slot.edits = start.edits;
+      slot.agreed = {&team_, Digest().add(team_.meetings(), start.name).value, slot.version, slot.edits};
+    }
+    Backend<D>::synchronize();
   }
 
   void carry_out(const Graph& graph, const StepSchedules& schedules, std::span<const Edge> roots) {

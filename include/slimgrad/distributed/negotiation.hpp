@@ -19,7 +19,9 @@ void check_members(const std::vector<Claims>& ranks, const Roster<D>& roster, bo
     for (std::size_t i = 0; member(ranks[0], i) || member(ranks[rank], i); ++i) {
       const Claim* first = member(ranks[0], i);
       const Claim* other = member(ranks[rank], i);
-      const bool is_named = first && other && first->name == other->name;
+      const bool is_named =
+          first && other && first->name == other->name &&
+          (are_listed || first->known_as == other->known_as || first->known_as == 0 || other->known_as == 0);
       if (is_named && first->signature == other->signature) continue;
       fail<ValueError>(
           "DataParallel: ranks 0 and ", rank, " differ at their parameter number ", i,
@@ -35,15 +37,15 @@ void check_members(const std::vector<Claims>& ranks, const Roster<D>& roster, bo
 /// Tells the other ranks of this one's step, and returns what all will do.
 template <Device D>
 Agreement negotiate(const Roster<D>& roster, const InnerPolicy<D>& policy) {
-  enum Number : std::uint8_t { ClaimsDigest, ClaimCount, Older, Newer };
-  const bool has_names = !policy.listed.empty() || roster.claims.empty() || !roster.claims[0].is_member ||
-                         roster.entries[0].slot->agreed.team == &policy.team;
-  const Birth::Place place = has_names ? Birth::Place() : roster.entries[0].slot->birth.place();
+  enum Number : std::uint8_t { ClaimsDigest, ClaimCount, Older, Newer, HasNames };
+  const bool needs_names = policy.listed.empty() && !roster.claims.empty() && roster.claims[0].is_member;
+  const Birth::Place place = needs_names ? roster.entries[0].slot->birth.place() : Birth::Place();
+  const bool has_names = !needs_names || roster.claims[0].known_as != 0;
   Team& team = policy.team;
   const std::vector<Team::Word> words =
       team.meet({.occasion = Team::Occasion::Plan,
                  .numbers = {roster.digest(), roster.claims.size(), static_cast<std::uint64_t>(place.older),
-                             static_cast<std::uint64_t>(place.newer)},
+                             static_cast<std::uint64_t>(place.newer), has_names ? 1U : 0U},
                  .real = policy.max_norm.value_or(0)});
   const auto all_have = [&](Number number) {
     return std::all_of(words.begin(), words.end(),
@@ -68,7 +70,7 @@ Agreement negotiate(const Roster<D>& roster, const InnerPolicy<D>& policy) {
     check_members(ranks, roster, !policy.listed.empty());
   }
   // Names count from the first parameter. A rank may hold others of its own, made either before that or after it.
-  if (!all_have(Older) && !all_have(Newer))
+  if (!(has_names && all_have(HasNames)) && !all_have(Older) && !all_have(Newer))
     fail<ValueError>("DataParallel: the ranks use different parameters; list them all with sg::group");
   return Agreement(ranks);
 }

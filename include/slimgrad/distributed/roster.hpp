@@ -47,7 +47,7 @@ class Roster {
   [[nodiscard]] std::uint64_t digest() const {
     Digest all;
     for (const Claim& claim : claims) {
-      all.add(claim.name, claim.signature, claim.slabs, claim.edits, claim.turn,
+      all.add(claim.name, claim.signature, claim.slabs, claim.edits, claim.known_as, claim.turn,
               claim.is_member * 8 + claim.has_gradient * 4 + claim.moves * 2 + claim.unsure);
     }
     return all.value;
@@ -75,13 +75,14 @@ class Roster {
     named_[name] = found->second;
     const Agreed& agreed = slot.agreed;
     const bool is_known = agreed.team == &policy_.team;
-    if (is_member && !is_listed) signature.add(is_known ? agreed.name : 0);
+
     const std::uint64_t changes = slot.version - agreed.version;
     // Statistics that steps outside the team have moved are averaged, like those that this one moves.
     const bool has_moved = is_known && slot.statistic && changes > 0 && changes == slot.edits - agreed.edits;
     return claims.emplace_back(Claim{.name = name,
                                      .signature = signature.value,
                                      .edits = slot.edits,
+                                     .known_as = is_known ? agreed.name : 0,
                                      .is_member = is_member,
                                      .moves = has_moved,
                                      .unsure = !is_known || (changes > 0 && !has_moved)});

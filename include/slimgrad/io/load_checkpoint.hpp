@@ -42,6 +42,7 @@ class CheckpointLoader {
       for (std::size_t i = 0; i < each.buffers.size(); ++i) each.state.buffers[i].buffer = *each.buffers[i];
       each.slot->state = std::move(each.state);
       each.slot->edits = each.edits;
+      each.slot->agreed = {};
       each.slot->gradient = each.gradient != nullptr ? *each.gradient : Buffer();
     }
     random_stream() = stream_;

@@ -52,12 +52,20 @@ inline void add_checkpoint(Saver& saver, const std::vector<NamedParameter>& fiel
   saver.metadata[checkpoint_key] = saver.text_of(record);
 }
 
-inline void save_checkpoint(const std::vector<NamedParameter>& fields, const Path& path, const Strings& strings) {
-  Saver saver("save_checkpoint");
+/// The ranks that must save the model together, if any. Once one has left, each can still save what it holds whole.
+inline Team* team_of(const std::vector<NamedParameter>& fields) {
+  Team* found = nullptr;
   for (const NamedParameter& field : fields) {
     const Slot& slot = slot_of(field.second);
-    Team* team = slot.state.share ? slot.state.share.team : slot.agreed.team;
-    if (team == nullptr || (!slot.state.share && (team->size == 1 || !team->is_open()))) continue;
+    if (slot.state.share) return slot.state.share.team;
+    if (Team* team = slot.agreed.team; team != nullptr && team->size > 1 && team->is_open()) found = team;
+  }
+  return found;
+}
+
+inline void save_checkpoint(const std::vector<NamedParameter>& fields, const Path& path, const Strings& strings) {
+  Saver saver("save_checkpoint");
+  if (Team* team = team_of(fields)) {
     return team->together([&] {
       SharedState shared(*team);
       add_checkpoint(saver, fields, strings, &shared);

@@ -28,6 +28,7 @@ void blend_into(Slot& source, Slot& target, double fraction) {
   if (target.is_vacant())
     target.set(Buffer(target.device.allocator(), target.bytes(), target.purpose(Category::Parameter, "copy_weights")));
   const Region<T> to = target.edit<T>();
+  ++target.version;  // As after `assign`, so that ranks do not take it for a step of their own.
   if constexpr (Real<T>) {
     if (fraction < 1) return map<T, D>(Blend{fraction}, to.shape(), {from, to}, {{to, Write::Store, target.dither()}});
   }

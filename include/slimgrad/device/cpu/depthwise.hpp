@@ -77,9 +77,9 @@ class Partners {
 };
 
 /// Threads share the rows of all the images.
-inline int tasks_for_window(const Shape& shape, const Window& window) {
-  return static_cast<int>(std::min<Index>(
-      shape[0] * shape[1], fine_tasks_for(static_cast<double>(shape.elements() * window.taps()), 64 << 10)));
+inline int tasks_for_window(const Shape& shape, const Window& window, int (*count)(double work, double grain)) {
+  return static_cast<int>(
+      std::min<Index>(shape[0] * shape[1], count(static_cast<double>(shape.elements() * window.taps()), 64 << 10)));
 }
 
 template <Real S>
@@ -94,7 +94,7 @@ void depthwise(const Window& window, bool backwards, const View<const S>& from, 
   const Index height = to.shape()[1];
   const Index width = to.shape()[2];
   const Index step = to.stride(2);
-  const int tasks = tasks_for_window(to.shape(), window);
+  const int tasks = tasks_for_window(to.shape(), window, fine_tasks_for);
 
   std::vector<T> reordered((window.taps() + 1) * spacing);  // Tap by tap, and then the bias.
   for (Index c = 0; c < channels; ++c) {
@@ -141,7 +141,7 @@ void depthwise_weight(const Window& window, const View<const S>& x, const View<c
   const Index height = window.down.outputs;
   const Index x_step = x.stride(2) * window.across.stride;
   const Index gradient_step = gradient.stride(2);
-  const int tasks = std::max(1, tasks_for_window(gradient.shape(), window));
+  const int tasks = std::max(1, tasks_for_window(gradient.shape(), window, tasks_for));
   List<Slide::Reach> reaches;
   for (Index tap = 0; tap < window.across.kernel; ++tap)
     reaches.push_back(window.across.reach(tap, 0, window.across.outputs));
