@@ -8,7 +8,6 @@
 #include <nccl.h>
 #include <numeric>
 #include <string_view>
-#include <vector>
 
 #include "slimgrad/device/cuda.hpp"
 #include "slimgrad/distributed/data_parallel.hpp"
@@ -22,20 +21,19 @@ class NcclCollectives final : public Collectives {
  public:
   explicit NcclCollectives(MpiTeam& members) : Collectives(members) {
     const int neighbour = rank_on_machine(members);
-    std::vector<ncclUniqueId> ids(team.size);
-    ncclUniqueId own{};
+    ncclUniqueId id{};
     team.together([&] {
       if (cuda::chosen_device < 0) set_gpu(neighbour);
       const cuda::Turn gpu;
       cuda::check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "make a stream");
       for (cudaEvent_t& event : over_)
         cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event");
-      if (team.rank == 0) check(ncclGetUniqueId(&own), "start");
+      if (team.rank == 0) check(ncclGetUniqueId(&id), "start");
       team.meet({.occasion = Team::Occasion::Connect});
     });
-    team.all_gather(&own, sizeof(own), ids.data());
+    members.check(MPI_Bcast(&id, sizeof(id), MPI_BYTE, 0, members.comm), "introduce the ranks to NCCL");
     const cuda::Turn gpu;
-    check(ncclCommInitRank(&comm_, team.size, ids[0], team.rank), "connect the GPUs");
+    check(ncclCommInitRank(&comm_, team.size, id, team.rank), "connect the GPUs");
   }
 
   void start_reduce_scatter(const Parcel& parcel) override {

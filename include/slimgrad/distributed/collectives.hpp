@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "slimgrad/core/config.hpp"
 #include "slimgrad/core/team.hpp"
 #include "slimgrad/device/backend.hpp"
 
