@@ -160,7 +160,7 @@ class Finetuning {
 
   /// Of some of this step's sequences, scaled so that the mean over the ranks adds up to the batch's loss.
   [[nodiscard]] sg::Tensor<T, D> loss_of(sg::Index first, sg::Index count) const {
-    const sg::Tensor<T, D> loss = model_.loss(corpus_.training<D>(done_ * batch_ + first, count));
+    sg::Tensor<T, D> loss = model_.loss(corpus_.training<D>(done_ * batch_ + first, count));
     if (count * ranks_.size == batch_) return loss;
     return loss * (static_cast<double>(count * ranks_.size) / static_cast<double>(batch_));
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
@@ -71,8 +72,10 @@ inline Salvage salvage_pages(void* data, std::size_t bytes, void* to, std::size_
     char* const place = static_cast<char*>(to) + done.moved;
     if (mremap(from + done.left - huge_page, huge_page, huge_page, MREMAP_MAYMOVE | MREMAP_FIXED, place) != MAP_FAILED)
       continue;
-    // The call may have unmapped its target before it failed.
-    (void)mmap(place, huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+    // The call may have unmapped its target before it failed. A block with a hole would only crash later.
+    const void* mended =
+        mmap(place, huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+    if (mended == MAP_FAILED && errno != EEXIST) std::abort();
     break;
   }
   return done;
