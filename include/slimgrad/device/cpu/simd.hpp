@@ -182,10 +182,11 @@ struct Simd {
   SLIMGRAD_HOST_FN friend Simd max(Simd a, Simd b) { return of(ei::pmax(a.packet, b.packet)); }
   SLIMGRAD_HOST_FN friend Simd abs(Simd x) { return of(ei::pabs(x.packet)); }
 
-  // Eigen 3.4 estimates float roots, so that sqrt(4) need not be 2.
+  // Eigen 3.4 estimates roots, so that sqrt(4) need not be 2, and that of a subnormal number is 0.
   SLIMGRAD_HOST_FN friend Simd sqrt(Simd x) {
 #if defined(EIGEN_VECTORIZE_AVX512)
     if constexpr (single) return of(_mm512_maskz_sqrt_ps(0xFFFF, x.packet));
+    if constexpr (std::same_as<T, double>) return of(_mm512_maskz_sqrt_pd(0xFF, x.packet));
 #elif defined(EIGEN_VECTORIZE_AVX)
     if constexpr (single) return of(_mm256_sqrt_ps(x.packet));
 #elif defined(EIGEN_VECTORIZE_SSE)
@@ -217,8 +218,9 @@ struct Simd {
     return each(x, [](T v) { return std::log1p(v); });
   }
 
+  // Eigen 3.4's overflows too soon with AVX-512. That far up, the 1 makes no difference.
   SLIMGRAD_HOST_FN friend Simd expm1(Simd x) {
-    if constexpr (single && Has::HasExpm1) return of(ei::pexpm1(x.packet));
+    if constexpr (single && Has::HasExpm1) return where(x > Simd(80), exp(x), of(ei::pexpm1(x.packet)));
     return each(x, [](T v) { return std::expm1(v); });
   }
 
