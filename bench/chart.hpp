@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <concepts>
 #include <ostream>
+#include <slimgrad/detail/profile/svg.hpp>
 #include <string>
 #include <vector>
 
@@ -25,32 +25,35 @@ class Chart {
   std::vector<Point> marks;
 
   void write(std::ostream& out) const {
+    using namespace slimgrad::detail::profile;
+    constexpr const char* centred = R"(text-anchor="middle")";
     const Axis across = axis_for(&Point::x, 70, 690);
     const Axis up = axis_for(&Point::y, 350, 50);
-    out << "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 720 410' font-family='sans-serif' font-size='13'>\n"
-        << "<rect width='720' height='410' fill='white'/>\n";
-    text(out, 360, 26, "middle", "#222", title);
-    text(out, 380, 396, "middle", "#222", x_title);
-    out << "<text transform='translate(20 200) rotate(-90)' text-anchor='middle'>" << y_title << "</text>\n";
+    out << begin_svg(720, 410, title) << label(360, 26, title, centred) << label(380, 396, x_title, centred)
+        << label(-200, 20, y_title, R"svg(text-anchor="middle" transform="rotate(-90)")svg");
     for (int i = 0; i <= across.ticks; ++i) {
-      out << "<path d='M" << across(i * across.step) << " 50V350' stroke='#e4e4e4'/>\n";
-      text(out, across(i * across.step), 370, "middle", "#555", i * across.step);
+      out << box(across(i * across.step), 50, 1, 300, R"(fill="#e4e4e4")")
+          << label(across(i * across.step), 370, across.tick(i), centred);
     }
     for (int i = 0; i <= up.ticks; ++i) {
-      out << "<path d='M70 " << up(i * up.step) << "H690' stroke='#e4e4e4'/>\n";
-      text(out, 62, up(i * up.step) + 4, "end", "#555", i * up.step);
+      out << box(70, up(i * up.step), 620, 1, R"(fill="#e4e4e4")")
+          << label(62, up(i * up.step) + 4, up.tick(i), R"(text-anchor="end")");
     }
-    out << "<polyline fill='none' stroke='#1f6fb2' stroke-width='2' points='";
-    for (const Point& point : curve) out << across(point.x) << ',' << up(point.y) << ' ';
-    out << "'/>\n";
-    for (const Point& point : curve) dot(out, across(point.x), up(point.y), 3, "#1f6fb2");
-    text(out, across(curve.front().x) + 10, up(curve.front().y), "start", "#1f6fb2", curve.front().label);
+    std::string steps;
+    for (const Point& point : curve)
+      steps.append(steps.empty() ? "M" : "L")
+          .append(fixed(across(point.x), 0))
+          .append(" ")
+          .append(fixed(up(point.y), 0));
+    out << path(steps, R"(fill="none" stroke="#1f6fb2" stroke-width="2")");
+    for (const Point& point : curve) out << dot(across(point.x), up(point.y), 3, R"(fill="#1f6fb2")");
+    out << label(across(curve.front().x) + 10, up(curve.front().y), curve.front().label, R"(fill="#1f6fb2")");
     for (const Point& point : marks) {
-      dot(out, across(point.x), up(point.y), 5, "#c8501e");
       // The leftmost mark is labelled on its left, to stay clear of its neighbour.
       const bool left = std::none_of(marks.begin(), marks.end(), [&](const Point& other) { return other.x < point.x; });
-      text(out, across(point.x) + (left ? -9 : 9), up(point.y) + (left ? 4 : 20), left ? "end" : "start", "#c8501e",
-           point.label);
+      out << dot(across(point.x), up(point.y), 5, R"(fill="#c8501e")")
+          << label(across(point.x) + (left ? -9 : 9), up(point.y) + (left ? 4 : 20), point.label,
+                   left ? R"(fill="#c8501e" text-anchor="end")" : R"(fill="#c8501e")");
     }
     out << "</svg>\n";
   }
@@ -63,6 +66,7 @@ class Chart {
     double to;
 
     double operator()(double value) const { return std::round(from + (to - from) * value / (step * ticks)); }
+    [[nodiscard]] std::string tick(int i) const { return slimgrad::detail::join({i * step}); }
   };
 
   [[nodiscard]] Axis axis_for(double Point::* coordinate, double from, double to) const {
@@ -70,20 +74,8 @@ class Chart {
     for (const auto* points : {&curve, &marks}) {
       for (const Point& point : *points) most = std::max(most, point.*coordinate);
     }
-    double step = std::pow(10, std::floor(std::log10(most)) - 1);
-    for (const double factor : {2.0, 2.5, 2.0, 2.0}) step *= most / step > 8 ? factor : 1;
+    const double step = slimgrad::detail::profile::tick_step(most, 8);
     return {step, static_cast<int>(most / step) + 1, from, to};
-  }
-
-  template <class Words>
-    requires std::convertible_to<Words, std::string> || std::floating_point<Words>
-  static void text(std::ostream& out, double x, double y, const char* anchor, const char* colour, const Words& words) {
-    out << "<text x='" << x << "' y='" << y << "' text-anchor='" << anchor << "' fill='" << colour << "'>" << words
-        << "</text>\n";
-  }
-
-  static void dot(std::ostream& out, double x, double y, int radius, const char* colour) {
-    out << "<circle cx='" << x << "' cy='" << y << "' r='" << radius << "' fill='" << colour << "'/>\n";
   }
 };
 

@@ -1,7 +1,7 @@
-# Most of a program's build time goes to the library, so the tests build many programs as one: each in a namespace of its
+# Most of a small program's build time goes to the headers, so the tests build many programs as one, ${name}.cpp: each in a namespace of its
 # own, and chosen by the name that it is started under.
 
-function(slimgrad_add_bundle name)
+function(slimgrad_bundle name)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/${name}.d)
   file(MAKE_DIRECTORY ${folder})
   foreach(source IN LISTS ARGN)
@@ -28,6 +28,4 @@ int main(int argc, char** argv) try {
   return 1;
 }
 ]])
-  slimgrad_add_program(${name} ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
-  set(${name} ${folder} PARENT_SCOPE)
 endfunction()

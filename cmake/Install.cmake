@@ -2,6 +2,7 @@ include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/slimgrad)
 install(DIRECTORY include/slimgrad TYPE INCLUDE)
+install(DIRECTORY src DESTINATION ${package_dir})
 install(TARGETS slimgrad EXPORT slimgradTargets)
 install(EXPORT slimgradTargets NAMESPACE slimgrad:: DESTINATION ${package_dir})
 
@@ -16,4 +17,4 @@ endif()
 configure_package_config_file(cmake/slimgradConfig.cmake.in slimgradConfig.cmake INSTALL_DESTINATION ${package_dir})
 write_basic_package_version_file(slimgradConfigVersion.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES ${PROJECT_BINARY_DIR}/slimgradConfig.cmake ${PROJECT_BINARY_DIR}/slimgradConfigVersion.cmake
-  cmake/slimgradCuda.cmake cmake/slimgradMpi.cmake DESTINATION ${package_dir})
+  cmake/slimgradCompiled.cmake cmake/slimgradCuda.cmake cmake/slimgradMpi.cmake DESTINATION ${package_dir})

@@ -1,37 +1,63 @@
 # Settings for this project's own tests, examples and benchmarks. Users of the library get none of them.
 include(CheckCXXCompilerFlag)
 
-if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
-endif()
-set(CMAKE_CXX_STANDARD 20)
-set(CMAKE_CXX_EXTENSIONS OFF)
-
-slimgrad_require_json()
 add_library(slimgrad_program INTERFACE)
-target_link_libraries(slimgrad_program INTERFACE nlohmann_json::nlohmann_json)
+target_link_libraries(slimgrad_program INTERFACE slimgrad::compiled nlohmann_json::nlohmann_json)
+set(warnings -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${SLIMGRAD_WERROR}>:-Werror>)
+foreach(part IN ITEMS baseline avx2 avx512 avx512_bf16)
+  if(TARGET slimgrad_${part})
+    target_compile_options(slimgrad_${part} PRIVATE ${warnings})
+  endif()
+endforeach()
+
 if(SLIMGRAD_NVCC)
   target_link_libraries(slimgrad_program INTERFACE slimgrad::cuda)
   # No -Wpedantic: it objects to the line markers in the code that nvcc generates. Warning 177 calls a function
   # unused if only the CPU's kernels use it; the host compiler still finds those that are.
-  target_compile_options(slimgrad_program INTERFACE -Xcompiler=-Wall,-Wextra,-Wshadow -diag-suppress=177 
+  target_compile_options(slimgrad_program INTERFACE -Xcompiler=-Wall,-Wextra,-Wshadow -diag-suppress=177
     $<$<BOOL:${SLIMGRAD_WERROR}>:-Werror=all-warnings -Xcompiler=-Werror>)
 else()
-  target_link_libraries(slimgrad_program INTERFACE slimgrad::slimgrad)
-  target_compile_options(slimgrad_program INTERFACE -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${SLIMGRAD_WERROR}>:-Werror>)
+  target_compile_options(slimgrad_program INTERFACE ${warnings})
 endif()
+
+set(native "")
 check_cxx_compiler_flag(-march=native SLIMGRAD_HAS_MARCH_NATIVE)
 if(SLIMGRAD_NATIVE AND SLIMGRAD_HAS_MARCH_NATIVE)
-  target_compile_options(slimgrad_program INTERFACE $<$<BOOL:${SLIMGRAD_NVCC}>:-Xcompiler=>-march=native)
+  set(native $<$<BOOL:${SLIMGRAD_NVCC}>:-Xcompiler=>-march=native)
+endif()
+
+# The engine's entry points for the GPU, built once for all the programs that link this. nvcc compiles them, or else the
+# C++ compiler does, for the simulator.
+function(slimgrad_add_gpu_engine name)
+  set(sources "")
+  foreach(part IN ITEMS training ops profile)
+    file(CONFIGURE OUTPUT ${name}_${part}.cu CONTENT "#include \"${PROJECT_SOURCE_DIR}/src/${part}.cpp\"\n")
+    list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/${name}_${part}.cu)
+  endforeach()
+  if(NOT SLIMGRAD_NVCC)
+    set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX)
+  endif()
+  add_library(${name} STATIC EXCLUDE_FROM_ALL ${sources})
+  target_link_libraries(${name} PUBLIC slimgrad_program)
+  target_compile_definitions(${name} PUBLIC SLIMGRAD_COMPILED_CUDA)
+  set_target_properties(${name} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON OPTIMIZE_DEPENDENCIES ON)
+endfunction()
+
+if(SLIMGRAD_NVCC)
+  slimgrad_add_gpu_engine(slimgrad_gpu_engine)
 endif()
 
 function(slimgrad_add_program name)
   add_executable(${name} ${ARGN})
   if(SLIMGRAD_NVCC)
     set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CUDA)
+    target_link_libraries(${name} PRIVATE slimgrad_gpu_engine)
   endif()
   target_link_libraries(${name} PRIVATE slimgrad_program)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+  target_compile_options(${name} PRIVATE ${native})
+  # For a program of one file, a precompiled header of its own would only add to the first build.
+  set_target_properties(${name} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 endfunction()
 
 # For the programs that can run under mpirun.

@@ -6,4 +6,6 @@ source scripts/setup.sh
 
 install_missing doctest-dev zlib1g-dev dataset-fashion-mnist libboost-context-dev libopenmpi-dev openmpi-bin
 build release tested
-exec ctest --preset release "$@"
+# Tests run side by side, so idle threads must not spin. Some only wait, so there is one more than there are cores.
+export OMP_WAIT_POLICY=passive
+exec ctest --preset release --parallel $(($(getconf _NPROCESSORS_ONLN) + 1)) "$@"

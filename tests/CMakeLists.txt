@@ -1,5 +1,11 @@
 slimgrad_require_doctest()
 
+# The engine is optimised, so the tests' own code need not be. Nor do they need -march, since they test the choice of kernels.
+set(native "")
+if(NOT SLIMGRAD_NVCC)
+  set(test_flags -O0)
+endif()
+
 # All that ctest runs.
 add_custom_target(tested)
 
@@ -9,8 +15,10 @@ function(slimgrad_add_suite name)
   target_include_directories(${name} BEFORE PRIVATE .)
   target_compile_definitions(${name} PRIVATE
     SLIMGRAD_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+  target_compile_options(${name} PRIVATE ${test_flags})
+  target_precompile_headers(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/support/precompiled.hpp>")
+  set_target_properties(${name} PROPERTIES DISABLE_PRECOMPILE_HEADERS OFF)
   add_dependencies(tested ${name})
-  add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
 find_program(SLIMGRAD_PYTHON python3)
@@ -20,22 +28,48 @@ function(slimgrad_add_python_test name script program)
 endfunction()
 
 include(distributed/ranks.cmake)
+file(GLOB test_files CONFIGURE_DEPENDS */*_test.cpp)
 
 if(NOT SLIMGRAD_NVCC)
-  file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
+  set(sources ${test_files})
   if(NOT ZLIB_FOUND)
     list(FILTER sources EXCLUDE REGEX idx_test)
   endif()
   if(NOT TARGET slimgrad::mpi)
     list(FILTER sources EXCLUDE REGEX ranks_test)
   endif()
-  slimgrad_add_suite(suite support/heap.cpp support/main.cpp support/reference.cpp ${sources})
+  slimgrad_add_suite(suite support/heap.cpp support/main.cpp support/reference.cpp backend/lane_functions.cpp ${sources})
   target_link_libraries(suite PRIVATE $<TARGET_NAME_IF_EXISTS:ZLIB::ZLIB> $<TARGET_NAME_IF_EXISTS:slimgrad::mpi>)
-  # Every file would otherwise compile the whole engine again.
-  set_target_properties(suite PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  set_source_files_properties(support/heap.cpp support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  set_source_files_properties(support/heap.cpp support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
-  target_compile_options(suite PRIVATE $<$<CONFIG:Release>:-O2>)
+  add_library(test_plugin MODULE runtime/plugin.cpp)
+  target_link_libraries(test_plugin PRIVATE slimgrad_program)
+  target_compile_options(test_plugin PRIVATE ${test_flags})
+  set_target_properties(test_plugin PROPERTIES CXX_VISIBILITY_PRESET hidden DISABLE_PRECOMPILE_HEADERS ON)
+  add_dependencies(tested test_plugin)
+  target_compile_definitions(suite PRIVATE SLIMGRAD_PLUGIN="${CMAKE_CURRENT_BINARY_DIR}/libtest_plugin${CMAKE_SHARED_MODULE_SUFFIX}"
+    SLIMGRAD_DISPATCHES=$<TARGET_EXISTS:slimgrad_avx2>)
+
+  # The suite runs once for each instruction set of the engine, and is skipped for those that the processor lacks. Its
+  # long tests are of bookkeeping, so they run once.
+  add_test(NAME long_tests COMMAND suite --test-suite=long)
+  set_tests_properties(long_tests PROPERTIES COST 20)
+  if(TARGET slimgrad_avx2)
+    foreach(isa IN ITEMS avx2 avx512)
+      add_library(lanes_${isa} OBJECT backend/lane_functions.cpp)
+      target_link_libraries(lanes_${isa} PRIVATE slimgrad::slimgrad)
+      target_compile_options(lanes_${isa} PRIVATE ${warnings} $<TARGET_PROPERTY:slimgrad_${isa},COMPILE_OPTIONS>)
+      target_compile_definitions(lanes_${isa} PRIVATE SLIMGRAD_COMPILED)
+      target_link_libraries(suite PRIVATE lanes_${isa})
+    endforeach()
+    foreach(isa IN ITEMS sse2 avx2 avx512 avx512_bf16)
+      add_test(NAME suite_${isa} COMMAND suite --test-suite-exclude=long)
+      set_tests_properties(suite_${isa} PROPERTIES ENVIRONMENT SLIMGRAD_ISA=${isa} SKIP_RETURN_CODE 77 COST 20)
+    endforeach()
+  else()
+    add_test(NAME suite COMMAND suite --test-suite-exclude=long)
+  endif()
+
   slimgrad_add_python_test(profile_files profile/check_files.py $<TARGET_FILE:suite>)
   slimgrad_add_program(resnet_logits EXCLUDE_FROM_ALL resnet/logits.cpp)
 

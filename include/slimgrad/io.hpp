@@ -2,8 +2,72 @@
 
 // Weights and checkpoints in the safetensors format. Only this header needs nlohmann/json.
 
-#include "slimgrad/io/load.hpp"
-#include "slimgrad/io/load_checkpoint.hpp"
-#include "slimgrad/io/save.hpp"
-#include "slimgrad/io/save_checkpoint.hpp"
+#include <filesystem>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "slimgrad/detail/io/entry_points.hpp"
 #include "slimgrad/slimgrad.hpp"
+
+// slimgrad::compiled has these files if nlohmann/json was there when it was built.
+#ifndef SLIMGRAD_COMPILED_IO
+#include "slimgrad/detail/io/load.hpp"
+#include "slimgrad/detail/io/load_checkpoint.hpp"
+#include "slimgrad/detail/io/save.hpp"
+#include "slimgrad/detail/io/save_checkpoint.hpp"
+#else
+SLIMGRAD_ENTRY(slimgrad::detail::load_weights<>);
+SLIMGRAD_ENTRY(slimgrad::detail::read_tensor<>);
+SLIMGRAD_ENTRY(slimgrad::detail::save_weights<>);
+SLIMGRAD_ENTRY(slimgrad::detail::load_checkpoint<>);
+SLIMGRAD_ENTRY(slimgrad::detail::save_checkpoint<>);
+#endif
+
+namespace slimgrad::io {
+
+/// Gives the model the weights and statistics in a safetensors file, an index of shards, or a folder that has either.
+/// Names and shapes must match unless the options say otherwise. All is checked before the model changes.
+template <Module M>
+LoadReport load(const M& model, const std::filesystem::path& path, const LoadOptions& options = {}) {
+  return detail::load_weights(detail::all_fields(model), path, options);
+}
+
+/// One tensor of such a file, converted to T.
+template <Element T = float, Device D = Cpu>
+Tensor<T, D> read(const std::filesystem::path& path, const std::string& name) {
+  return detail::Access::make<Tensor<T, D>>(
+      detail::read_tensor(path, name, detail::type_of<T>, detail::device_info<D>));
+}
+
+/// Writes the weights and statistics, a tied one under its first name. An earlier file stays whole until the new one
+/// is.
+template <Module M>
+void save(const M& model, const std::filesystem::path& path, const SaveOptions& options = {}) {
+  detail::save_weights(detail::all_fields(model), path, options);
+}
+
+/// Writes all that training needs to go on: weights, statistics, optimizer state, stored gradients, the calling
+/// thread's random state, and strings of your own. Once ranks have trained it together, all must call it, and rank 0
+/// writes.
+template <Module M>
+void save_checkpoint(const M& model, const std::filesystem::path& path,
+                     const std::map<std::string, std::string>& strings = {}) {
+  detail::save_checkpoint(detail::all_fields(model), path, strings);
+}
+
+/// Restores all that `save_checkpoint` wrote, and returns the strings.
+template <Module M>
+std::map<std::string, std::string> load_checkpoint(const M& model, const std::filesystem::path& path) {
+  return detail::load_checkpoint(detail::all_fields(model), path);
+}
+
+/// For one rank of a DataParallel policy: it reads only that rank's shard of the optimizer state.
+template <Module M, detail::ErasesItself Policy>
+std::map<std::string, std::string> load_checkpoint(const M& model, const std::filesystem::path& path,
+                                                   const Policy& policy) {
+  const auto erased = detail::Access::erased(policy);
+  return detail::load_checkpoint(detail::all_fields(model), path, &erased.collectives.group, &erased);
+}
+
+}  // namespace slimgrad::io

@@ -7,46 +7,46 @@
 #include <cstddef>
 #include <vector>
 
-#include "slimgrad/distributed/data_parallel.hpp"
-#include "slimgrad/distributed/mpi_team.hpp"
+#include "slimgrad/detail/distributed/mpi_group.hpp"
+#include "slimgrad/policy/data_parallel.hpp"
 
 namespace slimgrad {
 namespace detail {
 
 class MpiCollectives final : public Collectives {
  public:
-  explicit MpiCollectives(MpiTeam& members) : Collectives(members), mpi_(members) { requests_.fill(MPI_REQUEST_NULL); }
+  explicit MpiCollectives(MpiGroup& members) : Collectives(members), mpi_(members) { requests_.fill(MPI_REQUEST_NULL); }
 
   // Each lane goes straight to its rank, which adds them up in `finish`. That sends the fewest bytes and fixes the
   // order of each sum; MPI_Ireduce_scatter promises neither.
-  void start_reduce_scatter(const Parcel& parcel) override {
-    Transfer& transfer = begin(parcel, true);
-    transfer.counts.assign(team.size, parcel.bytes[team.rank]);
+  void start_reduce_scatter(const BucketView& view) override {
+    Transfer& transfer = begin(view, true);
+    transfer.counts.assign(group.size, view.bytes[group.rank]);
     mpi_.check(
-        MPI_Ialltoallv(parcel.lanes, parcel.bytes.data(), transfer.offsets.data(), MPI_BYTE, parcel.sums,
-                       transfer.counts.data(), transfer.offsets.data(), MPI_BYTE, mpi_.comm, &requests_[parcel.number]),
+        MPI_Ialltoallv(view.chunks, view.bytes.data(), transfer.offsets.data(), MPI_BYTE, view.sums,
+                       transfer.counts.data(), transfer.offsets.data(), MPI_BYTE, mpi_.comm, &requests_[view.number]),
         "send gradients");
   }
 
-  void start_all_gather(const Parcel& parcel) override {
-    mpi_.check(MPI_Iallgatherv(MPI_IN_PLACE, 0, MPI_BYTE, parcel.lanes, parcel.bytes.data(),
-                               begin(parcel, false).offsets.data(), MPI_BYTE, mpi_.comm, &requests_[parcel.number]),
+  void start_all_gather(const BucketView& view) override {
+    mpi_.check(MPI_Iallgatherv(MPI_IN_PLACE, 0, MPI_BYTE, view.chunks, view.bytes.data(),
+                               begin(view, false).offsets.data(), MPI_BYTE, mpi_.comm, &requests_[view.number]),
                "send weights");
   }
 
-  void finish(const Parcel& parcel) override {
-    mpi_.check(MPI_Wait(&requests_[parcel.number], MPI_STATUS_IGNORE), "finish a transfer");
-    if (!transfers_[parcel.number].reduces) return;
-    const Shape shape(parcel.bytes[team.rank] / size_of(parcel.type));
-    with_computed(parcel.type, [&]<Real T>(T) {
-      const auto term = [&](int rank) { return Region<T>({parcel.sums + rank * parcel.stride, parcel.type}, shape); };
-      for (int rank = 1; rank < team.size; ++rank) copy<T, Cpu>(shape, term(rank), {term(0), Write::Add});
+  void finish(const BucketView& view) override {
+    mpi_.check(MPI_Wait(&requests_[view.number], MPI_STATUS_IGNORE), "finish a transfer");
+    if (!transfers_[view.number].reduces) return;
+    const Shape shape(view.bytes[group.rank] / size_of(view.type));
+    with_computed(view.type, [&]<Real T>(T) {
+      const auto term = [&](int rank) { return Region<T>({view.sums + rank * view.stride, view.type}, shape); };
+      for (int rank = 1; rank < group.size; ++rank) copy<T, Cpu>(shape, term(rank), {term(0), Write::Add});
     });
   }
 
-  void tend() override {
+  void poll() override {
     int done = 0;
-    mpi_.check(MPI_Testall(most_parcels, requests_.data(), &done, MPI_STATUSES_IGNORE), "finish a transfer");
+    mpi_.check(MPI_Testall(most_buckets, requests_.data(), &done, MPI_STATUSES_IGNORE), "finish a transfer");
   }
 
   void broadcast(void* data, std::size_t bytes, int root) override {
@@ -65,17 +65,17 @@ class MpiCollectives final : public Collectives {
     bool reduces = false;
   };
 
-  Transfer& begin(const Parcel& parcel, bool reduces) {
-    Transfer& transfer = transfers_[parcel.number];
+  Transfer& begin(const BucketView& view, bool reduces) {
+    Transfer& transfer = transfers_[view.number];
     transfer.reduces = reduces;
-    transfer.offsets.resize(team.size);
-    for (int rank = 0; rank < team.size; ++rank) transfer.offsets[rank] = static_cast<int>(rank * parcel.stride);
+    transfer.offsets.resize(group.size);
+    for (int rank = 0; rank < group.size; ++rank) transfer.offsets[rank] = static_cast<int>(rank * view.stride);
     return transfer;
   }
 
-  MpiTeam& mpi_;
-  std::array<Transfer, most_parcels> transfers_;
-  std::array<MPI_Request, most_parcels> requests_{};
+  MpiGroup& mpi_;
+  std::array<Transfer, most_buckets> transfers_;
+  std::array<MPI_Request, most_buckets> requests_{};
 };
 
 }  // namespace detail
@@ -87,7 +87,7 @@ class MpiCommunicator : public detail::Communicator<Cpu> {
   MpiCommunicator() : MpiCommunicator(MPI_COMM_WORLD) {}
 
   explicit MpiCommunicator(MPI_Comm ranks)
-      : Communicator(detail::lasting_for<detail::MpiCollectives>(detail::MpiTeam::of(ranks))) {}
+      : Communicator(detail::lasting_for<"MPI collectives", detail::MpiCollectives>(detail::MpiGroup::of(ranks))) {}
 };
 
 }  // namespace slimgrad

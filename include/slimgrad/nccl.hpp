@@ -9,9 +9,9 @@
 #include <numeric>
 #include <string_view>
 
-#include "slimgrad/device/cuda.hpp"
-#include "slimgrad/distributed/data_parallel.hpp"
-#include "slimgrad/distributed/mpi_team.hpp"
+#include "slimgrad/detail/backend/cuda.hpp"
+#include "slimgrad/detail/distributed/mpi_group.hpp"
+#include "slimgrad/policy/data_parallel.hpp"
 
 namespace slimgrad {
 namespace detail {
@@ -19,55 +19,55 @@ namespace detail {
 /// The ranks meet over MPI, and tensors travel over NCCL, on a stream of their own.
 class NcclCollectives final : public Collectives {
  public:
-  explicit NcclCollectives(MpiTeam& members) : Collectives(members) {
+  explicit NcclCollectives(MpiGroup& members) : Collectives(members) {
     const int neighbour = rank_on_machine(members);
     ncclUniqueId id{};
-    team.together([&] {
-      if (cuda::chosen_device < 0) set_gpu(neighbour);
-      const cuda::Turn gpu;
+    group.together([&] {
+      if (cuda::settings().chosen_device < 0) set_gpu(neighbour);
+      const cuda::ContextLock gpu;
       cuda::check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "make a stream");
       for (cudaEvent_t& event : over_)
         cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event");
-      if (team.rank == 0) check(ncclGetUniqueId(&id), "start");
-      team.meet({.occasion = Team::Occasion::Connect});
+      if (group.rank == 0) check(ncclGetUniqueId(&id), "start");
+      group.all_gather({.kind = ProcessGroup::MessageKind::Connect});
     });
     members.check(MPI_Bcast(&id, sizeof(id), MPI_BYTE, 0, members.comm), "introduce the ranks to NCCL");
-    const cuda::Turn gpu;
-    check(ncclCommInitRank(&comm_, team.size, id, team.rank), "connect the GPUs");
+    const cuda::ContextLock gpu;
+    check(ncclCommInitRank(&comm_, group.size, id, group.rank), "connect the GPUs");
   }
 
-  void start_reduce_scatter(const Parcel& parcel) override {
-    const ncclDataType_t type = parcel.type == Type::Double ? ncclFloat64 : ncclFloat32;
-    const std::size_t size = size_of(parcel.type);
-    start(parcel.number, [&] {
-      if (is_nearly_full(parcel))
-        return ncclReduceScatter(parcel.lanes, parcel.sums, parcel.stride / size, type, ncclSum, comm_, stream_);
-      return for_each_lane(parcel, [&](char* lane, std::size_t bytes, int rank) {
-        return ncclReduce(lane, parcel.sums, bytes / size, type, ncclSum, rank, comm_, stream_);
+  void start_reduce_scatter(const BucketView& view) override {
+    const ncclDataType_t type = view.type == Type::Double ? ncclFloat64 : ncclFloat32;
+    const std::size_t size = size_of(view.type);
+    start(view.number, [&] {
+      if (is_nearly_full(view))
+        return ncclReduceScatter(view.chunks, view.sums, view.stride / size, type, ncclSum, comm_, stream_);
+      return for_each_chunk(view, [&](char* chunk, std::size_t bytes, int rank) {
+        return ncclReduce(chunk, view.sums, bytes / size, type, ncclSum, rank, comm_, stream_);
       });
     });
   }
 
-  void start_all_gather(const Parcel& parcel) override {
-    start(parcel.number, [&] {
-      if (is_nearly_full(parcel))
-        return ncclAllGather(parcel.lanes + team.rank * parcel.stride, parcel.lanes, parcel.stride, ncclUint8, comm_,
+  void start_all_gather(const BucketView& view) override {
+    start(view.number, [&] {
+      if (is_nearly_full(view))
+        return ncclAllGather(view.chunks + group.rank * view.stride, view.chunks, view.stride, ncclUint8, comm_,
                              stream_);
-      return for_each_lane(parcel, [&](char* lane, std::size_t bytes, int rank) {
-        return ncclBroadcast(lane, lane, bytes, ncclUint8, rank, comm_, stream_);
+      return for_each_chunk(view, [&](char* chunk, std::size_t bytes, int rank) {
+        return ncclBroadcast(chunk, chunk, bytes, ncclUint8, rank, comm_, stream_);
       });
     });
   }
 
-  void finish(const Parcel& parcel) override { await(parcel.number); }
+  void finish(const BucketView& view) override { await(view.number); }
 
   void broadcast(void* data, std::size_t bytes, int root) override {
-    start(most_parcels, [&] { return ncclBroadcast(data, data, bytes, ncclUint8, root, comm_, stream_); });
-    await(most_parcels);
+    start(most_buckets, [&] { return ncclBroadcast(data, data, bytes, ncclUint8, root, comm_, stream_); });
+    await(most_buckets);
   }
 
  private:
-  static int rank_on_machine(MpiTeam& members) {
+  static int rank_on_machine(MpiGroup& members) {
     MPI_Comm machine = MPI_COMM_NULL;
     int rank = 0;
     members.check(MPI_Comm_split_type(members.comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine),
@@ -79,22 +79,22 @@ class NcclCollectives final : public Collectives {
 
   void check(ncclResult_t status, std::string_view doing) const {
     if (status == ncclSuccess) return;
-    team.abandon("NCCL has failed");
+    group.abandon("NCCL has failed");
     fail<DeviceError>("NCCL could not ", doing, ": ", ncclGetErrorString(status), "; NCCL_DEBUG=WARN says more");
   }
 
   /// NCCL's fastest collectives want lanes of one length, so they also carry what is unused of each.
-  static bool is_nearly_full(const Parcel& parcel) {
-    return 4 * std::accumulate(parcel.bytes.begin(), parcel.bytes.end(), std::size_t{0}) >=
-           3 * parcel.stride * parcel.bytes.size();
+  static bool is_nearly_full(const BucketView& view) {
+    return 4 * std::accumulate(view.bytes.begin(), view.bytes.end(), std::size_t{0}) >=
+           3 * view.stride * view.bytes.size();
   }
 
   template <std::invocable<char*, std::size_t, int> Send>
-  ncclResult_t for_each_lane(const Parcel& parcel, Send send) const {
+  ncclResult_t for_each_chunk(const BucketView& view, Send send) const {
     ncclResult_t status = ncclGroupStart();
     if (status != ncclSuccess) return status;
-    for (int rank = 0; rank < team.size && status == ncclSuccess; ++rank) {
-      if (parcel.bytes[rank] > 0) status = send(parcel.lanes + rank * parcel.stride, parcel.bytes[rank], rank);
+    for (int rank = 0; rank < group.size && status == ncclSuccess; ++rank) {
+      if (view.bytes[rank] > 0) status = send(view.chunks + rank * view.stride, view.bytes[rank], rank);
     }
     const ncclResult_t ended = ncclGroupEnd();
     return status != ncclSuccess ? status : ended;
@@ -102,20 +102,20 @@ class NcclCollectives final : public Collectives {
 
   template <std::invocable Enqueue>
   void start(int number, Enqueue enqueue) {
-    const cuda::Turn gpu;
+    const cuda::ContextLock gpu;
     gpu->order(gpu->stream, stream_);
     check(enqueue(), "start a transfer");
     cuda::check(cudaEventRecord(over_[number], stream_), "record an event");
   }
 
   void await(int number) {
-    const cuda::Turn gpu;
+    const cuda::ContextLock gpu;
     cuda::check(cudaStreamWaitEvent(gpu->stream, over_[number], 0), "order its streams");
   }
 
   ncclComm_t comm_ = nullptr;
   cudaStream_t stream_ = nullptr;
-  std::array<cudaEvent_t, most_parcels + 1> over_{};  // The last is for broadcasts.
+  std::array<cudaEvent_t, most_buckets + 1> over_{};  // The last is for broadcasts.
 };
 
 }  // namespace detail
@@ -127,7 +127,7 @@ class NcclCommunicator : public detail::Communicator<Cuda> {
   NcclCommunicator() : NcclCommunicator(MPI_COMM_WORLD) {}
 
   explicit NcclCommunicator(MPI_Comm ranks)
-      : Communicator(detail::lasting_for<detail::NcclCollectives>(detail::MpiTeam::of(ranks))) {}
+      : Communicator(detail::lasting_for<"NCCL collectives", detail::NcclCollectives>(detail::MpiGroup::of(ranks))) {}
 };
 
 }  // namespace slimgrad

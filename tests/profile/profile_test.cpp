@@ -1,4 +1,5 @@
 #include <map>
+#include <slimgrad/detail/profile/recording.hpp>
 #include <thread>
 
 #include "support/support.hpp"
@@ -140,7 +141,7 @@ TEST_CASE("a long run keeps its peak and its latest events, in bounded room" * d
     if (step == 700) sg::compute(Tensor::zeros({12'345}));
     sg::backward(sg::sum(model(x)), sg::save::Keep{}, sg::update::InBackward{sg::Sgd{}});
   }
-  const sg::detail::profile::Recording seen = sg::detail::profile::Recordings(profile).titled("")[0];
+  const sg::detail::profile::Recording seen = sg::detail::recorder_of(profile).recording();
   CHECK(seen.events.size() == 100);
   CHECK(seen.ops.size() <= 100);
   CHECK(profile.dropped_events() > 1000);
@@ -159,18 +160,25 @@ TEST_CASE("a long run keeps its peak and its latest events, in bounded room" * d
 
 TEST_CASE("profiles may start, be read and end while other threads train") {
   std::atomic<bool> done{false};
-  std::thread trainer([&] {
+  std::atomic<int> steps{0};
+  {
     const Linear<> model(4, 4);
-    for (int step = 0; step < (on_gpu ? 30 : 300); ++step) sg::backward(sg::sum(model(Tensor::ones({2, 4}))));
+    const auto loss = [&] { return sg::sum(model(Tensor::ones({2, 4}))); };
+    const sg::update::InBackward update{sg::Sgd{}};
+    const std::size_t planned = sg::plan(loss(), sg::save::Keep{}, update).peak_bytes;
+    std::thread trainer([&] {
+      for (; !done; ++steps) sg::backward(loss(), sg::save::Keep{}, update);
+    });
+    for (int trial = 0; trial < 10; ++trial) {
+      // Wherever in a step it starts, it then sees at least one whole step.
+      const Profile profile;
+      for (const int enough = steps + 2; steps < enough;) std::this_thread::yield();
+      CHECK(profile.peak_bytes() == planned);
+      CHECK(has(profile.by_op(), "linear backward"));
+      CHECK(has(printed(profile), "By phase"));
+    }
     done = true;
-  });
-  std::size_t highest = 0;
-  for (bool last = false; !last; last = done) {
-    const Profile profile;
-    std::this_thread::yield();
-    highest = std::max(highest, profile.peak_bytes() + printed(profile).size());
+    trainer.join();
   }
-  trainer.join();
-  CHECK(highest > 0);
   CHECK(Profile().peak_bytes() == 0);
 }

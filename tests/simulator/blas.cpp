@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstdint>
 #include <cublas_v2.h>
-#include <slimgrad/core/bfloat16.hpp>
+#include <slimgrad/detail/core/bfloat16.hpp>
 #include <vector>
 
 #include "simulator/machine.hpp"

@@ -3,7 +3,9 @@
 
 #include <boost/context/fiber.hpp>
 #include <cstdint>
+#include <functional>
 #include <utility>
+#include <vector>
 
 #include "simulator/language.hpp"
 #include "simulator/machine.hpp"
@@ -104,7 +106,7 @@ std::uint64_t shuffle_xor(unsigned mask, std::uint64_t value, unsigned distance)
 }
 
 /// Blocks have one axis here, and grids two.
-cudaError_t launch(dim3 grid, dim3 block, cudaStream_t stream, std::function<void()> thread) {
+cudaError_t launch(const Kernel& kernel, dim3 grid, dim3 block, void** arguments, cudaStream_t stream) {
   const std::lock_guard lock(mutex);
   const bool fails = settings.launches_before_failure == 0;
   if (settings.launches_before_failure >= 0) --settings.launches_before_failure;
@@ -114,15 +116,25 @@ cudaError_t launch(dim3 grid, dim3 block, cudaStream_t stream, std::function<voi
     return cudaErrorInvalidConfiguration;
   }
   ++counts.launches;
-  return enqueue(stream, [grid, block, thread = std::move(thread)] {
-    gridDim = grid;
-    blockDim = block;
-    body = &thread;
-    in_some_order(grid.x * grid.y, [&](unsigned index) {
-      blockIdx = {index % grid.x, index / grid.x, 0};
-      run_block(block.x);
-    });
-  });
+  std::vector<std::vector<char>> copies;
+  for (const std::size_t size : kernel.sizes) {
+    const auto* const argument = static_cast<const char*>(*arguments++);
+    copies.emplace_back(argument, argument + size);
+  }
+  return enqueue(
+      stream, [grid, block, function = kernel.function, call = kernel.call, copies = std::move(copies)]() mutable {
+        std::vector<void*> pointers;
+        pointers.reserve(copies.size());
+        for (std::vector<char>& copy : copies) pointers.push_back(copy.data());
+        const std::function<void()> thread = [function, call, first = pointers.data()] { call(function, first); };
+        gridDim = grid;
+        blockDim = block;
+        body = &thread;
+        in_some_order(grid.x * grid.y, [&](unsigned index) {
+          blockIdx = {index % grid.x, index / grid.x, 0};
+          run_block(block.x);
+        });
+      });
 }
 
 }  // namespace simulator

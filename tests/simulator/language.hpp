@@ -18,9 +18,12 @@
 #include <cstdint>
 #include <cstring>
 #include <cuda_runtime.h>
-#include <functional>
-#include <tuple>
+#include <initializer_list>
 #include <utility>
+
+// A copy of the loads and stores in every kernel would take most of the build.
+#undef __forceinline__
+#define __forceinline__ inline
 
 inline uint3 threadIdx;
 inline uint3 blockIdx;
@@ -31,7 +34,20 @@ namespace simulator {
 
 void barrier();
 std::uint64_t shuffle_xor(unsigned mask, std::uint64_t value, unsigned distance);
-cudaError_t launch(dim3 grid, dim3 block, cudaStream_t stream, std::function<void()> thread);
+
+/// A kernel without its type. `call` gets copies of the arguments, which have these sizes.
+struct Kernel {
+  void (*function)();
+  void (*call)(void (*function)(), void* const* arguments);
+  std::initializer_list<std::size_t> sizes;
+};
+
+cudaError_t launch(const Kernel& kernel, dim3 grid, dim3 block, void** arguments, cudaStream_t stream);
+
+template <class... Parameters, std::size_t... I>
+void call_kernel(void (*kernel)(Parameters...), void* const* arguments, std::index_sequence<I...> /*positions*/) {
+  kernel(*static_cast<const Parameters*>(arguments[I])...);
+}
 
 }  // namespace simulator
 
@@ -51,9 +67,12 @@ template <class... Parameters>
 cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** arguments,
                              std::size_t /*shared_bytes*/, cudaStream_t stream) {
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's parameters must fit in 4 KiB");
-  return [&]<std::size_t... I>(std::index_sequence<I...>) {
-    const std::tuple<Parameters...> copies(*static_cast<Parameters*>(arguments[I])...);
-    return simulator::launch(grid, block, stream, [kernel, copies] { std::apply(kernel, copies); });
-  }(std::index_sequence_for<Parameters...>());
+  const auto call = [](void (*function)(), void* const* copies) {
+    simulator::call_kernel(reinterpret_cast<void (*)(Parameters...)>(function), copies,
+                           std::index_sequence_for<Parameters...>());
+  };
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a parameter may be a pointer
+  return simulator::launch({reinterpret_cast<void (*)()>(kernel), call, {sizeof(Parameters)...}}, grid, block,
+                           arguments, stream);
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

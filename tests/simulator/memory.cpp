@@ -112,7 +112,11 @@ Block& add_block(std::size_t bytes) {
   }
   const std::size_t padded = (bytes + 15) / 16 * 16;
   const std::size_t mapped = (padded + page - 1) / page * page;
+  // Opening and closing a large buffer costs far less in huge pages.
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  if (mapped >= huge_page) arena_used += -reinterpret_cast<std::uintptr_t>(arena + arena_used) % huge_page;
   char* pages = arena + arena_used;
+  if (mapped >= huge_page) madvise(pages, mapped, MADV_HUGEPAGE);
   arena_used += mapped + page;
   if (arena_used > arena_bytes) std::abort();
   return blocks.emplace(pages, Block{pages, mapped, pages + mapped - padded, bytes}).first->second;

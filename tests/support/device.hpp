@@ -69,7 +69,8 @@ struct ThroughHost : F {
     std::vector<float> copies[4];
     for (int i = 0; i < 4; ++i) copies[i] = downloaded(views[i].data(), views[i].size());
     const sg::detail::Operand input{sg::detail::Type::Float, &views[0].layout(), copies[0].data(), copies[1].data()};
-    work(sg::OpCall<float>({{&input, 1}, {input.type, &views[2].layout(), copies[2].data(), copies[3].data()}}));
+    const sg::detail::Call on_host{{&input, 1}, {input.type, &views[2].layout(), copies[2].data(), copies[3].data()}};
+    work(sg::detail::Access::make<sg::OpCall<float>>(on_host));
     const int written = views[3] ? 1 : 2;
     Backend::upload(copies[written].data(), const_cast<float*>(views[written].data()),
                     copies[written].size() * sizeof(float));

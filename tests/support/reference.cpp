@@ -2,6 +2,7 @@
 
 #include <fstream>
 #include <map>
+#include <optional>
 #include <sstream>
 
 std::string difference(const Values& actual, const Values& expected, double tolerance) {
@@ -53,38 +54,76 @@ TensorOf<T> weighted_sum(const TensorOf<T>& x) {
   return sg::sum(x * TensorOf<T>::from(weights, x.shape()));
 }
 
+/// The gradients of all the inputs, end to end. It checks that no save policy changes them, and that each plan is
+/// exact.
+template <class T>
+Values gradients_of(const Inputs<T>& inputs, const Function<T>& function) {
+  std::optional<Values> first;
+  for_each_save_policy([&](const auto& save) {
+    const TensorOf<T> loss = weighted_sum(function(inputs));
+    const std::size_t planned = sg::plan(loss, save).peak_bytes;
+    const Profile profile({.max_events = 1});
+    sg::backward(loss, save);
+    CHECK(profile.peak_bytes() == planned);
+    Values all;
+    for (const auto& input : inputs.all) {
+      for (const double each : values_of(input.grad())) all.push_back(each);
+    }
+    sg::clear_grad(inputs.all);
+    if (!first) first = all;
+    CHECK(difference(all, *first, 0) == "");
+  });
+  return first.value_or(Values());
+}
+
 template <class T>
 void check_type(const std::string& name, const Function<T>& function, double tolerance) {
   INFO(sg::detail::name_of(sg::detail::type_of<T>));
-  const TensorOf<T> value = function(inputs_of<T>(name));
+  const Inputs<T> inputs = inputs_of<T>(name);
+  const TensorOf<T> value = function(inputs);
   CHECK(value.shape() == reference(name, "out").shape);
   CHECK_CLOSE(value, tolerance, (reference(name, "out").values));
+
+  Values expected;
+  for (std::size_t i = 0; i < inputs.all.size(); ++i) {
+    for (const double each : reference(name, "grad" + std::to_string(i)).values) expected.push_back(each);
+  }
+  CHECK(difference(gradients_of(inputs, function), expected, tolerance) == "");
+
   // At a rate of 1, a step takes the gradient off the weight.
-  for_each_policy_pair([&](auto train) {
-    const Inputs<T> inputs = inputs_of<T>(name);
-    train(weighted_sum(function(inputs)), inputs.all, sg::Sgd{.lr = 1});
-    for (int i = 0; i < std::ssize(inputs.all); ++i) {
-      INFO("gradient ", i);
-      CHECK_CLOSE(reference_tensor<T>(name, "in" + std::to_string(i)) - inputs[i], tolerance,
-                  (reference(name, "grad" + std::to_string(i)).values));
-    }
+  const Values start = weights_of<T>(inputs.all);
+  const auto check_step = [&](auto train) {
+    const Inputs<T> trained = inputs_of<T>(name);
+    train(weighted_sum(function(trained)), trained.all, sg::Sgd{.lr = 1});
+    Values change = weights_of<T>(trained.all);
+    for (std::size_t i = 0; i < change.size(); ++i) change[i] = start[i] - change[i];
+    CHECK(difference(change, expected, tolerance) == "");
+  };
+  for_each_save_policy([&](const auto& save) {
+    check_step([&](const auto& loss, const auto&, const auto& rule) {
+      sg::backward(loss, save, sg::update::InBackward{rule});
+    });
+  });
+  const Slabs slabs(2);
+  INFO("in slabs");
+  check_step([](const auto& loss, const auto& model, const auto& rule) {
+    sg::backward(loss);
+    sg::step(model, rule);
   });
 }
 
-void check_bfloat16(const std::string& name, const Function<sg::bfloat16>& narrow, const Function<double>& twice) {
+void check_bfloat16(const std::string& name, const Function<sg::bfloat16>& brain, const Function<double>& twice) {
   INFO("bfloat16");
   const Inputs<sg::bfloat16> inputs = inputs_of<sg::bfloat16>(name);
   Inputs<double> exact{{}, inputs.ids};
   for (const auto& input : inputs.all) exact.all.emplace_back(sg::cast<double>(input));
-  CHECK(relative_error(values_of(narrow(inputs)), values_of(twice(exact))) < 0.008);
-  sg::backward(weighted_sum(narrow(inputs)));
+  CHECK(relative_error(values_of(brain(inputs)), values_of(twice(exact))) < 0.008);
   sg::backward(weighted_sum(twice(exact)));
-  Values gradients[2];
-  for (int i = 0; i < std::ssize(inputs.all); ++i) {
-    for (const double each : values_of(inputs[i].grad())) gradients[0].push_back(each);
-    for (const double each : values_of(exact[i].grad())) gradients[1].push_back(each);
+  Values expected;
+  for (const auto& input : exact.all) {
+    for (const double each : values_of(input.grad())) expected.push_back(each);
   }
-  CHECK(relative_error(gradients[0], gradients[1]) < 0.016);
+  CHECK(relative_error(gradients_of(inputs, brain), expected) < 0.016);
 }
 
 }  // namespace
@@ -123,11 +162,11 @@ std::string finite_difference_mismatch(Inputs<double>& inputs, const Function<do
 }
 
 void check_against_pytorch(const std::string& name, const Function<float>& single, const Function<double>& twice,
-                           const Function<sg::bfloat16>& narrow, bool smooth) {
+                           const Function<sg::bfloat16>& brain, bool smooth) {
   INFO("case ", name);
   check_type<float>(name, single, 2e-5);
   check_type<double>(name, twice, 1e-9);
-  check_bfloat16(name, narrow, twice);
+  check_bfloat16(name, brain, twice);
   Inputs<double> inputs = inputs_of<double>(name);
   if (smooth) CHECK(finite_difference_mismatch(inputs, twice) == "");
 }

@@ -25,6 +25,10 @@ using Labels = TensorOf<std::int64_t>;
 using Brain = sg::bfloat16;
 using Values = std::vector<double>;
 
+/// It refers to its callable, and compiles to a small part of a std::function.
+template <class Signature>
+using Callback = sg::detail::FunctionRef<Signature>;
+
 inline constexpr std::size_t mebibyte = 1 << 20;
 inline constexpr double inf = std::numeric_limits<double>::infinity();
 inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
@@ -54,9 +58,20 @@ inline double relative_error(const Values& actual, const Values& expected) {
 
 #define CHECK_CLOSE(x, tolerance, ...) CHECK(difference(values_of(x), Values __VA_ARGS__, tolerance) == "")
 
+/// The E that `action` throws. It fails the test if there is none.
+template <class E>
+E error_of(Callback<void()> action) {
+  try {
+    action();
+  } catch (const E& error) {
+    return error;
+  }
+  throw std::logic_error("nothing was thrown");
+}
+
 /// The message of the E that `action` throws.
 template <class E>
-std::string message_of(const std::function<void()>& action) {
+std::string message_of(Callback<void()> action) {
   try {
     action();
   } catch (const E& error) {
@@ -85,11 +100,13 @@ struct KeepAll {
 
 /// Disk on the CPU and Offload on the GPU, for small values too.
 struct StoreAll {
-  static auto open_store(sg::Cpu cpu) { return sg::save::Disk{std::filesystem::temp_directory_path()}.open_store(cpu); }
+  static auto open_store(sg::Cpu /*device*/) {
+    return sg::detail::open_file_store<sg::Cpu>(std::filesystem::temp_directory_path());
+  }
 
   template <std::same_as<sg::Cuda> D>
-  static auto open_store(D gpu) {
-    return sg::save::Offload{}.open_store(gpu);
+  static auto open_store(D /*device*/) {
+    return sg::detail::open_host_store<D>(true);
   }
 
   static void place(std::span<sg::save::Value> values) {
@@ -99,10 +116,10 @@ struct StoreAll {
 
 /// Runs tensors in slabs of this many columns for one scope, or in the usual ones if it is 0.
 struct Slabs {
-  explicit Slabs(Index width) { sg::detail::forced_slab_width() = width; }
+  explicit Slabs(Index width) { sg::detail::forced_tile_length() = width; }
   Slabs(const Slabs&) = delete;
   Slabs& operator=(const Slabs&) = delete;
-  ~Slabs() { sg::detail::forced_slab_width() = 0; }
+  ~Slabs() { sg::detail::forced_tile_length() = 0; }
 };
 
 template <class X>
@@ -141,11 +158,11 @@ void for_each_policy_pair(Test test) {
   });
 }
 
-/// The graph of a step, which can be scheduled but not run.
+/// A step as plain data, which cannot be run.
 template <class Save, class Update>
-sg::detail::Graph graph_of(const Tensor& loss, const Save& save, Update update) {
+sg::detail::PlannedStep planned(const Tensor& loss, const Save& save, Update update) {
   using namespace sg::detail;
-  return prepare_step<Device>(std::span(&edge_of(loss), 1), borrowed_tag<Device>(save), WishesOf<Update>(update));
+  return plan_step<Device>(std::span(&edge_of(loss), 1), borrowed_tag<Device>(save), erase<Device>(update));
 }
 
 /// Holds a memory limit for one scope.
@@ -158,22 +175,22 @@ struct MemoryLimit {
 
 /// Holds a thread count for one scope.
 struct Threads {
-  int before = sg::detail::cpu::chosen_threads;
+  int before = sg::detail::cpu::chosen_threads();
 
   explicit Threads(int count) { sg::set_threads(count); }
   Threads(const Threads&) = delete;
   Threads& operator=(const Threads&) = delete;
-  ~Threads() { sg::detail::cpu::chosen_threads = before; }
+  ~Threads() { sg::detail::cpu::chosen_threads() = before; }
 };
 
 using ResidualNet = examples::ResidualMlp<float, Device>;
 
-/// Every weight and statistic of a float model, in field order.
-template <class Model>
+/// Every weight and statistic of a model of Ts, in field order.
+template <class T = float, class Model>
 Values weights_of(const Model& model) {
   Values all;
   for (const auto& field : sg::detail::all_fields(model)) {
-    for (const float value : field.second.template as<float, Device>().to_vector()) all.push_back(value);
+    for (const T value : sg::detail::Access::make<ParameterOf<T>>(field.parameter).to_vector()) all.push_back(value);
   }
   return all;
 }

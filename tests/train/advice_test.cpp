@@ -47,3 +47,19 @@ TEST_CASE("the advice holds for later steps too, which have the rule's state thr
   CHECK_MESSAGE(message.find("Recompute, with a peak of " + std::to_string(profile.peak_bytes())) != std::string::npos,
                 message);
 }
+
+TEST_CASE("OutOfMemory holds the smallest budget, whether a Budget or the limit refused the step") {
+  const ResidualNet model(32, 16, 64);
+  const Tensor loss = sg::sum(model(Tensor::from(Values(4096), {256, 16})));
+  const InBackward update{sg::Sgd{}};
+  const auto refusal = [&](const auto& save) {
+    return error_of<sg::OutOfMemory>([&] { sg::backward(loss, save, update); });
+  };
+  const std::size_t smallest = refusal(sg::save::Budget{1}).smallest_budget.value_or(0);
+  CHECK(refusal(sg::save::Budget{smallest - 1}).smallest_budget == smallest);
+  const MemoryLimit limit(smallest);
+  CHECK(refusal(Keep{}).smallest_budget == smallest);
+  CHECK(!refusal(Keep{}).partial);
+  CHECK(!error_of<sg::OutOfMemory>([&] { Tensor::from(Values(smallest), {smallest}); }).smallest_budget);
+  CHECK_NOTHROW(sg::backward(loss, sg::save::Budget{smallest}, update));
+}

@@ -38,10 +38,10 @@ struct Assorted {
   [[nodiscard]] Values everything() const {
     Values all = weights_of(*this);
     for (const auto& field : sg::detail::all_fields(*this)) {
-      const sg::detail::Slot& slot = sg::detail::slot_of(field.second);
-      all.push_back(static_cast<double>(slot.state.steps));
-      std::vector<sg::detail::Buffer> buffers{slot.gradient};
-      for (const auto& state : slot.state.buffers) buffers.push_back(state.buffer);
+      const sg::detail::ParameterImpl& parameter = *field.parameter;
+      all.push_back(static_cast<double>(parameter.state.steps));
+      std::vector<sg::detail::Buffer> buffers{parameter.gradient};
+      for (const auto& state : parameter.state.buffers) buffers.push_back(state.buffer);
       for (const auto& buffer : buffers) {
         for (const float value : downloaded(buffer.as<float>(), buffer.bytes() / sizeof(float))) all.push_back(value);
       }
@@ -58,8 +58,7 @@ struct Assorted {
 };
 
 /// Fails the first request of the step, then the second, and so on until it has no more.
-void fail_in_turn(const std::function<void(const Assorted&, const Tensor&)>& step,
-                  const std::function<void(const Assorted&)>& prepare) {
+void fail_in_turn(Callback<void(const Assorted&, const Tensor&)> step, Callback<void(const Assorted&)> prepare) {
   const auto attempt = [&](long successes, const Values& start, const Values& end) {
     sg::seed(0);
     const Assorted model;
@@ -69,8 +68,10 @@ void fail_in_turn(const std::function<void(const Assorted&, const Tensor&)>& ste
     heap::successes_left = successes;
     try {
       step(model, loss);
-    } catch (const std::exception& error) {
-      is_partial = std::string_view(error.what()).ends_with("others not");
+    } catch (const sg::Error& error) {
+      is_partial = error.partial;
+    } catch (const std::exception&) {
+      is_partial = false;
     }
     const bool was_refused = heap::successes_left.exchange(-1) < 0;
     const Values after = model.everything();
@@ -113,7 +114,8 @@ void fail_in_turn(const std::function<void(const Assorted&, const Tensor&)>& ste
 }  // namespace
 
 TEST_CASE(
-    "whichever allocation of a step fails, nothing leaks, and the model is unchanged or the error says otherwise") {
+    "whichever allocation of a step fails, nothing leaks, and the model is unchanged or the error says otherwise" *
+    doctest::test_suite("long")) {
   using sg::update::InBackward;
   const FallibleDevice fallible;
   const Slabs slabs(4);

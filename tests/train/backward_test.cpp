@@ -114,10 +114,14 @@ TEST_CASE("a failure after the first update says that the step was partial") {
   const Parameter early(scalar(1));
   const Parameter late(scalar(1));
   const auto fail = [&](const Tensor& loss) {
-    return message_of<sg::DeviceError>([&] { sg::backward(loss, Keep{}, InBackward{sg::Sgd{.lr = 1}}); });
+    return error_of<sg::DeviceError>([&] { sg::backward(loss, Keep{}, InBackward{sg::Sgd{.lr = 1}}); });
   };
-  CHECK(fail(host_op(Faulty{false}, early * late)) == "lost the device");
-  CHECK(fail(host_op(Faulty{false}, early) + late).starts_with("lost the device. The step was partial"));
+  const sg::DeviceError before = fail(host_op(Faulty{false}, early * late));
+  CHECK(!before.partial);
+  CHECK(std::string(before.what()) == "lost the device");
+  const sg::DeviceError after = fail(host_op(Faulty{false}, early) + late);
+  CHECK(after.partial);
+  CHECK(std::string(after.what()).starts_with("lost the device. The step was partial"));
   CHECK(late.item() == 0);
   CHECK(live_bytes() == 8);
 }

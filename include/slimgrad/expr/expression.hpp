@@ -26,7 +26,7 @@ class Expression : public Readable<Expression<Tree, T, D>, T, D> {
   [[nodiscard]] const Shape& shape() const { return domain; }
 
   [[nodiscard]] Edge folded(std::string_view name, Fold fold, const Shape& result) const {
-    return make_edge<Fused<Tree, Computed<T>, D>>(name, tree, leaves, domain, fold, result);
+    return Fused<Tree, Computed<T>, D>::make(name, tree, leaves, domain, fold, result);
   }
 
   [[nodiscard]] Edge edge() const { return folded("elementwise", Fold::None, domain); }
@@ -124,7 +124,7 @@ Edge fold(std::string_view op, const X& x, Fold how, const Shape& result) {
   if constexpr (IsExpression<X>) {
     return x.folded(op, how, result);
   } else {
-    return fold_edge<ScalarOf<X>, DeviceOf<X>>(op, edge_of(x), how, result);
+    return fold_edge<ComputedOf<X>, DeviceOf<X>>(op, edge_of(x), how, result);
   }
 }
 

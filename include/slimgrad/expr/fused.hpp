@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "slimgrad/device/algorithms.hpp"
+#include "slimgrad/detail/backend/algorithms.hpp"
 #include "slimgrad/expr/tree.hpp"
 
 namespace slimgrad::detail {
@@ -30,28 +31,31 @@ struct FusedKernels {
                    const Target<T>* adjoints);
 };
 
-struct IsPeak {
+/// A copy of an expression's tree on the heap.
+using OwnedTree = std::unique_ptr<const void, void (*)(const void*)>;
+
+struct IsMaximum {
   template <Lane V>
-  SLIMGRAD_FN V operator()(V x, V peak) const {
-    return where(x == peak, V(1), V(0));
+  SLIMGRAD_FN V operator()(V x, V maximum) const {
+    return where(x == maximum, V(1), V(0));
   }
 };
 
-struct ShareAmongPeaks {
+struct SplitAmongMaxima {
   template <Lane V>
-  SLIMGRAD_FN V operator()(V x, V peak, V gradient, V ties) const {
-    return where(x == peak, gradient / ties, V(0));
+  SLIMGRAD_FN V operator()(V x, V maximum, V gradient, V ties) const {
+    return where(x == maximum, gradient / ties, V(0));
   }
 };
 
 /// An element-wise expression as one op, with or without a reduction at its end. Equal operands become one input.
 /// The result has the expression's rank, with length 1 along the reduced axes. A reduction is never stored narrow.
 template <Element T, Device D>
-class FusedOp : public Op {
+class FusedOp final : public Op {
  public:
-  FusedOp(std::string_view name, const FusedKernels<T>& kernels, std::span<const NamedEdge> leaves, const Shape& domain,
-          Fold fold, const Shape& result)
-      : FusedOp(name, kernels, distinct(leaves), domain, fold, result) {
+  FusedOp(std::string_view name, const FusedKernels<T>& kernels, OwnedTree tree, std::span<const NamedEdge> leaves,
+          const Shape& domain, Fold fold, const Shape& result)
+      : FusedOp(name, kernels, std::move(tree), distinct(leaves), domain, fold, result) {
     for (int leaf = 0; leaf < kernels.leaves; ++leaf) {
       while (inputs[input_of_[leaf]] != leaves[leaf].get()) ++input_of_[leaf];
     }
@@ -60,7 +64,7 @@ class FusedOp : public Op {
   void forward(const Call& call) const override {
     const Shape domain = domain_of(call);
     const Region<T> result = call.output<T>();
-    evaluate(call, domain, {result, fold_ == Fold::Max ? Write::StoreMax : Write::Store});
+    evaluate(call, domain, {result, fold_ == Fold::Max ? Write::AssignMax : Write::Assign});
     if constexpr (Real<T>) {
       if (fold_ == Fold::Mean) divide<T, D>(result, static_cast<T>(terms(domain, result.shape())));
     }
@@ -84,7 +88,7 @@ class FusedOp : public Op {
       const Shape domain = domain_of(call);
       std::array<Source<T>, max_leaves + 1> sources;
       std::array<Target<T>, max_leaves> adjoints;
-      sources[0] = fold_ == Fold::Max ? gradient_of_peaks(call, domain) : call.output_gradient<T>();
+      sources[0] = fold_ == Fold::Max ? gradient_of_maxima(call, domain) : call.output_gradient<T>();
       InputSet written = 0;
       for (int leaf = 0; leaf < kernels_.leaves; ++leaf) {
         const int input = input_of_[leaf];
@@ -95,7 +99,7 @@ class FusedOp : public Op {
         written |= input_bit(input);
       }
       const double scale = fold_ == Fold::Mean ? 1 / terms(domain, call.result.layout->shape) : 1;
-      kernels_.backward(tree(), scale, domain, sources.data(), adjoints.data());
+      kernels_.backward(tree_.get(), scale, domain, sources.data(), adjoints.data());
     }
   }
 
@@ -105,13 +109,12 @@ class FusedOp : public Op {
   }
 
  private:
-  [[nodiscard]] virtual const void* tree() const = 0;
-
-  FusedOp(std::string_view name, const FusedKernels<T>& kernels, std::vector<Edge>&& operands, const Shape& domain,
-          Fold fold, const Shape& result)
-      : Op(fold == Fold::None ? narrowest<T>(operands) : type_of<T>, result,
+  FusedOp(std::string_view name, const FusedKernels<T>& kernels, OwnedTree tree, std::vector<Edge>&& operands,
+          const Shape& domain, Fold fold, const Shape& result)
+      : Op(fold == Fold::None ? result_type<T>(operands) : type_of<T>, result,
            describe(name, operands, domain, fold, result), std::move(operands)),
         kernels_(kernels),
+        tree_(std::move(tree)),
         fold_(fold) {}
 
   static Traits describe(std::string_view name, const std::vector<Edge>& operands, const Shape& domain, Fold fold,
@@ -154,59 +157,72 @@ class FusedOp : public Op {
   void evaluate(const Call& call, const Shape& domain, const Target<T>& result) const {
     std::array<Source<T>, max_leaves> sources;
     for (int leaf = 0; leaf < kernels_.leaves; ++leaf) sources[leaf] = call.input<T>(input_of_[leaf]);
-    kernels_.forward(tree(), domain, sources.data(), result);
+    kernels_.forward(tree_.get(), domain, sources.data(), result);
   }
 
   /// Ties share the gradient evenly. The values come from the forward kernel again, because a compiler may round
   /// them differently inside another one.
-  [[gnu::cold]] [[nodiscard]] Region<const T> gradient_of_peaks(const Call& call, const Shape& domain) const {
+  [[gnu::cold]] [[nodiscard]] Region<const T> gradient_of_maxima(const Call& call, const Shape& domain) const {
     const Region<T> values = call.scratch_piece<T>(0, domain);
-    const Region<T> peaks = call.output<T>();
-    const Region<T> ties(values.data() + values.size(), peaks.shape());
+    const Region<T> maxima = call.output<T>();
+    const Region<T> ties(values.data() + values.size(), maxima.shape());
     evaluate(call, domain, values);
-    map<T, D>(IsPeak{}, domain, {values, peaks}, {ties});
-    map<T, D>(ShareAmongPeaks{}, domain, {values, peaks, call.output_gradient<T>(), ties}, {values});
+    map<T, D>(IsMaximum{}, domain, {values, maxima}, {ties});
+    map<T, D>(SplitAmongMaxima{}, domain, {values, maxima, call.output_gradient<T>(), ties}, {values});
     return values;
   }
 
   const FusedKernels<T>& kernels_;
+  OwnedTree tree_;
   Fold fold_;
   std::array<std::uint8_t, max_leaves> input_of_{};
 };
 
-/// The little of a FusedOp that is compiled for each expression type.
-template <ExpressionTree Tree, Element T, Device D>
-class Fused final : public FusedOp<T, D> {
- public:
-  Fused(std::string_view name, const Tree& tree, std::span<const NamedEdge> leaves, const Shape& domain, Fold fold,
-        const Shape& result)
-      : FusedOp<T, D>(name, kernels, leaves, domain, fold, result), tree_(tree) {}
+inline namespace engine {
 
- private:
-  [[nodiscard]] const void* tree() const override { return &tree_; }
+template <Arithmetic T, Device D>
+Edge make_fused(std::string_view name, const FusedKernels<T>& kernels, OwnedTree tree,
+                std::span<const NamedEdge> leaves, const Shape& domain, Fold fold, const Shape& result) {
+  return make_edge<FusedOp<T, D>>(name, kernels, std::move(tree), leaves, domain, fold, result);
+}
+SLIMGRAD_ENTRY_FOR_ARITHMETIC(make_fused);
 
-  static void run_forward(const void* tree, const Shape& shape, const Source<T>* leaves, const Target<T>& result) {
+}  // namespace engine
+
+/// All that is compiled for each type of expression: its two kernels.
+template <ExpressionTree Tree, Arithmetic T, Device D>
+struct Fused {
+  static void forward(const void* tree, const Shape& shape, const Source<T>* leaves, const Target<T>& result) {
     Backend<D>::template map<Tree::leaves, 1>(Evaluate<Tree>{*static_cast<const Tree*>(tree)}, shape, leaves, &result);
   }
 
-  static void run_backward(const void* tree, double scale, const Shape& shape, const Source<T>* sources,
-                           const Target<T>* adjoints) {
+  static void backward(const void* tree, double scale, const Shape& shape, const Source<T>* sources,
+                       const Target<T>* adjoints) {
     if constexpr (Real<T>) {
       Backend<D>::template map<Tree::leaves + 1, Tree::leaves>(Sweep<Tree>{*static_cast<const Tree*>(tree), scale},
                                                                shape, sources, adjoints);
     }
   }
 
-  static constexpr FusedKernels<T> kernels{Tree::leaves, Tree::needs, run_forward, run_backward};
+  static constexpr FusedKernels<T> kernels{Tree::leaves, Tree::needs, forward, backward};
 
-  Tree tree_;
+  static Edge make(std::string_view name, const Tree& tree, std::span<const NamedEdge> leaves, const Shape& domain,
+                   Fold fold, const Shape& result) {
+    OwnedTree copy(new Tree(tree), [](const void* self) { delete static_cast<const Tree*>(self); });
+    return make_fused<T, D>(name, kernels, std::move(copy), leaves, domain, fold, result);
+  }
 };
 
+inline namespace engine {
+
 /// A copy or a reduction of one plain operand.
-template <Element T, Device D>
+template <Arithmetic T, Device D>
 Edge fold_edge(std::string_view name, const Edge& edge, Fold fold, const Shape& result) {
   const NamedEdge leaf(edge);
-  return make_edge<Fused<Input, Computed<T>, D>>(name, Input{}, std::span(&leaf, 1), edge.shape(), fold, result);
+  return Fused<Input, T, D>::make(name, Input{}, std::span(&leaf, 1), edge.shape(), fold, result);
 }
+SLIMGRAD_ENTRY_FOR_ARITHMETIC(fold_edge);
+
+}  // namespace engine
 
 }  // namespace slimgrad::detail

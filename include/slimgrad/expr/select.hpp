@@ -37,8 +37,8 @@ struct Maximum {
 
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 2> slopes(V a, V b, V /*y*/) const {
-    const V share = where(a == b, V(0.5), V(1));
-    return {where(a < b, V(0), share), where(b < a, V(0), share)};
+    const V weight = where(a == b, V(0.5), V(1));
+    return {where(a < b, V(0), weight), where(b < a, V(0), weight)};
   }
 };
 

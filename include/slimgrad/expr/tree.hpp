@@ -3,8 +3,8 @@
 #include <concepts>
 #include <type_traits>
 
-#include "slimgrad/device/lane.hpp"
-#include "slimgrad/graph/op.hpp"
+#include "slimgrad/detail/backend/lane.hpp"
+#include "slimgrad/detail/graph/op.hpp"
 
 // The type of an expression. It holds functions and scalars but no tensors, so a kernel can take it by value.
 //

@@ -53,11 +53,11 @@ struct Lora {
   Linear<T, D> merge() {
     if (a) {
       const Tensor<T, D> scaled = b * scale();
-      if (detail::Access::slot(weight)->was_tied) {
+      if (detail::Access::impl(weight)->was_tied) {
         weight = Parameter<T, D>(Tensor<T, D>(weight));
         weight.set_trainable(false);
       }
-      detail::add_product<T, D>(detail::edge_of(scaled), detail::edge_of(a), *detail::Access::slot(weight));
+      detail::add_matmul<T, D>(detail::edge_of(scaled), detail::edge_of(a), *detail::Access::impl(weight));
       a = {};
       b = {};
     }

@@ -84,7 +84,7 @@ struct BatchNorm {
     return detail::tensor_like<X>(detail::normalize<detail::Computed<T>, D>(
         "batch_norm", detail::Norm::Batch, options.eps, detail::edge_of(x), detail::edge_of(weight),
         detail::edge_of(bias),
-        detail::RunningStatistics{detail::Access::slot(running_mean), detail::Access::slot(running_var),
+        detail::RunningStatistics{detail::Access::impl(running_mean), detail::Access::impl(running_var),
                                   options.momentum}));
   }
 

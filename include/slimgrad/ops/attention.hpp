@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "slimgrad/detail/graph/random_state.hpp"
+#include "slimgrad/detail/graph/tiling.hpp"
 #include "slimgrad/ops/attention_tiles.hpp"
 #include "slimgrad/ops/cast.hpp"
 #include "slimgrad/ops/views.hpp"
@@ -39,18 +41,18 @@ struct AttentionPlan {
         group(q[2] / key_heads),
         head_size(q[3]),
         type(stored) {
-    const Index forced = forced_slab_width();
-    tiling = {.rows = std::clamp<Index>(q[1], 1, forced > 0 ? forced : limits.least_columns / 2),
+    const Index forced = forced_tile_length();
+    tiling = {.rows = std::clamp<Index>(q[1], 1, tile_length(limits.least_columns / 2)),
               .columns = std::clamp<Index>(keys, 1, forced > 0 ? forced + 1 : 2 * limits.least_columns),
               .causal = options.causal,
               .scale = 1 / std::sqrt(static_cast<double>(q[3])),
               .dropout = options.dropout,
               .key = options.dropout > 0 ? next_mask_key() : RandomKey()};
     if (forced == 0)
-      unit_heads = std::clamp<Index>(limits.bytes / (group * tiling.rows * tiling.columns * size_of(computed(type))), 1,
-                                     key_heads);
+      unit_heads =
+          items_per_tile(key_heads, group * tiling.rows * tiling.columns * size_of(computed(type)), limits.bytes);
     // Small work does not repay waking a thread. With fewer units than workers, each product uses the threads.
-    if (units() >= limits.workers && (forced > 0 || products() > 1e6)) workers = limits.workers;
+    if (units() >= limits.workers && (forced > 0 || cost() > 1e6)) workers = limits.workers;
   }
 
   [[nodiscard]] Index units() const { return result[0] * ceil_div(key_heads, unit_heads); }
@@ -58,31 +60,33 @@ struct AttentionPlan {
   [[nodiscard]] Index counted() const { return round_up(std::max(tiling.rows, tiling.columns), 64); }
   [[nodiscard]] Index worker_scratch(bool backward) const {
     const Index operands = unit_heads * (group * result[1] + keys) * (head_size + result[3]);
-    const Index widened = is_narrow(type) ? (backward ? 2 : 1) * operands : 0;
-    return round_up(tiling.scratch(unit_heads * group, backward) + widened, 64);
+    const Index upcast = is_low_precision(type) ? (backward ? 2 : 1) * operands : 0;
+    return round_up(tiling.scratch(unit_heads * group, backward) + upcast, 64);
   }
 
   /// The figures are never narrow, so they start at a multiple of their size, counted in stored elements.
-  [[nodiscard]] Index figure_size() const { return size_of(computed(type)) / size_of(type); }
-  [[nodiscard]] Index figures_at() const { return round_up(result.elements(), figure_size()); }
-  [[nodiscard]] Shape value_shape() const { return {rows(), round_up(result[3], figure_size()) + 2 * figure_size()}; }
+  [[nodiscard]] Index statistic_size() const { return size_of(computed(type)) / size_of(type); }
+  [[nodiscard]] Index statistics_at() const { return round_up(result.elements(), statistic_size()); }
+  [[nodiscard]] Shape value_shape() const {
+    return {rows(), round_up(result[3], statistic_size()) + 2 * statistic_size()};
+  }
   [[nodiscard]] Index scratch(bool backward) const { return counted() + workers * worker_scratch(backward); }
 
-  [[nodiscard]] double products() const {
+  [[nodiscard]] double cost() const {
     const double scores = static_cast<double>(rows()) * static_cast<double>(keys) * (tiling.causal ? 0.6 : 1);
     return scores * (2 * static_cast<double>(result[3]) + 4 * cost_per_element);
   }
 };
 
 /// Inputs: q, k, v and perhaps a mask. Its value is the dense result, followed by the two figures of each row from
-/// which backward gets the weights again. Narrow operands are widened a unit at a time.
+/// which backward gets the weights again. Narrow operands are upcast a unit at a time.
 template <Real T, Device D>
 class Attention final : public Op {
  public:
   Attention(const AttentionPlan& plan, std::vector<Edge> operands)
       : Op(plan.type, plan.value_shape(),
            {.name = "attention",
-            .cost = plan.products(),
+            .cost = plan.cost(),
             .forward_scratch = plan.scratch(false) * sizeof(T),
             .backward_scratch = plan.scratch(true) * sizeof(T)},
            std::move(operands)),
@@ -92,7 +96,8 @@ class Attention final : public Op {
     for_each_unit(call, plan_.workers, false,
                   [&](AttentionTiles<T, D>& tiles, const AttentionViews<T>& views, Unit& unit) {
                     tiles.forward();
-                    if (is_narrow(type)) copy<T, D>(views.result.shape(), views.result, part(result_of(call), unit));
+                    if (is_low_precision(type))
+                      copy<T, D>(views.result.shape(), views.result, part(result_of(call), unit));
                   });
   }
 
@@ -107,10 +112,10 @@ class Attention final : public Op {
                   [&](AttentionTiles<T, D>& tiles, const AttentionViews<T>& /*views*/, Unit& unit) {
                     View<T> sums[3];
                     for (int i = 0; i < 3; ++i) {
-                      if (wholes[i]) sums[i] = widened(wholes[i], unit, T{0});
+                      if (wholes[i]) sums[i] = upcast(wholes[i], unit, T{0});
                     }
-                    tiles.backward({widened(incoming, unit), sums[0], sums[1], sums[2]});
-                    for (int i = 0; i < 3 && is_narrow(type); ++i) {
+                    tiles.backward({upcast(incoming, unit), sums[0], sums[1], sums[2]});
+                    for (int i = 0; i < 3 && is_low_precision(type); ++i) {
                       if (wholes[i]) copy<T, D>(sums[i].shape(), sums[i], {part(wholes[i], unit), Write::Add});
                     }
                   });
@@ -142,9 +147,9 @@ class Attention final : public Op {
 
   /// The unit's part as Ts: itself, or else a stand-in that starts as its copy, or as `start` if that is given.
   template <class U>
-  View<U> widened(const Region<U>& whole, Unit& unit, std::optional<T> start = std::nullopt) const {
+  View<U> upcast(const Region<U>& whole, Unit& unit, std::optional<T> start = std::nullopt) const {
     const Region<U> own = part(whole, unit);
-    if (!is_narrow(type)) return stored_as<T>(own);
+    if (!is_low_precision(type)) return stored_as<T>(own);
     const View<T> stand_in(std::exchange(unit.room, unit.room + own.size()), own.shape());
     copy<T, D>(own.shape(), start ? Source<T>(*start) : Source<T>(own), stand_in);
     return stand_in;
@@ -173,31 +178,30 @@ class Attention final : public Op {
     std::iota(counting.begin(), counting.end(), T{0});
     Backend<D>::upload(counting.data(), scratch, counting.size() * sizeof(T));
 
-    T* const first_figure = (call.output<T>().data() + plan_.figures_at()).as();
-    const auto figures = [&](int which) {
+    T* const first_statistic = (call.output<T>().data() + plan_.statistics_at()).as();
+    const auto statistics = [&](int which) {
       const Layout by_head = Layout(Shape(plan_.result[0], plan_.result[2], plan_.result[1], 1)).transposed(1, 2);
-      return Region<T>(first_figure + which * plan_.rows(), by_head);
+      return Region<T>(first_statistic + which * plan_.rows(), by_head);
     };
     const Layout noise = Layout(Shape(plan_.result[0], plan_.result[2], plan_.result[1], plan_.keys)).transposed(1, 2);
     const Index per_sequence = ceil_div(plan_.key_heads, plan_.unit_heads);
-    Backend<D>::run_workers(workers, [&](int worker) {
-      for (Index i = plan_.units() * worker / workers; i < plan_.units() * (worker + 1) / workers; ++i) {
-        const Index first_head = i % per_sequence * plan_.unit_heads;
-        T* const own = scratch + plan_.counted() + worker * plan_.worker_scratch(backward);
-        Unit unit{i / per_sequence, first_head, std::min(plan_.unit_heads, plan_.key_heads - first_head),
-                  own + plan_.tiling.scratch(plan_.unit_heads * plan_.group, backward)};
-        const AttentionViews<T> views{
-            widened(call.input<T>(0), unit),
-            widened(call.input<T>(1), unit),
-            widened(call.input<T>(2), unit),
-            call.inputs.size() > 3 ? sliced(call.input<T>(3), 0, unit.sequence, unit.sequence + 1) : Region<const T>(),
-            widened(result_of(call), unit, backward ? std::nullopt : std::optional<T>(0)),
-            stored_as<T>(part(figures(0), unit)),
-            stored_as<T>(part(figures(1), unit)),
-            part(noise, unit)};
-        AttentionTiles<T, D> tiles(plan_.tiling, views, scratch, own);
-        visit(tiles, views, unit);
-      }
+    Tiling{plan_.units(), 1, workers}.for_each<D>([&](const WorkTile& tile) {
+      const Index i = tile.first;
+      const Index first_head = i % per_sequence * plan_.unit_heads;
+      T* const own = scratch + plan_.counted() + tile.worker * plan_.worker_scratch(backward);
+      Unit unit{i / per_sequence, first_head, std::min(plan_.unit_heads, plan_.key_heads - first_head),
+                own + plan_.tiling.scratch(plan_.unit_heads * plan_.group, backward)};
+      const AttentionViews<T> views{
+          upcast(call.input<T>(0), unit),
+          upcast(call.input<T>(1), unit),
+          upcast(call.input<T>(2), unit),
+          call.inputs.size() > 3 ? sliced(call.input<T>(3), 0, unit.sequence, unit.sequence + 1) : Region<const T>(),
+          upcast(result_of(call), unit, backward ? std::nullopt : std::optional<T>(0)),
+          stored_as<T>(part(statistics(0), unit)),
+          stored_as<T>(part(statistics(1), unit)),
+          part(noise, unit)};
+      AttentionTiles<T, D> tiles(plan_.tiling, views, scratch, own);
+      visit(tiles, views, unit);
     });
   }
 
@@ -218,6 +222,8 @@ inline void check_attention(const Shape& q, const Shape& k, const Shape& v, cons
   require_fraction("attention", "dropout", options.dropout);
 }
 
+inline namespace engine {
+
 template <Real T, Device D>
 Edge attention(std::vector<Edge> operands, const AttentionOptions& options) {
   const Shape k = operands[1].shape();
@@ -229,10 +235,13 @@ Edge attention(std::vector<Edge> operands, const AttentionOptions& options) {
     }
     operands[3] = reshaped<T, D>(operands[3], {k[0], 1, 1, k[1]});
   }
-  const AttentionPlan plan(operands[0].shape(), operands[2].shape(), options, narrowest<T>(operands),
+  const AttentionPlan plan(operands[0].shape(), operands[2].shape(), options, result_type<T>(operands),
                            Backend<D>::slab_limits());
   return relabelled(make_edge<Attention<T, D>>(plan, std::move(operands)), plan.result);
 }
+SLIMGRAD_ENTRY_FOR_FLOATING_POINT(attention);
+
+}  // namespace engine
 
 }  // namespace detail
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <limits>
 
-#include "slimgrad/device/algorithms.hpp"
+#include "slimgrad/detail/backend/algorithms.hpp"
 #include "slimgrad/ops/dropout.hpp"
 
 namespace slimgrad::detail {
@@ -21,13 +21,13 @@ struct MaskScores {
 };
 
 /// Raises each row's peak to a new tile's, and gives the factor that brings earlier sums to it.
-struct RaisePeak {
+struct RaiseMaximum {
   double scale;
 
   template <Lane V>
-  SLIMGRAD_FN Lanes<V, 3> operator()(V peak, V tile_peak, V total) const {
-    const V top = max_or_nan(peak, tile_peak);
-    const V factor = exp((peak - top) * V(scale));
+  SLIMGRAD_FN Lanes<V, 3> operator()(V maximum, V tile_maximum, V total) const {
+    const V top = max_or_nan(maximum, tile_maximum);
+    const V factor = exp((maximum - top) * V(scale));
     return {top, factor, total * factor};
   }
 };
@@ -40,8 +40,8 @@ struct Weigh {
   DropKernel drop;
 
   template <Lane V, std::same_as<V>... Noise>
-  SLIMGRAD_FN Lanes<V, 2> operator()(V score, V peak, Noise... uniform) const {
-    const V weight = exp((score - peak) * V(scale));
+  SLIMGRAD_FN Lanes<V, 2> operator()(V score, V maximum, Noise... uniform) const {
+    const V weight = exp((score - maximum) * V(scale));
     if constexpr (Drops) return {drop(weight, uniform...), weight};
     return {weight, weight};
   }
@@ -50,8 +50,8 @@ struct Weigh {
 /// A row that may see no key has no total, and gives zeros.
 struct FinishRow {
   template <Lane V>
-  SLIMGRAD_FN Lanes<V, 2> operator()(V peak, V total) const {
-    return {peak, where(total == V(0), V(0), V(1) / total)};
+  SLIMGRAD_FN Lanes<V, 2> operator()(V maximum, V total) const {
+    return {maximum, where(total == V(0), V(0), V(1) / total)};
   }
 };
 
@@ -63,8 +63,8 @@ struct WeighBackward {
   DropKernel drop;
 
   template <Lane V, std::same_as<V>... Noise>
-  SLIMGRAD_FN Lanes<V, 2> operator()(V score, V gradient, V peak, V share, V along, Noise... uniform) const {
-    const V weight = exp((score - peak) * V(scale)) * share;
+  SLIMGRAD_FN Lanes<V, 2> operator()(V score, V gradient, V maximum, V inverse_total, V along, Noise... uniform) const {
+    const V weight = exp((score - maximum) * V(scale)) * inverse_total;
     V kept(1);
     if constexpr (Drops) kept = drop(kept, uniform...);
     return {weight * kept, weight * fma(gradient, kept, -along) * V(scale)};
@@ -77,8 +77,8 @@ struct AttentionViews {
   View<const T> q, k, v;
   Region<const T> mask;  // With the keys along its last axis. It may be missing.
   View<T> result;
-  View<T> peaks, shares;  // Of each row: its largest score, and 1 / the total of its weights.
-  Layout noise;           // The position of each weight among all of them.
+  View<T> maxima, inverse_totals;  // Of each row: its largest score, and 1 / the total of its weights.
+  Layout noise;                    // The position of each weight among all of them.
 };
 
 template <Real T>
@@ -111,36 +111,37 @@ class AttentionTiles {
   void forward() {
     for_each_row_of_tiles([&] {
       const View<T> result = own_rows(views_.result);
-      const View<T> peak = take(1);
+      const View<T> maximum = take(1);
       const View<T> total = take(1);
-      const View<T> tile_peak = take(1);
+      const View<T> tile_maximum = take(1);
       const View<T> factor = take(1);
-      fill<T, D>(peak, std::numeric_limits<T>::lowest());
+      fill<T, D>(maximum, std::numeric_limits<T>::lowest());
       fill<T, D>(total, 0);
       if (visible_keys() == 0) fill<T, D>(result, 0);
       for_each_tile([&](const View<T>& scores) {
-        copy<T, D>(scores.shape(), scores, {tile_peak, Write::StoreMax});
-        map<T, D>(RaisePeak{tiling_.scale}, peak.shape(), {peak, tile_peak, total}, {peak, factor, total});
+        copy<T, D>(scores.shape(), scores, {tile_maximum, Write::AssignMax});
+        map<T, D>(RaiseMaximum{tiling_.scale}, maximum.shape(), {maximum, tile_maximum, total},
+                  {maximum, factor, total});
         if (tiling_.dropout > 0) {
-          map<T, D>(Weigh<true>{tiling_.scale, {tiling_.dropout}}, scores.shape(), {scores, peak, noise(scores)},
+          map<T, D>(Weigh<true>{tiling_.scale, {tiling_.dropout}}, scores.shape(), {scores, maximum, noise(scores)},
                     {scores, {total, Write::Add}});
         } else {
-          map<T, D>(Weigh<false>{tiling_.scale, {}}, scores.shape(), {scores, peak}, {scores, {total, Write::Add}});
+          map<T, D>(Weigh<false>{tiling_.scale, {}}, scores.shape(), {scores, maximum}, {scores, {total, Write::Add}});
         }
         if (column_ > 0) map<T, D>(Times{}, result.shape(), {result, factor}, {result});
-        multiply(scores, own_keys(views_.v), {result, column_ > 0 ? Write::Add : Write::Store});
+        multiply(scores, own_keys(views_.v), {result, column_ > 0 ? Write::Add : Write::Assign});
       });
-      const View<T> share = own_rows(views_.shares);
-      map<T, D>(FinishRow{}, peak.shape(), {peak, total}, {own_rows(views_.peaks), share});
-      map<T, D>(Times{}, result.shape(), {result, share}, {result});
+      const View<T> inverse_total = own_rows(views_.inverse_totals);
+      map<T, D>(FinishRow{}, maximum.shape(), {maximum, total}, {own_rows(views_.maxima), inverse_total});
+      map<T, D>(Times{}, result.shape(), {result, inverse_total}, {result});
     });
   }
 
   void backward(const AttentionGradients<T>& gradients) {
     for_each_row_of_tiles([&] {
       const View<const T> incoming = own_rows(gradients.result);
-      const View<T> peak = own_rows(views_.peaks);
-      const View<T> share = own_rows(views_.shares);
+      const View<T> maximum = own_rows(views_.maxima);
+      const View<T> inverse_total = own_rows(views_.inverse_totals);
       const View<T> along = take(1);
       map<T, D>(Times{}, incoming.shape(), {incoming, own_rows(views_.result)}, {along});
       for_each_tile([&](const View<T>& scores) {
@@ -148,10 +149,10 @@ class AttentionTiles {
         multiply(incoming, transposed(own_keys(views_.v)), slopes);
         if (tiling_.dropout > 0) {
           map<T, D>(WeighBackward<true>{tiling_.scale, {tiling_.dropout}}, scores.shape(),
-                    {scores, slopes, peak, share, along, noise(scores)}, {scores, slopes});
+                    {scores, slopes, maximum, inverse_total, along, noise(scores)}, {scores, slopes});
         } else {
-          map<T, D>(WeighBackward<false>{tiling_.scale, {}}, scores.shape(), {scores, slopes, peak, share, along},
-                    {scores, slopes});
+          map<T, D>(WeighBackward<false>{tiling_.scale, {}}, scores.shape(),
+                    {scores, slopes, maximum, inverse_total, along}, {scores, slopes});
         }
         if (gradients.v) multiply(transposed(scores), incoming, {own_keys(gradients.v), Write::Add});
         if (gradients.q) multiply(slopes, own_keys(views_.k), {own_rows(gradients.q), Write::Add});

@@ -27,11 +27,23 @@ class Cast final : public Op {
   }
 };
 
+inline namespace engine {
+
+/// `x` is computed as From.
+template <Arithmetic From, Device D>
+Edge cast_edge(const Edge& x, Type to) {
+  if (to == Type::Int64) return make_edge<Cast<From, std::int64_t, D>>(x, to);
+  return with_computed(to, [&]<Real To>(To) { return make_edge<Cast<From, To, D>>(x, to); });
+}
+SLIMGRAD_ENTRY_FOR_ARITHMETIC(cast_edge);
+
+}  // namespace engine
+
 /// For kernels that need their operands stored as T. Only bfloat16 Tensors are ever not: reductions hold floats.
 template <Element T, Device D>
 Edge exactly(Edge edge) {
   if constexpr (std::same_as<T, bfloat16>) {
-    if (edge.node->type != type_of<T>) return make_edge<Cast<float, float, D>>(edge, type_of<T>);
+    if (edge.node->type != type_of<T>) return cast_edge<float, D>(edge, type_of<T>);
   }
   return edge;
 }
@@ -46,8 +58,7 @@ Tensor<U, detail::DeviceOf<X>> cast(const X& x) {
     return x;
   } else {
     return detail::Access::make<Tensor<U, D>>(
-        detail::make_edge<detail::Cast<detail::ComputedOf<X>, detail::Computed<U>, D>>(detail::edge_of(x),
-                                                                                       detail::type_of<U>));
+        detail::cast_edge<detail::ComputedOf<X>, D>(detail::edge_of(x), detail::type_of<U>));
   }
 }
 

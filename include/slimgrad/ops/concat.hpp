@@ -13,7 +13,7 @@ template <Element T, Device D>
 class Concat final : public Op {
  public:
   Concat(const Shape& shape, std::vector<Edge>&& parts, int axis)
-      : Op(narrowest<T>(parts), shape, {.name = "concat", .cost = cost_of_passes(shape, 2), .cheap = true},
+      : Op(result_type<T>(parts), shape, {.name = "concat", .cost = cost_of_passes(shape, 2), .cheap = true},
            std::move(parts)),
         axis_(axis) {}
 
@@ -44,29 +44,38 @@ class Concat final : public Op {
   int axis_;
 };
 
+inline namespace engine {
+
+template <Arithmetic T, Device D>
+Edge concat(std::vector<Edge> parts, Index axis) {
+  if (parts.empty()) fail<ShapeError>("concat: the list is empty but needs at least one Tensor");
+  const Shape first = parts.front().shape();
+  const int position = checked_axis("concat", first, axis);
+  Shape shape = with_length(first, position, 0);
+  for (const Edge& part : parts) {
+    const Shape& own = part.shape();
+    if (own.rank() != first.rank() || with_length(own, position, first[position]) != first) {
+      fail<ShapeError>("concat: Tensor ", &part - parts.data(), " has shape ", own, " but the first has ", first,
+                       "; they may differ only along axis ", axis);
+    }
+    shape[position] += own[position];
+    checked_elements("concat", shape);
+  }
+  return make_edge<Concat<T, D>>(shape, std::move(parts), position);
+}
+SLIMGRAD_ENTRY_FOR_ARITHMETIC(concat);
+
+}  // namespace engine
+
 }  // namespace detail
 
 /// Joins Tensors whose shapes differ only along `axis`.
 template <Element T, Device D>
 Tensor<T, D> concat(const std::vector<Tensor<T, D>>& tensors, Index axis) {
-  if (tensors.empty()) detail::fail<ShapeError>("concat: the list is empty but needs at least one Tensor");
-  const Shape& first = tensors.front().shape();
-  const int position = detail::checked_axis("concat", first, axis);
-  Shape shape = detail::with_length(first, position, 0);
   std::vector<detail::Edge> parts;
   parts.reserve(tensors.size());
-  for (const Tensor<T, D>& tensor : tensors) {
-    const Shape& own = tensor.shape();
-    if (own.rank() != first.rank() || detail::with_length(own, position, first[position]) != first) {
-      detail::fail<ShapeError>("concat: Tensor ", parts.size(), " has shape ", own, " but the first has ", first,
-                               "; they may differ only along axis ", axis);
-    }
-    shape[position] += own[position];
-    detail::checked_elements("concat", shape);
-    parts.push_back(detail::edge_of(tensor));
-  }
-  return detail::Access::make<Tensor<T, D>>(
-      detail::make_edge<detail::Concat<detail::Computed<T>, D>>(shape, std::move(parts), position));
+  for (const Tensor<T, D>& tensor : tensors) parts.push_back(detail::edge_of(tensor));
+  return detail::Access::make<Tensor<T, D>>(detail::concat<detail::Computed<T>, D>(std::move(parts), axis));
 }
 
 template <Element T, Device D>

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "slimgrad/ops/depthwise.hpp"
-#include "slimgrad/ops/patch_product.hpp"
+#include "slimgrad/ops/im2col.hpp"
 
 namespace slimgrad {
 
@@ -40,6 +40,8 @@ inline Window check_convolution(const Shape& x, const Shape& weight, const std::
   return window;
 }
 
+inline namespace engine {
+
 template <Real T, Device D>
 Edge convolve(Edge x, const Edge& weight, const std::optional<Edge>& bias, const ConvOptions& options) {
   const Shape& filters = weight.shape();
@@ -49,7 +51,7 @@ Edge convolve(Edge x, const Edge& weight, const std::optional<Edge>& bias, const
     x.layout.shape = with_length(shape, 3, filters[1]);
     x.layout.strides[1] *= options.stride.height;
     x.layout.strides[2] *= options.stride.width;
-    const Edge matrix = reshaped<T, D>(weight, {filters[0], filters[1]});
+    const Edge matrix = reshaped<Computed<T>, D>(weight, {filters[0], filters[1]});
     return times_matrix<T, D>("conv2d", std::move(x), matrix.viewed(matrix.layout.transposed(0, 1)), bias);
   }
 
@@ -59,9 +61,12 @@ Edge convolve(Edge x, const Edge& weight, const std::optional<Edge>& bias, const
   std::vector<Edge> operands = edges(std::move(x), weight);
   if (bias) operands.push_back(*bias);
   if (depthwise) return make_edge<Depthwise<T, D>>(window, shape, exactly<T, D>(std::move(operands)));
-  const PatchTiling tiling(window, operands[0].shape(), filters, type_of<T>, Backend<D>::slab_limits());
-  return make_edge<PatchProduct<T, D>>(window, tiling, shape, exactly<T, D>(std::move(operands)));
+  const Im2colTiling tiling(window, operands[0].shape(), filters, type_of<T>, Backend<D>::slab_limits());
+  return make_edge<Im2colConvolution<T, D>>(window, tiling, shape, exactly<T, D>(std::move(operands)));
 }
+SLIMGRAD_ENTRY_FOR_REAL(convolve);
+
+}  // namespace engine
 
 }  // namespace detail
 

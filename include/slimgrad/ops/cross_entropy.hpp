@@ -21,8 +21,9 @@ struct RowLoss {
   double classes;
 
   template <Lane V>
-  SLIMGRAD_FN V operator()(V counted, V peak, V log_total, V labelled, V logit_sum) const {
-    const V aimed = scale_or_zero(V(1 - smoothing), peak - labelled) + V(smoothing) * (peak - logit_sum / V(classes));
+  SLIMGRAD_FN V operator()(V counted, V maximum, V log_total, V labelled, V logit_sum) const {
+    const V aimed =
+        scale_or_zero(V(1 - smoothing), maximum - labelled) + V(smoothing) * (maximum - logit_sum / V(classes));
     return scale_or_zero(counted, aimed + log_total);
   }
 };
@@ -53,7 +54,7 @@ class CrossEntropy final : public Op {
     const Region<const T> summary = call.input<T>(0);
     const Rows rows = count_rows(call);
     map<T, D>(RowLoss{options_.label_smoothing, static_cast<double>(classes_)}, rows.counted.shape(),
-              {rows.counted, column(summary, Peak), column(summary, LogTotal), column(summary, Labelled),
+              {rows.counted, column(summary, Maximum), column(summary, LogTotal), column(summary, Labelled),
                column(summary, LogitSum)},
               {call.output<T>()});
     if (options_.reduction == Reduction::Mean) divide<T, D>(call.output<T>(), rows.divisor);
@@ -67,7 +68,7 @@ class CrossEntropy final : public Op {
     const Rows rows = count_rows(call);
     map<T, D>(RowLossGradient{options_.label_smoothing, static_cast<double>(classes_)}, rows.counted.shape(),
               {rows.counted, call.output_gradient<T>(), rows.divisor},
-              {part(Peak), part(LogTotal), part(Labelled), part(LogitSum)});
+              {part(Maximum), part(LogTotal), part(Labelled), part(LogitSum)});
   }
 
  private:
@@ -104,6 +105,27 @@ class CrossEntropy final : public Op {
   CrossEntropyOptions options_;
 };
 
+inline namespace engine {
+
+template <std::floating_point T, Device D>
+Edge cross_entropy(const Edge& logits, const Edge& labels, const CrossEntropyOptions& options) {
+  require_fraction("cross_entropy", "label_smoothing", options.label_smoothing);
+  const Index classes = features_of("cross_entropy", logits.shape());
+  if (labels.shape() != drop_last(logits.shape())) {
+    fail<ShapeError>("cross_entropy: the logits have shape ", logits.shape(), ", so the labels must have shape ",
+                     drop_last(logits.shape()), " but have ", labels.shape());
+  }
+  const Edge matrix = as_matrix<T, D>(logits);
+  const Edge column = reshaped<std::int64_t, D>(labels, {labels.shape().elements(), 1});
+  const Edge summary =
+      make_edge<SummarizeLogits<T, D>>(matrix, column, options.ignore_index, options.label_smoothing > 0);
+  return relabelled(make_edge<CrossEntropy<T, D>>(summary, column, classes, options),
+                    options.reduction == Reduction::None ? labels.shape() : Shape());
+}
+SLIMGRAD_ENTRY_FOR_FLOATING_POINT(cross_entropy);
+
+}  // namespace engine
+
 }  // namespace detail
 
 /// Over the last axis of `logits`; `labels` has the other axes. If every label is ignored the loss is 0.
@@ -111,22 +133,10 @@ template <TensorLike X, TensorLike L>
 detail::TensorFor<X> cross_entropy(const X& logits, const L& labels, CrossEntropyOptions options = {}) {
   detail::require_real<X>();
   detail::require_ids<X, L>();
-  using T = detail::ComputedOf<X>;
-  using D = detail::DeviceOf<X>;
-  detail::require_fraction("cross_entropy", "label_smoothing", options.label_smoothing);
-  const Index classes = detail::features_of("cross_entropy", logits.shape());
-  if (labels.shape() != detail::drop_last(logits.shape())) {
-    detail::fail<ShapeError>("cross_entropy: the logits have shape ", logits.shape(),
-                             ", so the labels must have shape ", detail::drop_last(logits.shape()), " but have ",
-                             labels.shape());
-  }
-  const detail::Edge matrix = detail::as_matrix<T, D>(detail::edge_of(logits));
-  const detail::Edge column = detail::reshaped<std::int64_t, D>(detail::edge_of(labels), {labels.size(), 1});
-  const detail::Edge summary = detail::make_edge<detail::SummarizeLogits<T, D>>(matrix, column, options.ignore_index,
-                                                                                options.label_smoothing > 0);
+
+  const detail::Edge& rows = detail::edge_of(logits);
   return detail::tensor_like<X>(
-      detail::relabelled(detail::make_edge<detail::CrossEntropy<T, D>>(summary, column, classes, options),
-                         options.reduction == Reduction::None ? labels.shape() : Shape()));
+      detail::cross_entropy<detail::ComputedOf<X>, detail::DeviceOf<X>>(rows, detail::edge_of(labels), options));
 }
 
 }  // namespace slimgrad

@@ -14,8 +14,6 @@ namespace slimgrad {
 template <Real T, Device D = Cpu>
 class OpCall {
  public:
-  explicit OpCall(const detail::Call& call) : call_(call) {}
-
   [[nodiscard]] View<const T> input(int i) const { return detail::stored_as<T>(call_.input<C>(checked(i))); }
 
   /// Forward must write every element. Backward may read it if the op has `reads_output = true`.
@@ -29,7 +27,11 @@ class OpCall {
   }
 
  private:
+  friend detail::Access;
+
   using C = detail::Computed<T>;
+
+  OpCall(detail::Access /*key*/, const detail::Call& call) : call_(call) {}
 
   [[nodiscard]] int checked(int i) const {
     if (i < 0 || i >= std::ssize(call_.inputs)) {
@@ -64,7 +66,7 @@ class Custom final : public Op {
 
   void forward(const Call& call) const override {
     [[maybe_unused]] const typename Backend<D>::Scope scope;
-    op_.forward(OpCall<T, D>(call));
+    op_.forward(Access::make<OpCall<T, D>>(call));
   }
 
   [[nodiscard]] Needs needs(int /*input*/) const override {
@@ -77,7 +79,7 @@ class Custom final : public Op {
   void backward(const Call& call) const override {
     for (int i = 0; i < std::ssize(call.inputs); ++i) ready_to_add<Computed<T>, D>(call.input_gradient<Computed<T>>(i));
     [[maybe_unused]] const typename Backend<D>::Scope scope;
-    op_.backward(OpCall<T, D>(call));
+    op_.backward(Access::make<OpCall<T, D>>(call));
   }
 
  private:

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "slimgrad/core/window.hpp"
+#include "slimgrad/detail/core/window.hpp"
 #include "slimgrad/ops/views.hpp"
 
 namespace slimgrad::detail {

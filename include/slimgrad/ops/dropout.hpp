@@ -1,5 +1,6 @@
 #pragma once
 
+#include "slimgrad/detail/graph/random_state.hpp"
 #include "slimgrad/tensor/tensor.hpp"
 
 namespace slimgrad {
@@ -48,6 +49,16 @@ class Drop final : public Op {
   RandomKey key_ = next_mask_key();
 };
 
+inline namespace engine {
+
+template <std::floating_point T, Device D>
+Edge drop(const Edge& x, double probability) {
+  return make_edge<Drop<T, D>>(x, probability);
+}
+SLIMGRAD_ENTRY_FOR_FLOATING_POINT(drop);
+
+}  // namespace engine
+
 }  // namespace detail
 
 /// Zeroes each element with probability `p`, and scales the rest by 1 / (1 - p).
@@ -56,8 +67,7 @@ detail::TensorFor<X> dropout(const X& x, double p) {
   detail::require_real<X>();
   detail::require_fraction("dropout", "the probability", p);
   if (p == 0) return x;
-  return detail::tensor_like<X>(
-      detail::make_edge<detail::Drop<detail::ComputedOf<X>, detail::DeviceOf<X>>>(detail::edge_of(x), p));
+  return detail::tensor_like<X>(detail::drop<detail::ComputedOf<X>, detail::DeviceOf<X>>(detail::edge_of(x), p));
 }
 
 }  // namespace slimgrad

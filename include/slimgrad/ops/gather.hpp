@@ -3,7 +3,8 @@
 #include <optional>
 #include <string_view>
 
-#include "slimgrad/graph/checks.hpp"
+#include "slimgrad/detail/graph/checks.hpp"
+#include "slimgrad/detail/graph/tiling.hpp"
 #include "slimgrad/ops/views.hpp"
 
 namespace slimgrad {
@@ -59,10 +60,9 @@ class Gather final : public Op {
  private:
   /// Ids repeat, so the gradient of a narrow table is summed in scratch, this many positions at a time.
   static Index summed_at_once(const Edge& table, int axis) {
-    if (!is_narrow(table.node->type)) return 0;
-    const Index each = std::max<Index>(1, column_bytes(table.shape(), axis, type_of<T>));
-    const Index fit = forced_slab_width() > 0 ? forced_slab_width() : Backend<D>::slab_limits().most_bytes / each;
-    return std::min(std::max<Index>(fit, 1), table.shape()[axis]);
+    if (!is_low_precision(table.node->type)) return 0;
+    return items_per_tile(table.shape()[axis], column_bytes(table.shape(), axis, type_of<T>),
+                          Backend<D>::slab_limits().most_bytes);
   }
 
   [[nodiscard]] Ids ids(const Call& call) const { return {call.ids(1), axis_, std::nullopt}; }
@@ -71,40 +71,61 @@ class Gather final : public Op {
   Index run_ = summed_at_once(inputs[0], axis_);
 };
 
+inline namespace engine {
+
+template <Arithmetic T, Device D>
+Edge gather(const Edge& x, Index axis, const Edge& ids) {
+  const int position = checked_axis("gather", x.shape(), axis);
+  bool fits = ids.shape().rank() == x.shape().rank();
+  for (int other = 0; fits && other < x.shape().rank(); ++other) {
+    fits = other == position || ids.shape()[other] <= x.shape()[other];
+  }
+  if (!fits) {
+    fail<ShapeError>("gather: the ids have shape ", ids.shape(), " and the input ", x.shape(),
+                     "; the ids need as many axes, and none but axis ", axis, " may be longer");
+  }
+  return make_edge<Gather<T, D>>("gather", ids.shape(), x, ids, position);
+}
+SLIMGRAD_ENTRY_FOR_ARITHMETIC(gather);
+
+}  // namespace engine
+
+inline namespace engine {
+
+template <Arithmetic T, Device D>
+Edge embedding(const Edge& table, const Edge& ids) {
+  if (table.shape().rank() != 2) {
+    fail<ShapeError>("embedding: the table has shape ", table.shape(), " but must be [count, size]");
+  }
+  const Shape shape = appended(ids.shape(), table.shape()[1]);
+  checked_elements("embedding", shape);
+  const Index count = ids.shape().elements();
+  const Edge column = reshaped<std::int64_t, D>(ids, {count, 1});
+  return relabelled(make_edge<Gather<T, D>>("embedding", Shape(count, shape[-1]), table, column, 0, true), shape);
+}
+SLIMGRAD_ENTRY_FOR_ARITHMETIC(embedding);
+
+}  // namespace engine
+
 }  // namespace detail
 
 /// PyTorch's gather: the result has the shape of `ids`, and along `axis` takes the positions that they hold.
 template <TensorLike X, TensorLike I>
 detail::TensorFor<X> gather(const X& x, Index axis, const I& ids) {
   detail::require_ids<X, I>();
-  const int position = detail::checked_axis("gather", x.shape(), axis);
-  bool fits = ids.shape().rank() == x.shape().rank();
-  for (int other = 0; fits && other < x.shape().rank(); ++other) {
-    fits = other == position || ids.shape()[other] <= x.shape()[other];
-  }
-  if (!fits) {
-    detail::fail<ShapeError>("gather: the ids have shape ", ids.shape(), " and the input ", x.shape(),
-                             "; the ids need as many axes, and none but axis ", axis, " may be longer");
-  }
-  return detail::tensor_like<X>(detail::make_edge<detail::Gather<detail::ComputedOf<X>, detail::DeviceOf<X>>>(
-      "gather", ids.shape(), detail::edge_of(x), detail::edge_of(ids), position));
+
+  return detail::tensor_like<X>(
+      detail::gather<detail::ComputedOf<X>, detail::DeviceOf<X>>(detail::edge_of(x), axis, detail::edge_of(ids)));
 }
 
 /// The rows of `table` that `ids` name: the shape of `ids` with one more axis.
 template <TensorLike X, TensorLike I>
 detail::TensorFor<X> embedding(const X& table, const I& ids) {
   detail::require_ids<X, I>();
-  using D = detail::DeviceOf<X>;
-  if (table.shape().rank() != 2) {
-    detail::fail<ShapeError>("embedding: the table has shape ", table.shape(), " but must be [count, size]");
-  }
-  const Shape shape = detail::appended(ids.shape(), table.shape()[1]);
-  detail::checked_elements("embedding", shape);
-  const detail::Edge column = detail::reshaped<std::int64_t, D>(detail::edge_of(ids), {ids.size(), 1});
+
+  const detail::Edge& rows = detail::edge_of(ids);
   return detail::tensor_like<X>(
-      detail::relabelled(detail::make_edge<detail::Gather<detail::ComputedOf<X>, D>>(
-                             "embedding", Shape(ids.size(), shape[-1]), detail::edge_of(table), column, 0, true),
-                         shape));
+      detail::embedding<detail::ComputedOf<X>, detail::DeviceOf<X>>(detail::edge_of(table), rows));
 }
 
 }  // namespace slimgrad

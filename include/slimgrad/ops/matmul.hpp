@@ -18,7 +18,7 @@ void multiply(const Region<const Computed<T>>& a, const Region<const Computed<T>
   Backend<D>::template gemm<T>(stored_as<T>(a), stored_as<T>(b), c, stored_as<T>(bias));
 }
 
-inline double cost_of_product(const Shape& result, Index depth) {
+inline double cost_of_matmul(const Shape& result, Index depth) {
   return static_cast<double>(result.elements()) * (static_cast<double>(depth) + cost_per_element);
 }
 
@@ -28,59 +28,118 @@ std::vector<Edge> exactly(std::vector<Edge> operands) {
   return operands;
 }
 
-/// a * b + bias over the last two axes. The bias is optional.
+/// One product in a Matmul, as the positions of its two factors among the inputs.
+struct MatmulTerm {
+  int left;
+  int right;
+};
+
+/// How a Matmul's products make its result. Forward runs the terms in order, and backward in reverse.
+struct MatmulForm {
+  MatmulTerm terms[2];
+  int term_count;
+  int bias;           // Its position, if there are that many inputs.
+  bool side_by_side;  // Each term has its own columns of the result. Otherwise they are summed.
+};
+
+/// a * b + bias.
+inline constexpr MatmulForm one_product{{{0, 1}}, 1, 2, false};
+
+/// x * w + u * b + bias. The small term goes first, so that rounding a bfloat16 result in between loses next to
+/// nothing.
+inline constexpr MatmulForm sum_of_products{{{2, 3}, {0, 1}}, 2, 4, false};
+
+/// The columns of x * w, followed by those of x * a.
+inline constexpr MatmulForm products_side_by_side{{{0, 1}, {0, 2}}, 2, 3, true};
+
+/// Matrix products over the last two axes. Only `one_product` may have further axes.
 template <Real T, Device D>
-class MatrixProduct final : public Op {
+class Matmul final : public Op {
  public:
-  MatrixProduct(std::string_view name, const Shape& shape, Index depth, std::vector<Edge>&& operands)
-      : Op(type_of<T>, shape,
-           {.name = name,
-            .cost = cost_of_product(shape, depth),
-            .separate_gradients = true,
-            .columns = shape.rank() == 2 ? Columns::Source : Columns::None,
-            .folds_columns = shape.rank() == 2,
-            .backward_scratch =
-                std::max(summed_bytes(operands[0].shape(), shape), summed_bytes(operands[1].shape(), shape))},
-           std::move(operands)) {}
+  Matmul(std::string_view name, const MatmulForm& form, const Shape& shape, std::vector<Edge>&& operands)
+      : Op(type_of<T>, shape, describe(name, form, shape, operands), std::move(operands)), form_(form) {}
 
   void forward(const Call& call) const override {
-    const bool biased = call.inputs.size() > 2 && (call.cut == Cut::Result || call.first_column == 0);
-    multiply<T, D>(call.input<C>(0), call.input<C>(1), {call.output<C>(), call.result.write},
-                   biased ? call.input<C>(2) : Region<const C>());
+    const bool biased = std::ssize(call.inputs) > form_.bias && (call.cut == Cut::Result || call.first_column == 0);
+    for (int i = 0; i < form_.term_count; ++i) {
+      const Write write = i == 0 || form_.side_by_side ? call.result.write : Write::Add;
+      multiply<T, D>(call.input<C>(form_.terms[i].left), call.input<C>(form_.terms[i].right),
+                     {columns_of(call.output<C>(), i), write},
+                     biased && i == 0 ? call.input<C>(form_.bias) : Region<const C>());
+    }
   }
 
-  [[nodiscard]] Needs needs(int input) const override { return {.inputs = input < 2 ? input_bit(1 - input) : 0}; }
+  [[nodiscard]] Needs needs(int input) const override {
+    Needs partners;
+    for (int i = 0; i < form_.term_count; ++i) {
+      if (form_.terms[i].left == input) partners.inputs |= input_bit(form_.terms[i].right);
+      if (form_.terms[i].right == input) partners.inputs |= input_bit(form_.terms[i].left);
+    }
+    return partners;
+  }
 
   [[nodiscard]] int cut_axis(Cut cut, int input) const override {
-    constexpr int by_result[] = {uncut, 1, 0};
-    constexpr int by_terms[] = {1, 0, uncut};
-    return (cut == Cut::Result ? by_result : by_terms)[input];
+    const bool by_result = cut == Cut::Result;
+    if (input == form_.bias) return by_result ? 0 : uncut;
+    if (input == 0 || input == form_.terms[0].left) return by_result ? uncut : 1;
+    return by_result ? 1 : 0;
   }
 
   void merge(const Call& call) const override { copy<C, D>(shape(), call.input<C>(0), {call.output<C>(), Write::Add}); }
 
   void backward(const Call& call) const override {
+    for (int i = form_.term_count - 1; i >= 0; --i) {
+      const auto [left, right] = form_.terms[i];
+      const Region<const C> gradient = columns_of(call.output_gradient<C>(), i);
+      if (Target<C> to = call.input_gradient<C>(left)) {
+        if (form_.side_by_side && i + 1 < form_.term_count) to.write = Write::Add;  // The terms have one left factor.
+        summed_matmul(call, gradient, transposed(call.input<C>(right)), to);
+      }
+      if (const Target<C> to = call.input_gradient<C>(right))
+        summed_matmul(call, transposed(call.input<C>(left)), gradient, to);
+    }
     const Region<const C> gradient = call.output_gradient<C>();
-    if (const Target<C> a = call.input_gradient<C>(0)) sum_products(call, gradient, transposed(call.input<C>(1)), a);
-    if (const Target<C> b = call.input_gradient<C>(1)) sum_products(call, transposed(call.input<C>(0)), gradient, b);
-    if (const Target<C> bias = call.input_gradient<C>(2)) copy<C, D>(gradient.shape(), gradient, bias);
+    copy<C, D>(gradient.shape(), gradient, call.input_gradient<C>(form_.bias));
   }
 
  private:
   using C = Computed<T>;
 
-  /// The gradient of a narrow factor that broadcasts is summed over the batch in scratch.
+  static Traits describe(std::string_view name, const MatmulForm& form, const Shape& shape,
+                         const std::vector<Edge>& operands) {
+    const bool is_sum = form.term_count > 1 && !form.side_by_side;
+    const Index depth = operands[0].shape()[-1] + (is_sum ? operands[form.terms[0].left].shape()[-1] : 0);
+    return {.name = name,
+            .cost = cost_of_matmul(shape, depth),
+            .separate_gradients = true,
+            .columns = shape.rank() == 2 && !form.side_by_side ? Columns::Source : Columns::None,
+            .folds_columns = shape.rank() == 2 && !is_sum,
+            .backward_scratch =
+                std::max(summed_bytes(operands[0].shape(), shape), summed_bytes(operands[1].shape(), shape))};
+  }
+
+  /// The part of the result, or of its gradient, that a term has.
+  template <class U>
+  [[nodiscard]] Region<U> columns_of(const Region<U>& whole, int term) const {
+    if (!form_.side_by_side) return whole;
+    const Index border = inputs[form_.terms[0].right].shape()[1];
+    return term == 0 ? sliced(whole, 1, 0, border) : sliced(whole, 1, border, shape()[1]);
+  }
+
+  /// The gradient of a bfloat16 factor that broadcasts is summed over the batch in scratch.
   static std::size_t summed_bytes(const Shape& factor, const Shape& result) {
     if (std::same_as<T, C> || drop_last(factor, 2).elements() == drop_last(result, 2).elements()) return 0;
     return factor.elements() * sizeof(C);
   }
 
-  void sum_products(const Call& call, const Region<const C>& a, const Region<const C>& b, const Target<C>& to) const {
+  void summed_matmul(const Call& call, const Region<const C>& a, const Region<const C>& b, const Target<C>& to) const {
     if (summed_bytes(to.view.shape(), shape()) == 0) return multiply<T, D>(a, b, to);
     const Region<C> sums = call.scratch_piece<C>(0, to.view.shape());
     multiply<T, D>(a, b, sums);
     copy<C, D>(sums.shape(), sums, to);
   }
+
+  const MatmulForm& form_;
 };
 
 /// `x` of any rank times a matrix, as one product over all of its rows.
@@ -95,8 +154,7 @@ Edge times_matrix(std::string_view name, Edge x, Edge matrix, std::optional<Edge
   if (bias) operands.push_back(std::move(*bias));
   const Shape rows = operands[0].shape();
   return relabelled(
-      make_edge<MatrixProduct<T, D>>(name, Shape(rows[0], shape[-1]), rows[1], exactly<T, D>(std::move(operands))),
-      shape);
+      make_edge<Matmul<T, D>>(name, one_product, Shape(rows[0], shape[-1]), exactly<T, D>(std::move(operands))), shape);
 }
 
 inline void check_bias(std::string_view op, const Shape& weight, const std::optional<Edge>& bias) {
@@ -114,12 +172,15 @@ inline void check_linear(const Shape& x, const Shape& weight, const std::optiona
   check_bias("linear", weight, bias);
 }
 
+inline namespace engine {
+
 template <Real T, Device D>
 Edge linear(Edge x, Edge weight, std::optional<Edge> bias) {
   check_linear(x.shape(), weight.shape(), bias);
   weight.layout = weight.layout.transposed(0, 1);
   return times_matrix<T, D>("linear", std::move(x), std::move(weight), std::move(bias));
 }
+SLIMGRAD_ENTRY_FOR_REAL(linear);
 
 template <Real T, Device D>
 Edge matmul(Edge a, Edge b) {
@@ -132,18 +193,22 @@ Edge matmul(Edge a, Edge b) {
                      " rows (shape ", right, ")");
   }
   if (right.rank() == 1) {
-    return relabelled(times_matrix<T, D>("matmul", std::move(a), reshaped<T, D>(std::move(b), {depth, 1}), {}),
-                      drop_last(left));
+    return relabelled(
+        times_matrix<T, D>("matmul", std::move(a), reshaped<Computed<T>, D>(std::move(b), {depth, 1}), {}),
+        drop_last(left));
   }
   if (right.rank() == 2) return times_matrix<T, D>("matmul", std::move(a), std::move(b), {});
-  if (left.rank() == 1) a = reshaped<T, D>(std::move(a), {1, depth});
+  if (left.rank() == 1) a = reshaped<Computed<T>, D>(std::move(a), {1, depth});
   const Shape batch = broadcast("matmul's batch axes", drop_last(left, 2), drop_last(right, 2));
   const Shape shape = appended(appended(batch, a.shape()[-2]), right[-1]);
   checked_elements("matmul", shape);
   return relabelled(
-      make_edge<MatrixProduct<T, D>>("matmul", shape, depth, exactly<T, D>(edges(std::move(a), std::move(b)))),
+      make_edge<Matmul<T, D>>("matmul", one_product, shape, exactly<T, D>(edges(std::move(a), std::move(b)))),
       left.rank() == 1 ? appended(batch, right[-1]) : shape);
 }
+SLIMGRAD_ENTRY_FOR_REAL(matmul);
+
+}  // namespace engine
 
 }  // namespace detail
 

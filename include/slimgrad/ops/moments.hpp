@@ -5,9 +5,9 @@
 #include <optional>
 #include <utility>
 
-#include "slimgrad/device/algorithms.hpp"
-#include "slimgrad/graph/op.hpp"
-#include "slimgrad/graph/slot.hpp"
+#include "slimgrad/detail/backend/algorithms.hpp"
+#include "slimgrad/detail/graph/op.hpp"
+#include "slimgrad/detail/graph/parameter_impl.hpp"
 
 namespace slimgrad::detail {
 
@@ -47,8 +47,8 @@ struct MoveAverage {
 };
 
 struct RunningStatistics {
-  std::shared_ptr<Slot> mean;
-  std::shared_ptr<Slot> variance;
+  std::shared_ptr<ParameterImpl> mean;
+  std::shared_ptr<ParameterImpl> variance;
   double momentum;
 };
 
@@ -89,11 +89,11 @@ class Moments final : public Op {
   void commit(const Call& call) override {
     const std::optional<RunningStatistics> running = std::exchange(running_, std::nullopt);
     if (!running) return;
-    const auto move = [&](Slot& slot, int which, double correction) {
+    const auto move = [&](ParameterImpl& parameter, int which, double correction) {
       const Region<T> latest = moment(call.output<T>(), which);
-      const Region<T> average = slot.edit<T>();
+      const Region<T> average = parameter.edit<T>();
       map<T, D>(MoveAverage{running->momentum, correction}, latest.shape(), {average, latest},
-                {{average, Write::Store, slot.dither(which)}});
+                {{average, Write::Assign, parameter.rounding(which)}});
     };
     move(*running->mean, 0, 1);
     move(*running->variance, 1, terms() / (terms() - 1));

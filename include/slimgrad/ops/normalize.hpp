@@ -47,11 +47,11 @@ struct NormalizeSums {
 };
 
 struct NormalizeGradient {
-  double share;  // 1 / the number of terms in a moment
+  double inverse_count;  // 1 / the number of terms in a moment
 
   template <Lane V>
   SLIMGRAD_FN V operator()(V gradient, V x, V mean, V scale, V weight, V total, V total_along) const {
-    return scale * (gradient * weight - V(share) * fma((x - mean) * scale, total_along, total));
+    return scale * (gradient * weight - V(inverse_count) * fma((x - mean) * scale, total_along, total));
   }
 };
 
@@ -60,7 +60,9 @@ template <Real T, Device D>
 class Normalize final : public Op {
  public:
   Normalize(std::string_view name, Norm norm, double eps, const Shape& matrix, std::vector<Edge> operands)
-      : Op(narrowest<T>(operands), matrix, describe(name, norm, matrix), std::move(operands)), norm_(norm), eps_(eps) {}
+      : Op(result_type<T>(operands), matrix, describe(name, norm, matrix), std::move(operands)),
+        norm_(norm),
+        eps_(eps) {}
 
   void forward(const Call& call) const override {
     const Region<const T> x = call.input<T>(0);
@@ -122,6 +124,8 @@ inline void check_per_feature(std::string_view op, const Shape& input, std::stri
                    shape, "; it must be ", Shape(input[-1]));
 }
 
+inline namespace engine {
+
 template <Real T, Device D>
 Edge normalize(std::string_view op, Norm norm, double eps, Edge x, Edge weight, std::optional<Edge> bias,
                std::optional<RunningStatistics> running = std::nullopt) {
@@ -139,6 +143,9 @@ Edge normalize(std::string_view op, Norm norm, double eps, Edge x, Edge weight, 
   if (bias) operands.push_back(std::move(*bias));
   return relabelled(make_edge<Normalize<T, D>>(op, norm, eps, matrix.shape(), std::move(operands)), shape);
 }
+SLIMGRAD_ENTRY_FOR_FLOATING_POINT(normalize);
+
+}  // namespace engine
 
 }  // namespace detail
 

@@ -4,7 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "slimgrad/device/taps.hpp"
+#include "slimgrad/detail/backend/taps.hpp"
+#include "slimgrad/detail/graph/tiling.hpp"
 #include "slimgrad/ops/views.hpp"
 
 namespace slimgrad {
@@ -31,11 +32,11 @@ struct Larger {
 };
 
 /// An input's share of its window's gradient, and what is left for later taps.
-struct ClaimGradient {
+struct RouteGradient {
   template <Lane V>
-  SLIMGRAD_FN Lanes<V, 2> operator()(V x, V peak, V left) const {
-    const auto claims = x == peak || is_nan(x);
-    return {where(claims, left, V(0)), where(claims, V(0), left)};
+  SLIMGRAD_FN Lanes<V, 2> operator()(V x, V maximum, V left) const {
+    const auto wins = x == maximum || is_nan(x);
+    return {where(wins, left, V(0)), where(wins, V(0), left)};
   }
 };
 
@@ -81,23 +82,22 @@ class Pool2d final : public Op {
     for_each_run(call, [&](auto own, const Region<T>& left) {
       const Target<T> result(own(whole.view), whole.write);
       const Region<T> sums = ready_to_add<T, D>(
-          is_narrow(type) ? Target<T>(Region<T>(left.data() + left.size(), result.view.shape())) : result);
+          is_low_precision(type) ? Target<T>(Region<T>(left.data() + left.size(), result.view.shape())) : result);
       map<T, D>(Quotient{}, left.shape(), {own(call.output_gradient<T>()), divisor}, {left});
       for_each_tap(window_, [&](const Tap& tap) {
         const Region<T> part = tap.outputs(left);
         const Target<T> to(tap.inputs(sums), Write::Add);
         if (pooling_ != Pooling::Max) return copy<T, D>(part.shape(), part, to);
-        map<T, D>(ClaimGradient{}, part.shape(),
+        map<T, D>(RouteGradient{}, part.shape(),
                   {tap.inputs(own(call.input<T>(0))), tap.outputs(own(call.output<T>())), part}, {to, part});
       });
-      if (is_narrow(type)) copy<T, D>(sums.shape(), sums, result);
+      if (is_low_precision(type)) copy<T, D>(sums.shape(), sums, result);
     });
   }
 
  private:
   static Index images_at_once(const Shape& x) {
-    const Index fit = Backend<D>::slab_limits().most_bytes / 8 / std::max<Index>(1, column_bytes(x, 0, type_of<T>));
-    return std::max<Index>(1, std::min(x[0], forced_slab_width() > 0 ? forced_slab_width() : fit));
+    return items_per_tile(x[0], column_bytes(x, 0, type_of<T>), Backend<D>::slab_limits().most_bytes / 8);
   }
 
   /// The counts of terms take the room of one image's outputs, so that a slab's share of the scratch holds them too.
@@ -106,12 +106,12 @@ class Pool2d final : public Op {
     checked_elements(name, result);
     const Index images = images_at_once(x.shape());
     const std::size_t outputs = (images + 1) * column_bytes(result, 0, type_of<T>);
-    return {
-        .name = name,
-        .cost = cost_of_passes(result, 2) * static_cast<double>(window.taps()),
-        .columns = Columns::Local,
-        .forward_scratch = pooling == Pooling::Max ? 0 : outputs,
-        .backward_scratch = outputs + (is_narrow(x.node->type) ? images * column_bytes(x.shape(), 0, type_of<T>) : 0)};
+    return {.name = name,
+            .cost = cost_of_passes(result, 2) * static_cast<double>(window.taps()),
+            .columns = Columns::Local,
+            .forward_scratch = pooling == Pooling::Max ? 0 : outputs,
+            .backward_scratch =
+                outputs + (is_low_precision(x.node->type) ? images * column_bytes(x.shape(), 0, type_of<T>) : 0)};
   }
 
   /// What each output is divided by.
@@ -129,13 +129,12 @@ class Pool2d final : public Op {
   template <std::copy_constructible Visit>
   void for_each_run(const Call& call, Visit visit) const {
     const Shape& result = call.result.layout->shape;
-    const Index images = images_;
+    if (result[3] == 0) return;
     T* const room = call.scratch ? static_cast<T*>(call.scratch) + with_length(result, 0, 1).elements() : nullptr;
-    for (Index first = 0; first < result[0] && result[3] > 0; first += images) {
-      const Index end = std::min(result[0], first + images);
-      visit([=](const auto& view) { return sliced(view, 0, first, end); },
-            Region<T>(room, with_length(result, 0, end - first)));
-    }
+    Tiling{result[0], images_}.for_each<D>([&](const WorkTile& tile) {
+      visit([&](const auto& view) { return sliced(view, 0, tile.first, tile.end); },
+            Region<T>(room, with_length(result, 0, tile.end - tile.first)));
+    });
   }
 
   Pooling pooling_;
@@ -143,15 +142,27 @@ class Pool2d final : public Op {
   Index images_ = images_at_once(inputs[0].shape());
 };
 
-template <TensorLike X>
-TensorFor<X> pool(std::string_view op, Pooling pooling, const X& x, Extent kernel, Extent stride, Extent padding,
-                  Extent dilation) {
-  require_real<X>();
+inline namespace engine {
+
+template <std::floating_point T, Device D>
+Edge pool_edge(std::string_view op, Pooling pooling, const Edge& x, Extent kernel, Extent stride, Extent padding,
+               Extent dilation) {
   const Window window = checked_window(op, x.shape(), kernel, stride == 0 ? kernel : stride, padding, dilation);
   if (2 * padding.height > kernel.height || 2 * padding.width > kernel.width) {
     fail<ShapeError>(op, ": the padding is ", padding, " but may be at most half of the kernel, which is ", kernel);
   }
-  return tensor_like<X>(make_edge<Pool2d<ComputedOf<X>, DeviceOf<X>>>(op, pooling, window, edge_of(x)));
+  return make_edge<Pool2d<T, D>>(op, pooling, window, x);
+}
+SLIMGRAD_ENTRY_FOR_FLOATING_POINT(pool_edge);
+
+}  // namespace engine
+
+template <TensorLike X>
+TensorFor<X> pool(std::string_view op, Pooling pooling, const X& x, Extent kernel, Extent stride, Extent padding,
+                  Extent dilation) {
+  require_real<X>();
+  return tensor_like<X>(
+      pool_edge<ComputedOf<X>, DeviceOf<X>>(op, pooling, edge_of(x), kernel, stride, padding, dilation));
 }
 
 }  // namespace detail

@@ -77,6 +77,19 @@ class Argmax final : public Op {
   }
 };
 
+inline namespace engine {
+
+template <Arithmetic T, Device D>
+Edge argmax(Edge x, Index axis, ReduceOptions options) {
+  const ReducedShapes shapes = reduced_shapes("argmax", x.shape(), axis, Fold::Max);
+  for (int at = checked_axis("argmax", x.shape(), axis); at + 1 < x.shape().rank(); ++at)
+    x.layout = x.layout.transposed(at, at + 1);
+  return relabelled(make_edge<Argmax<T, D>>(x), options.keepdim ? shapes.kept : shapes.dropped);
+}
+SLIMGRAD_ENTRY_FOR_ARITHMETIC(argmax);
+
+}  // namespace engine
+
 }  // namespace detail
 
 template <TensorLike X>
@@ -116,14 +129,8 @@ detail::TensorFor<X> max(const X& x, const detail::Axes& axes, ReduceOptions opt
 template <TensorLike X>
 Tensor<std::int64_t, detail::DeviceOf<X>> argmax(const X& x, Index axis, ReduceOptions options = {}) {
   using D = detail::DeviceOf<X>;
-  const detail::ReducedShapes shapes = detail::reduced_shapes("argmax", x.shape(), axis, detail::Fold::Max);
-  detail::Edge edge = detail::edge_of(x);
-  for (int at = detail::checked_axis("argmax", x.shape(), axis); at + 1 < x.shape().rank(); ++at) {
-    edge.layout = edge.layout.transposed(at, at + 1);
-  }
   return detail::Access::make<Tensor<std::int64_t, D>>(
-      detail::relabelled(detail::make_edge<detail::Argmax<detail::ComputedOf<X>, D>>(edge),
-                         options.keepdim ? shapes.kept : shapes.dropped));
+      detail::argmax<detail::ComputedOf<X>, D>(detail::edge_of(x), axis, options));
 }
 
 /// As a position among all the elements in row-major order.

@@ -88,22 +88,31 @@ class Rope final : public Op {
   RopeOptions options_;
 };
 
+inline namespace engine {
+
+template <std::floating_point T, Device D>
+Edge rope(const Edge& x, const RopeOptions& options) {
+  if (x.shape().rank() != 4 || x.shape()[3] % 2 != 0) {
+    fail<ShapeError>("rope: the input has shape ", x.shape(), " but must be [batch, time, heads, an even head size]");
+  }
+  if (!(options.theta > 0) || options.offset < 0 || options.offset > max_elements) {
+    fail<ValueError>("rope: theta is ", options.theta, " and the offset ", options.offset,
+                     " but theta must be above 0, and the offset from 0 to ", max_elements);
+  }
+  return make_edge<Rope<T, D>>(x, options);
+}
+SLIMGRAD_ENTRY_FOR_FLOATING_POINT(rope);
+
+}  // namespace engine
+
 }  // namespace detail
 
 /// Rotary position embedding (Su et al., 2021) of [batch, time, heads, head_size].
 template <TensorLike X>
 detail::TensorFor<X> rope(const X& x, RopeOptions options = {}) {
   detail::require_real<X>();
-  if (x.shape().rank() != 4 || x.shape()[3] % 2 != 0) {
-    detail::fail<ShapeError>("rope: the input has shape ", x.shape(),
-                             " but must be [batch, time, heads, an even head size]");
-  }
-  if (!(options.theta > 0) || options.offset < 0 || options.offset > detail::max_elements) {
-    detail::fail<ValueError>("rope: theta is ", options.theta, " and the offset ", options.offset,
-                             " but theta must be above 0, and the offset from 0 to ", detail::max_elements);
-  }
-  return detail::tensor_like<X>(
-      detail::make_edge<detail::Rope<detail::ComputedOf<X>, detail::DeviceOf<X>>>(detail::edge_of(x), options));
+
+  return detail::tensor_like<X>(detail::rope<detail::ComputedOf<X>, detail::DeviceOf<X>>(detail::edge_of(x), options));
 }
 
 }  // namespace slimgrad

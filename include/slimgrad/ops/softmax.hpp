@@ -10,15 +10,15 @@ namespace detail {
 
 struct ShiftedExp {
   template <Lane V>
-  SLIMGRAD_FN V operator()(V x, V peak) const {
-    return exp(x - peak);
+  SLIMGRAD_FN V operator()(V x, V maximum) const {
+    return exp(x - maximum);
   }
 };
 
 struct ShiftedExpTwice {
   template <Lane V>
-  SLIMGRAD_FN Lanes<V, 2> operator()(V x, V peak) const {
-    const V power = exp(x - peak);
+  SLIMGRAD_FN Lanes<V, 2> operator()(V x, V maximum) const {
+    const V power = exp(x - maximum);
     return {power, power};
   }
 };
@@ -42,8 +42,8 @@ struct Logarithm {
 /// The peak and the rest of the log-sum are taken off in turn, since their sum would round the rest away.
 struct LogProbability {
   template <Lane V>
-  SLIMGRAD_FN V operator()(V x, V peak, V log_total) const {
-    return (x - peak) - log_total;
+  SLIMGRAD_FN V operator()(V x, V maximum, V log_total) const {
+    return (x - maximum) - log_total;
   }
 };
 
@@ -58,11 +58,11 @@ struct SoftmaxGradient {
 
 /// Each row's largest element, and the log of the sum of exp(x - that).
 template <Real T, Device D>
-void log_sum_exp(const Region<const T>& x, const Region<T>& peak, const Region<T>& log_total) {
-  copy<T, D>(x.shape(), x, {peak, Write::StoreMax});
+void log_sum_exp(const Region<const T>& x, const Region<T>& maximum, const Region<T>& log_total) {
+  copy<T, D>(x.shape(), x, {maximum, Write::AssignMax});
   // A slab may hold only masked logits, and must then sum to 0 rather than NaN.
-  map<T, D>(AtLeast{std::numeric_limits<T>::lowest()}, peak.shape(), {peak}, {peak});
-  map<T, D>(ShiftedExp{}, x.shape(), {x, peak}, {log_total});
+  map<T, D>(AtLeast{std::numeric_limits<T>::lowest()}, maximum.shape(), {maximum}, {maximum});
+  map<T, D>(ShiftedExp{}, x.shape(), {x, maximum}, {log_total});
   map<T, D>(Logarithm{}, log_total.shape(), {log_total}, {log_total});
 }
 
@@ -74,14 +74,14 @@ class Softmax final : public Op {
   void forward(const Call& call) const override {
     const Region<const T> x = call.input<T>(0);
     const Region<T> y = call.output<T>();
-    const Region<T> peak = per_row(call, 0);
+    const Region<T> maximum = per_row(call, 0);
     const Region<T> total = per_row(call, 1);
     if constexpr (Log) {
-      log_sum_exp<T, D>(x, peak, total);
-      map<T, D>(LogProbability{}, x.shape(), {x, peak, total}, {y});
+      log_sum_exp<T, D>(x, maximum, total);
+      map<T, D>(LogProbability{}, x.shape(), {x, maximum, total}, {y});
     } else {
-      copy<T, D>(x.shape(), x, {peak, Write::StoreMax});
-      map<T, D>(ShiftedExpTwice{}, x.shape(), {x, peak}, {y, total});
+      copy<T, D>(x.shape(), x, {maximum, Write::AssignMax});
+      map<T, D>(ShiftedExpTwice{}, x.shape(), {x, maximum}, {y, total});
       divide<T, D>(y, total);
     }
   }
@@ -113,22 +113,30 @@ class Softmax final : public Op {
   }
 };
 
+inline namespace engine {
+
+template <std::floating_point T, Device D>
+Edge softmax(const Edge& x, bool logarithm) {
+  return logarithm ? make_edge<Softmax<T, D, true>>(x) : make_edge<Softmax<T, D, false>>(x);
+}
+SLIMGRAD_ENTRY_FOR_FLOATING_POINT(softmax);
+
+}  // namespace engine
+
 }  // namespace detail
 
 /// Over the last axis.
 template <TensorLike X>
 detail::TensorFor<X> softmax(const X& x) {
   detail::require_real<X>();
-  return detail::tensor_like<X>(
-      detail::make_edge<detail::Softmax<detail::ComputedOf<X>, detail::DeviceOf<X>, false>>(detail::edge_of(x)));
+  return detail::tensor_like<X>(detail::softmax<detail::ComputedOf<X>, detail::DeviceOf<X>>(detail::edge_of(x), false));
 }
 
 /// Over the last axis.
 template <TensorLike X>
 detail::TensorFor<X> log_softmax(const X& x) {
   detail::require_real<X>();
-  return detail::tensor_like<X>(
-      detail::make_edge<detail::Softmax<detail::ComputedOf<X>, detail::DeviceOf<X>, true>>(detail::edge_of(x)));
+  return detail::tensor_like<X>(detail::softmax<detail::ComputedOf<X>, detail::DeviceOf<X>>(detail::edge_of(x), true));
 }
 
 }  // namespace slimgrad

@@ -2,14 +2,14 @@
 
 #include <cstdint>
 
-#include "slimgrad/graph/checks.hpp"
+#include "slimgrad/detail/graph/checks.hpp"
 #include "slimgrad/ops/softmax.hpp"
 
 namespace slimgrad::detail {
 
 /// All that a cross-entropy needs to know about a row of logits, as the columns of a [rows, 4] matrix.
 /// Peak + LogTotal is the log-sum-exp. The peak counts as a constant, so LogTotal carries all of its gradient.
-enum RowSummary : std::uint8_t { Peak, LogTotal, Labelled, LogitSum, SummaryWidth };
+enum RowSummary : std::uint8_t { Maximum, LogTotal, Labelled, LogitSum, SummaryWidth };
 
 template <class T>
 Region<T> column(const Region<T>& summary, RowSummary which) {
@@ -19,26 +19,27 @@ Region<T> column(const Region<T>& summary, RowSummary which) {
 /// The summary of two runs of columns, from theirs.
 struct JoinSummaries {
   template <Lane V>
-  SLIMGRAD_FN Lanes<V, 4> operator()(V peak, V log_total, V other_peak, V other_log_total, V labelled,
+  SLIMGRAD_FN Lanes<V, 4> operator()(V maximum, V log_total, V other_maximum, V other_log_total, V labelled,
                                      V logit_sum) const {
-    const V top = max_or_nan(peak, other_peak);
-    return {top, log(exp((peak - top) + log_total) + exp((other_peak - top) + other_log_total)), labelled, logit_sum};
+    const V top = max_or_nan(maximum, other_maximum);
+    return {top, log(exp((maximum - top) + log_total) + exp((other_maximum - top) + other_log_total)), labelled,
+            logit_sum};
   }
 };
 
 struct LogitGradient {
   template <Lane V>
-  SLIMGRAD_FN V operator()(V logit, V peak, V log_total, V of_log_total, V of_sum) const {
-    return scale_or_zero(of_log_total, exp((logit - peak) - log_total)) + of_sum;
+  SLIMGRAD_FN V operator()(V logit, V maximum, V log_total, V of_log_total, V of_sum) const {
+    return scale_or_zero(of_log_total, exp((logit - maximum) - log_total)) + of_sum;
   }
 };
 
 /// What must be added to a label's entry, which was `before` and has been rounded to `after`.
 struct LabelCorrection {
   template <Lane V>
-  SLIMGRAD_FN V operator()(V logit, V peak, V log_total, V of_log_total, V of_sum, V of_labelled, V before,
+  SLIMGRAD_FN V operator()(V logit, V maximum, V log_total, V of_log_total, V of_sum, V of_labelled, V before,
                            V after) const {
-    return (LogitGradient{}(logit, peak, log_total, of_log_total, of_sum) + of_labelled + before) - after;
+    return (LogitGradient{}(logit, maximum, log_total, of_log_total, of_sum) + of_labelled + before) - after;
   }
 };
 
@@ -53,7 +54,7 @@ class SummarizeLogits final : public Op {
             .gradient_over_value = input_bit(0),
             .folds_columns = true,
             .forward_scratch = logits.shape()[0] * SummaryWidth * sizeof(T),
-            .backward_scratch = is_narrow(logits.node->type) ? logits.shape()[0] * 2 * sizeof(T) : 0},
+            .backward_scratch = is_low_precision(logits.node->type) ? logits.shape()[0] * 2 * sizeof(T) : 0},
            edges(logits, labels)),
         ignored_(ignored),
         with_sum_(with_sum) {}
@@ -64,7 +65,7 @@ class SummarizeLogits final : public Op {
     check_ids<D>(*this, call, labels, classes());
     const bool adds = call.result.write == Write::Add;
     const Region<T> summary = adds ? call.scratch_piece<T>(0, shape()) : call.output<T>();
-    log_sum_exp<T, D>(logits, column(summary, Peak), column(summary, LogTotal));
+    log_sum_exp<T, D>(logits, column(summary, Maximum), column(summary, LogTotal));
     Backend<D>::gather(logits, labels, column(summary, Labelled));
     copy<T, D>(with_sum_ ? logits.shape() : labels.view.shape(), with_sum_ ? Source<T>(logits) : Source<T>(0),
                column(summary, LogitSum));
@@ -90,18 +91,19 @@ class SummarizeLogits final : public Op {
       Backend<D>::template gather<T>(result.view, labels, picked);
       return picked;
     };
-    const bool narrow = is_narrow(result.view.data().type);
-    const Source<T> before = narrow && result.write == Write::Add ? Source<T>(entries(0)) : Source<T>(0);
+    const bool rounded = is_low_precision(result.view.data().type);
+    const Source<T> before = rounded && result.write == Write::Add ? Source<T>(entries(0)) : Source<T>(0);
     map<T, D>(LogitGradient{}, logits.shape(),
-              {logits, column(summary, Peak), column(summary, LogTotal), column(gradient, LogTotal), of_sum}, {result});
-    if (!narrow) return Backend<D>::scatter_add(column(gradient, Labelled), labels, result.view);
+              {logits, column(summary, Maximum), column(summary, LogTotal), column(gradient, LogTotal), of_sum},
+              {result});
+    if (!rounded) return Backend<D>::scatter_add(column(gradient, Labelled), labels, result.view);
 
     // In a confident row the label's two terms nearly cancel, and the rounding of the first would outweigh what is
     // left.
     const Region<T> after = entries(1);
     map<T, D>(LabelCorrection{}, after.shape(),
-              {column(summary, Labelled), column(summary, Peak), column(summary, LogTotal), column(gradient, LogTotal),
-               of_sum, column(gradient, Labelled), before, after},
+              {column(summary, Labelled), column(summary, Maximum), column(summary, LogTotal),
+               column(gradient, LogTotal), of_sum, column(gradient, Labelled), before, after},
               {after});
     Backend<D>::template scatter_add<T>(after, labels, result.view);
   }
@@ -115,10 +117,10 @@ class SummarizeLogits final : public Op {
   [[nodiscard]] Ids labels_of(const Call& call) const { return {call.ids(1), 1, ignored_, call.first_column}; }
 
   static void join(const Region<const T>& part, const Region<T>& total) {
-    map<T, D>(JoinSummaries{}, column(total, Peak).shape(),
-              {column(total, Peak), column(total, LogTotal), column(part, Peak), column(part, LogTotal),
+    map<T, D>(JoinSummaries{}, column(total, Maximum).shape(),
+              {column(total, Maximum), column(total, LogTotal), column(part, Maximum), column(part, LogTotal),
                column(part, Labelled), column(part, LogitSum)},
-              {column(total, Peak),
+              {column(total, Maximum),
                column(total, LogTotal),
                {column(total, Labelled), Write::Add},
                {column(total, LogitSum), Write::Add}});

@@ -12,10 +12,12 @@ namespace detail {
 template <Element T, Device D>
 Edge dense(const Edge& edge) {
   if (edge.layout.is_dense()) return edge;
-  return fold_edge<T, D>("copy", edge, Fold::None, edge.shape());
+  return fold_edge<Computed<T>, D>("copy", edge, Fold::None, edge.shape());
 }
 
-template <Element T, Device D>
+inline namespace engine {
+
+template <Arithmetic T, Device D>
 Edge reshaped(Edge edge, const Shape& shape) {
   if (edge.shape() == shape) return edge;
   std::optional<Layout> layout = edge.layout.reshaped(shape);
@@ -26,12 +28,15 @@ Edge reshaped(Edge edge, const Shape& shape) {
   edge.layout = *layout;
   return edge;
 }
+SLIMGRAD_ENTRY_FOR_ARITHMETIC(reshaped);
+
+}  // namespace engine
 
 /// Folds all axes but the last into one.
 template <Element T, Device D>
 Edge as_matrix(Edge edge) {
   const Shape shape(drop_last(edge.shape()).elements(), edge.shape()[-1]);
-  return reshaped<T, D>(std::move(edge), shape);
+  return reshaped<Computed<T>, D>(std::move(edge), shape);
 }
 
 /// Another shape for the dense result of an op.

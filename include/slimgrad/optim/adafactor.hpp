@@ -15,13 +15,13 @@ namespace detail {
 /// The terms that the averages of a row and of a column take in.
 struct FactorIntake {
   double gradient_scale;
-  double row_share;
-  double column_share;
+  double row_factor;
+  double column_factor;
 
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 2> operator()(V gradient) const {
     gradient *= V(gradient_scale);
-    return {gradient * gradient * V(row_share), gradient * gradient * V(column_share)};
+    return {gradient * gradient * V(row_factor), gradient * gradient * V(column_factor)};
   }
 };
 
@@ -49,15 +49,15 @@ struct FactoredSquares : FactoredDirection {
 
 /// The step is relative to the size of the weights, and shrinks if the direction's is above `d`.
 struct RelativeStep {
-  double share;  // 1 / the number of weights
+  double inverse_count;  // 1 / the number of weights
   double rate;
   double least_size;
   double d;
 
   template <Lane V>
   SLIMGRAD_FN V operator()(V weight_squares, V direction_squares) const {
-    return V(rate) * max(sqrt(weight_squares * V(share)), V(least_size)) /
-           max(sqrt(direction_squares * V(share)) / V(d), V(1));
+    return V(rate) * max(sqrt(weight_squares * V(inverse_count)), V(least_size)) /
+           max(sqrt(direction_squares * V(inverse_count)) / V(d), V(1));
   }
 };
 
@@ -101,19 +101,21 @@ struct Adafactor {
     return {{"row_var", detail::with_length(shape, -1, 1)}, {"col_var", detail::with_length(shape, -2, 1)}};
   }
 
-  /// Two sums of squares, and the mean of the rows of each matrix.
-  [[nodiscard]] static Index scratch(detail::Reserved /*key*/, const Shape& shape) {
-    return 2 + detail::drop_last(shape, 2).elements();
-  }
-
   template <Real T, Device D>
   void apply(const RuleCall<T, D>& call) const {
     using C = detail::Computed<T>;
     if (call.weight.size() > 0)
-      update<C, D>(call.weight, call.gradient, call.gradient_scale, call.step, call.state, call.site);
+      update<C, D>(call.weight, call.gradient, call.gradient_scale, call.step, call.state, detail::Access::inner(call));
   }
 
  private:
+  friend detail::Access;
+
+  /// Its scratch holds two sums of squares, and the mean of the rows of each matrix.
+  static detail::RuleLayout layout(const Shape& shape) {
+    return {.scratch = 2 + detail::drop_last(shape, 2).elements()};
+  }
+
   template <detail::Arithmetic T, Device D>
   void update(const detail::Region<T>& weight, const detail::Region<const T>& gradient, double scale, std::int64_t step,
               std::span<const View<T>> averages, const detail::UpdateSite& site) const {
@@ -122,10 +124,10 @@ struct Adafactor {
     const Shape& shape = weight.shape();
     const bool factored = averages.size() == 2;
     const double intake = std::pow(static_cast<double>(step), beta2_decay);
-    const auto share = [&](int axis) { return factored ? 1 / static_cast<double>(shape[axis]) : 1; };
+    const auto inverse_count = [&](int axis) { return factored ? 1 / static_cast<double>(shape[axis]) : 1; };
     for (const View<T>& average : averages)
       map<T, D>(Times{}, average.shape(), {average, static_cast<T>(1 - intake)}, {average});
-    map<T, D>(FactorIntake{scale, intake * share(-1), intake * share(-2)}, shape, {gradient},
+    map<T, D>(FactorIntake{scale, intake * inverse_count(-1), intake * inverse_count(-2)}, shape, {gradient},
               {factored ? Target<T>(averages[0], Write::Add) : Target<T>(), {averages.back(), Write::Add}});
 
     // A vector is estimated as a matrix whose rows cancel out.
@@ -134,7 +136,7 @@ struct Adafactor {
     Source<T> row_mean = row;
     if (factored) {
       const View<T> mean(room + 2, with_length(averages[0].shape(), -2, 1));
-      map<T, D>(Times{}, averages[0].shape(), {averages[0], static_cast<T>(share(-2))}, {mean});
+      map<T, D>(Times{}, averages[0].shape(), {averages[0], static_cast<T>(inverse_count(-2))}, {mean});
       row = averages[0];
       row_mean = mean;
     }
@@ -147,8 +149,10 @@ struct Adafactor {
               {size, direction_squares});
     map<T, D>(relative, Shape(), {size, direction_squares}, {size});
     map<T, D>(FactoredUpdate{direction, 1 - lr * weight_decay}, shape,
-              {weight, gradient, row, averages.back(), row_mean, size}, {{weight, Write::Store, site.dither()}});
+              {weight, gradient, row, averages.back(), row_mean, size}, {{weight, Write::Assign, site.rounding()}});
   }
 };
+
+SLIMGRAD_ENTRY_FOR_RULE(Adafactor);
 
 }  // namespace slimgrad

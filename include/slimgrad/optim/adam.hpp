@@ -90,4 +90,7 @@ using Adam = detail::AdamRule<false>;
 /// torch.optim.AdamW, with the same fields.
 using AdamW = detail::AdamRule<true>;
 
+SLIMGRAD_ENTRY_FOR_RULE(Adam);
+SLIMGRAD_ENTRY_FOR_RULE(AdamW);
+
 }  // namespace slimgrad

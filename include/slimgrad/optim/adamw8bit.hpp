@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "slimgrad/optim/adam.hpp"
-#include "slimgrad/optim/apply_rule.hpp"
 
 namespace slimgrad {
 namespace detail {
@@ -21,9 +20,9 @@ struct CodedMoments {
 
   /// The mean and the square.
   template <Lane V>
-  SLIMGRAD_FN static Lanes<V, 2> decoded(V ratio_code, V root_code, V ratio_peak, V root_peak) {
-    const V root = root_code * root_code * V(1.0 / (255 * 255)) * root_peak;
-    return {(ratio_code - V(127)) * V(1.0 / 127) * ratio_peak * root, root * root};
+  SLIMGRAD_FN static Lanes<V, 2> decoded(V ratio_code, V root_code, V ratio_max, V root_max) {
+    const V root = root_code * root_code * V(1.0 / (255 * 255)) * root_max;
+    return {(ratio_code - V(127)) * V(1.0 / 127) * ratio_max * root, root * root};
   }
 
   template <Lane V>
@@ -33,10 +32,10 @@ struct CodedMoments {
   }
 };
 
-struct FindMomentPeaks : CodedMoments {
+struct FindMomentMaxima : CodedMoments {
   template <Lane V>
-  SLIMGRAD_FN Lanes<V, 2> operator()(V gradient, V ratio_code, V root_code, V ratio_peak, V root_peak) const {
-    Lanes<V, 2> moments = decoded(ratio_code, root_code, ratio_peak, root_peak);
+  SLIMGRAD_FN Lanes<V, 2> operator()(V gradient, V ratio_code, V root_code, V ratio_max, V root_max) const {
+    Lanes<V, 2> moments = decoded(ratio_code, root_code, ratio_max, root_max);
     adam.move_moments(gradient * V(gradient_scale), moments[0], moments[1]);
     const Lanes<V, 2> stored = ratio_and_root(moments);
     return {abs(stored[0]), stored[1]};
@@ -45,14 +44,13 @@ struct FindMomentPeaks : CodedMoments {
 
 struct UpdateCodedMoments : CodedMoments {
   template <Lane V>
-  SLIMGRAD_FN Lanes<V, 3> operator()(V weight, V gradient, V ratio_code, V root_code, V ratio_peak, V root_peak,
-                                     V new_ratio_peak, V new_root_peak) const {
-    Lanes<V, 2> moments = decoded(ratio_code, root_code, ratio_peak, root_peak);
+  SLIMGRAD_FN Lanes<V, 3> operator()(V weight, V gradient, V ratio_code, V root_code, V ratio_max, V root_max,
+                                     V new_ratio_max, V new_root_max) const {
+    Lanes<V, 2> moments = decoded(ratio_code, root_code, ratio_max, root_max);
     adam(weight, gradient * V(gradient_scale), moments[0], moments[1]);
     const Lanes<V, 2> stored = ratio_and_root(moments);
     // A root that rounded to 0 would forget its past, and take oversized steps.
-    return {weight, fma(stored[0] / new_ratio_peak, V(127), V(127)),
-            max(V(255) * sqrt(stored[1] / new_root_peak), V(1))};
+    return {weight, fma(stored[0] / new_ratio_max, V(127), V(127)), max(V(255) * sqrt(stored[1] / new_root_max), V(1))};
   }
 };
 
@@ -73,25 +71,19 @@ struct AdamW8bit {
   void check() const { detail::check_adam(name, *this); }
 
   [[nodiscard]] static std::vector<RuleState> state(const Shape& shape) {
-    if (grain({}, shape) == 1) return AdamW::state(shape);
+    if (layout(shape).grain == 1) return AdamW::state(shape);
     const Shape blocks(detail::ceil_div(shape.elements(), block));
     return {{"ratio", shape, true}, {"root", shape, true}, {"ratio_max", blocks}, {"root_max", blocks}};
-  }
-
-  [[nodiscard]] static Index grain(detail::Reserved /*key*/, const Shape& shape) {
-    return shape.elements() < 4096 ? 1 : block;
-  }
-  [[nodiscard]] static Index scratch(detail::Reserved /*key*/, const Shape& shape) {
-    return grain({}, shape) == 1 ? 0 : 2 * detail::ceil_div(shape.elements(), block);
   }
 
   template <Real T, Device D>
   void apply(const RuleCall<T, D>& call) const {
     const detail::AdamKernel adam = detail::adam_kernel(*this, true, call.step);
-    if (grain({}, call.site.slot->shape()) == 1) return call.template each<2>(adam);
+    const detail::UpdateSite& site = detail::Access::inner(call);
+    if (layout(site.parameter->shape()).grain == 1) return call.template each<2>(adam);
 
     // A slab is one run, whose last block may be short, or evenly spaced runs of whole blocks.
-    const detail::Layout& place = call.site.place;
+    const detail::Layout& place = site.place;
     Index run = 1;
     int axis = place.shape.rank() - 1;
     for (; axis >= 0 && (place.shape[axis] == 1 || place.strides[axis] == run); --axis) run *= place.shape[axis];
@@ -105,15 +97,21 @@ struct AdamW8bit {
         part.offset = whole.offset + start;
         return part;
       };
-      update_blocks<detail::Computed<T>, D>(
-          {adam, call.gradient_scale},
-          {call.site.slot, part_of(place), part_of(call.site.state_place), call.site.scratch},
-          call.gradient.data() + first);
+      update_blocks<detail::Computed<T>, D>({adam, call.gradient_scale},
+                                            {site.parameter, part_of(place), part_of(site.state_place), site.scratch},
+                                            call.gradient.data() + first);
     }
   }
 
  private:
+  friend detail::Access;
+
   static constexpr Index block = 256;
+
+  static detail::RuleLayout layout(const Shape& shape) {
+    if (shape.elements() < 4096) return {};
+    return {.grain = block, .scratch = 2 * detail::ceil_div(shape.elements(), block)};
+  }
 
   /// The site's places are [runs, blocks, elements].
   template <detail::Arithmetic T, Device D>
@@ -122,30 +120,32 @@ struct AdamW8bit {
     using namespace detail;
     const Layout& part = site.state_place;
     Layout per_block(with_length(part.shape, 2, 1));
-    const Region<T> new_ratio_peak(static_cast<T*>(site.scratch), per_block);
-    const Region<T> new_root_peak(new_ratio_peak.data() + new_ratio_peak.size(), per_block);
+    const Region<T> new_ratio_max(static_cast<T*>(site.scratch), per_block);
+    const Region<T> new_root_max(new_ratio_max.data() + new_ratio_max.size(), per_block);
     per_block.strides[0] = part.strides[0] / block;
     per_block.offset = part.offset / block;
 
-    const std::vector<RuleState> declared = state(site.slot->shape());
+    const std::vector<RuleState> declared = state(site.parameter->shape());
     const auto stored = [&](int i) {
-      const StateBuffer& found = *find_state(site.slot->state, declared[i].name);
-      return Region<T>({found.buffer.data(), found.type}, declared[i].holds_bytes ? part : per_block);
+      const StateBuffer& found = *find_state(site.parameter->state, declared[i].name);
+      return Region<T>({found.buffer.data(), found.type}, found.type == Type::Byte ? part : per_block);
     };
-    const auto rounded = [&](const Region<T>& to, int stream) {
-      return Target<T>(to, Write::Store, site.slot->dither(stream).from(part.offset));
+    const auto rounded = [&](const Region<T>& to, int salt) {
+      return Target<T>(to, Write::Assign, site.parameter->rounding(salt).from(part.offset));
     };
-    const Region<T> weight = site.slot->region<T>(site.slot->value.data(), site.place);
+    const Region<T> weight = site.parameter->region<T>(site.parameter->value.data(), site.place);
     const Region<const T> gradient(first_gradient, part.shape);
 
-    map<T, D>(FindMomentPeaks{moments}, part.shape, {gradient, stored(0), stored(1), stored(2), stored(3)},
-              {{new_ratio_peak, Write::StoreMax}, {new_root_peak, Write::StoreMax}});
+    map<T, D>(FindMomentMaxima{moments}, part.shape, {gradient, stored(0), stored(1), stored(2), stored(3)},
+              {{new_ratio_max, Write::AssignMax}, {new_root_max, Write::AssignMax}});
     map<T, D>(UpdateCodedMoments{moments}, part.shape,
-              {weight, gradient, stored(0), stored(1), stored(2), stored(3), new_ratio_peak, new_root_peak},
-              {Target<T>(weight, Write::Store, site.dither()), rounded(stored(0), 1), rounded(stored(1), 2)});
-    copy<T, D>(per_block.shape, new_ratio_peak, stored(2));
-    copy<T, D>(per_block.shape, new_root_peak, stored(3));
+              {weight, gradient, stored(0), stored(1), stored(2), stored(3), new_ratio_max, new_root_max},
+              {Target<T>(weight, Write::Assign, site.rounding()), rounded(stored(0), 1), rounded(stored(1), 2)});
+    copy<T, D>(per_block.shape, new_ratio_max, stored(2));
+    copy<T, D>(per_block.shape, new_root_max, stored(3));
   }
 };
+
+SLIMGRAD_ENTRY_FOR_RULE(AdamW8bit);
 
 }  // namespace slimgrad

@@ -7,31 +7,21 @@
 #include <utility>
 #include <vector>
 
-#include "slimgrad/schedule/update_policy.hpp"
+#include "slimgrad/detail/core/access.hpp"
+#include "slimgrad/detail/exec/rule_state.hpp"
 
 namespace slimgrad {
 
-/// One buffer that a rule keeps for a parameter. It starts as zeros, in the parameter's type or, for bfloat16, in
-/// float.
-struct RuleState {
-  std::string_view name;
-  Shape shape;
-  bool holds_bytes = false;  ///< For the library's own rules.
-};
-
 namespace detail {
-
-/// Marks the members that only the library's own rules have.
-struct Reserved {};
 
 /// What the library's own rules know besides the views.
 struct UpdateSite {
-  const Slot* slot;
+  const ParameterImpl* parameter;
   Layout place;        // Of the weight's view, within the parameter.
   Layout state_place;  // Of the same elements, within the state that this process holds.
   void* scratch;
 
-  [[nodiscard]] Dither dither() const { return slot->dither().from(place.offset); }
+  [[nodiscard]] StochasticRounding rounding() const { return parameter->rounding().from(place.offset); }
 };
 
 /// Adapts a kernel that changes its arguments to `map`.
@@ -51,7 +41,8 @@ struct InPlaceKernel {
 
 /// One parameter's update, as a rule sees it.
 template <Real T, Device D = Cpu>
-struct RuleCall {
+class RuleCall {
+ public:
   using Number = detail::Computed<T>;  ///< T, or float for bfloat16.
 
   View<T> weight;
@@ -59,12 +50,11 @@ struct RuleCall {
   double gradient_scale = 1;            ///< From clipping. `each` applies it.
   std::int64_t step = 1;                ///< 1 at the update that creates the state.
   std::span<const View<Number>> state;  ///< In the order declared.
-  detail::UpdateSite site;
 
   /// `weight(indices...) = value`, but rounded stochastically to bfloat16.
   template <std::integral... Indices>
   void store(Number value, Indices... indices) const {
-    detail::Address<Number>(weight.data()).set(&weight(indices...) - weight.data(), value, site.dither());
+    detail::Address<Number>(weight.data()).set(&weight(indices...) - weight.data(), value, inner_.rounding());
   }
 
   /// One fused pass of `kernel(V& weight, V gradient, V&... state)` over lanes, with the first `States` buffers.
@@ -79,9 +69,23 @@ struct RuleCall {
     [&]<int... I>(std::integer_sequence<int, I...>) {
       detail::map<Number, D>(detail::InPlaceKernel<Kernel>{kernel, gradient_scale}, weight.shape(),
                              {weight, gradient, state[I]...},
-                             {{weight, detail::Write::Store, site.dither()}, state[I]...});
+                             {{weight, detail::Write::Assign, inner_.rounding()}, state[I]...});
     }(std::make_integer_sequence<int, States>());
   }
+
+ private:
+  friend detail::Access;
+
+  RuleCall(detail::Access /*key*/, const detail::GradientSlab& part, double scale, std::span<const View<Number>> views)
+      : weight(part.parameter->value.as<T>(), part.place),
+        gradient(static_cast<const T*>(part.values), part.place.shape),
+        gradient_scale(scale),
+        step(part.parameter->state.steps),
+        state(views),
+        inner_{part.parameter, part.place, part.state_place != nullptr ? *part.state_place : part.parameter->layout,
+               part.scratch} {}
+
+  detail::UpdateSite inner_;
 };
 
 namespace detail {
@@ -100,5 +104,47 @@ concept Rule =
       { R::name } -> std::convertible_to<std::string_view>;
       { rule.state(shape) } -> std::same_as<std::vector<RuleState>>;
     };
+
+namespace detail {
+
+/// Throws unless `takes(T{}, D{})` holds for the parameter's type and device.
+template <std::predicate<float, Cpu> Takes>
+void require_takes(const ParameterImpl& parameter, std::string_view who, std::string_view refusal, Takes takes) {
+  if (with_real(parameter.type,
+                [&]<Real T>(T type) { return parameter.device.is_host ? takes(type, Cpu{}) : takes(type, Cuda{}); }))
+    return;
+  fail<ValueError>(who, ": the ", name_of(parameter.type), " parameter of shape ", parameter.shape(), " is on ",
+                   parameter.device.name, " but ", refusal, " for that type and device");
+}
+
+template <Rule R>
+RuleSpec spec_of(const R& rule, const ParameterImpl& parameter) {
+  require_takes(parameter, R::name, "the rule's apply does not take a RuleCall",
+                []<Real T, Device D>(T, D) { return AppliesOn<R, D, T>; });
+  RuleSpec spec{R::name, rule.state(parameter.shape())};
+  if constexpr (requires { R::takes_slabs; }) spec.takes_slabs = R::takes_slabs;
+  if constexpr (requires { Access::layout(rule, parameter.shape()); })
+    spec.layout = Access::layout(rule, parameter.shape());
+  return spec;
+}
+
+inline namespace engine {
+
+/// For a slab, nothing is written but that slab of the weight and of its state.
+template <Rule R, Real T, Device D>
+void apply_rule(const R& rule, const GradientSlab& part, double scale) {
+  update_with_state<Computed<T>, D>(
+      spec_of(rule, *part.parameter), part,
+      [&](std::span<const View<Computed<T>>> state) { rule.apply(Access::make<RuleCall<T, D>>(part, scale, state)); });
+}
+
+}  // namespace engine
+}  // namespace detail
+
+/// Lists the entry points of one of the library's own rules.
+#define SLIMGRAD_ENTRY_FOR_RULE(R)                    \
+  SLIMGRAD_ENTRY_WITH(detail::apply_rule, R, float);  \
+  SLIMGRAD_ENTRY_WITH(detail::apply_rule, R, double); \
+  SLIMGRAD_ENTRY_WITH(detail::apply_rule, R, bfloat16)
 
 }  // namespace slimgrad

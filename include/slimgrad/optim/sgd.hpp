@@ -73,4 +73,6 @@ struct Sgd {
   }
 };
 
+SLIMGRAD_ENTRY_FOR_RULE(Sgd);
+
 }  // namespace slimgrad

@@ -28,8 +28,7 @@ Eigen::Matrix<detail::ComputedOf<X>, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowM
   const detail::Edge& edge = detail::edge_of(x);
   using T = detail::ComputedOf<X>;
   using D = detail::DeviceOf<X>;
-  detail::Backend<D>::download(detail::DenseView<T, D>(detail::read_view<T, D>(edge)).data(), matrix.data(),
-                               matrix.size() * sizeof(T));
+  detail::download_view<T, D>(detail::read_view<T, D>(edge), matrix.data());
   return matrix;
 }
 

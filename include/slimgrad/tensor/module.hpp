@@ -7,10 +7,10 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
+#include "slimgrad/detail/graph/fields.hpp"
 #include "slimgrad/tensor/parameter.hpp"
 
 namespace slimgrad {
@@ -50,22 +50,15 @@ using NamedParameter = std::pair<std::string, ParameterHandle>;
 
 namespace detail {
 
-/// Lists every parameter field in order, with statistics and with ties under each of their names.
-struct FieldWalker {
-  std::vector<NamedParameter> found;
-  std::vector<std::shared_ptr<Slot>*> places;        // Where each of those holds its slot, or null for a handle.
-  std::vector<std::pair<std::string, bool*>> modes;  // The `training` member of each module that has one.
-
+struct FieldWalker : ModuleView {
   template <Module X>
   void walk(const std::string& path, X& field) {
     const auto child = [&](std::string_view name) { return path + (path.empty() ? "" : ".") + std::string(name); };
     if constexpr (std::same_as<X, ParameterHandle>) {
-      found.emplace_back(path, field);
-      places.push_back(nullptr);
+      fields.push_back({path, Access::impl(field)});
     } else if constexpr (TensorLike<X>) {
       if (!field) return;
-      found.emplace_back(path, field);
-      places.push_back(&Access::place_of_slot(field));
+      fields.push_back({path, Access::impl(field), &Access::place_of_impl(field)});
     } else if constexpr (requires { field.fields(AnyVisit{}); }) {
       if constexpr (requires {
                       { field.training } -> std::same_as<bool&>;
@@ -86,38 +79,37 @@ struct FieldWalker {
 
 /// `fields` need not be const, and listing changes nothing, so a const model is fine.
 template <Module M>
-std::vector<NamedParameter> all_fields(const M& model) {
+ModuleView view_of(const M& model) {
   FieldWalker walker;
   walker.walk({}, const_cast<M&>(model));
-  return std::move(walker.found);
+  return walker;
 }
 
-inline Slot& slot_of(const ParameterHandle& handle) { return *Access::slot(handle); }
+template <Module M>
+Fields all_fields(const M& model) {
+  return view_of(model).fields;
+}
 
-/// Each slot once, under its first name.
-inline std::vector<NamedParameter> distinct_fields(std::vector<NamedParameter> fields) {
-  std::unordered_set<const Slot*> seen;
-  std::erase_if(fields, [&](const NamedParameter& field) { return !seen.insert(&slot_of(field.second)).second; });
+/// Each once, and no statistics.
+template <Module M>
+Fields weight_fields(const M& model) {
+  Fields fields = distinct_fields(all_fields(model));
+  std::erase_if(fields, [](const Field& field) { return field.parameter->statistic; });
   return fields;
 }
 
-/// Names and shapes must be equal, and so must types, unless `converting` between real ones.
-inline void check_same_fields(std::string_view who, const std::vector<NamedParameter>& from,
-                              const std::vector<NamedParameter>& to, bool converting) {
-  for (std::size_t i = 0; i < std::max(from.size(), to.size()); ++i) {
-    if (i >= from.size() || i >= to.size()) {
-      fail<ShapeError>(who, ": only the ", i < from.size() ? "source" : "target", " has the field '",
-                       (i < from.size() ? from : to)[i].first, "'; both must have the same fields");
-    }
-    const Slot& source = slot_of(from[i].second);
-    const Slot& target = slot_of(to[i].second);
-    const bool converts = converting && source.type != Type::Int64 && target.type != Type::Int64;
-    if (from[i].first != to[i].first || source.shape() != target.shape() || (source.type != target.type && !converts)) {
-      fail<ShapeError>(who, ": the source has '", from[i].first, "' as ", name_of(source.type), source.shape(),
-                       " where the target has '", to[i].first, "' as ", name_of(target.type), target.shape(),
-                       "; both must have the same fields");
-    }
-  }
+inline ParameterImpls parameters_of(const Fields& fields) {
+  ParameterImpls all;
+  all.reserve(fields.size());
+  for (const Field& field : fields) all.push_back(field.parameter);
+  return all;
+}
+
+inline ParameterImpls parameters_of(std::initializer_list<ParameterHandle> handles) {
+  ParameterImpls all;
+  all.reserve(handles.size());
+  for (const ParameterHandle& handle : handles) all.push_back(Access::impl(handle));
+  return all;
 }
 
 }  // namespace detail
@@ -125,42 +117,43 @@ inline void check_same_fields(std::string_view who, const std::vector<NamedParam
 /// In field order, named as `blocks.0.up.weight`; a tied one under its first name; no statistics.
 template <Module M>
 std::vector<NamedParameter> named_parameters(const M& model) {
-  std::vector<NamedParameter> named = detail::distinct_fields(detail::all_fields(model));
-  std::erase_if(named, [](const NamedParameter& field) { return detail::slot_of(field.second).statistic; });
+  std::vector<NamedParameter> named;
+  for (detail::Field& field : detail::weight_fields(model)) {
+    named.emplace_back(std::move(field.name), detail::Access::make<ParameterHandle>(std::move(field.parameter)));
+  }
   return named;
 }
 
 template <Module M>
 std::vector<ParameterHandle> parameters(const M& model) {
   std::vector<ParameterHandle> handles;
-  for (NamedParameter& named : named_parameters(model)) handles.push_back(std::move(named.second));
+  for (const detail::Field& field : detail::weight_fields(model))
+    handles.push_back(detail::Access::make<ParameterHandle>(field.parameter));
   return handles;
 }
 
 /// Sets the `bool training` of every module that has one.
 template <Module M>
 void set_training(M& model, bool training) {
-  detail::FieldWalker walker;
-  walker.walk({}, model);
-  for (const auto& mode : walker.modes) *mode.second = training;
+  for (const auto& mode : detail::view_of(model).modes) *mode.second = training;
 }
 
 template <Module M>
 void set_trainable(const M& model, bool trainable) {
-  for (const ParameterHandle& handle : parameters(model)) handle.set_trainable(trainable);
+  for (const detail::Field& field : detail::all_fields(model)) field.parameter->set_trainable(trainable);
 }
 
 template <Module M>
 void clear_grad(const M& model) {
-  for (const ParameterHandle& handle : parameters(model)) detail::slot_of(handle).gradient = {};
+  for (const detail::Field& field : detail::weight_fields(model)) field.parameter->gradient = {};
 }
 
 /// Frees the optimizer state and restarts the step counts, so that any rule may follow, on any ranks.
 template <Module M>
 void clear_state(const M& model) {
-  for (const NamedParameter& field : detail::all_fields(model)) {
-    detail::slot_of(field.second).state = {};
-    detail::slot_of(field.second).agreed = {};
+  for (const detail::Field& field : detail::all_fields(model)) {
+    field.parameter->state = {};
+    field.parameter->record = nullptr;
   }
 }
 

@@ -3,34 +3,10 @@
 #include <memory>
 #include <utility>
 
+#include "slimgrad/detail/exec/assign.hpp"
 #include "slimgrad/tensor/tensor.hpp"
 
 namespace slimgrad {
-namespace detail {
-
-/// Gives the slot the value of `source`. A fill stays a fill, and a buffer that nothing else holds is taken over.
-template <Element T, Device D>
-[[gnu::cold]] void assign_slot(Slot& slot, Tensor<T, D>&& source) {
-  const Edge& edge = edge_of(source);
-  if (edge.shape() != slot.shape()) {
-    fail<ShapeError>("assign: the value has shape ", edge.shape(), " but the parameter has ", slot.shape());
-  }
-  Node& node = *edge.node;
-  const bool whole = node.type == slot.type && node.bytes() == slot.bytes() && edge.layout.is_dense();
-  if (const auto* fill = node.is_leaf() ? &static_cast<Leaf&>(node).fill() : nullptr; whole && fill && *fill) {
-    slot.set(**fill);
-  } else if (const auto view = read_view<T, D>(edge); whole && edge.node.use_count() == 1 && !node.value.is_shared()) {
-    slot.set(std::move(node.value));
-    slot.value.repurpose(slot.purpose(Category::Parameter, "assign"));
-  } else if (slot.value) {
-    copy<Computed<T>, D>(slot.shape(), view, slot.edit<Computed<T>>());
-  } else {
-    slot.set(copy_of<T, D>(view, slot.purpose(Category::Parameter, "assign")));
-  }
-  ++slot.version;
-}
-
-}  // namespace detail
 
 /// A leaf that can change. It owns its value, gradient and optimizer state, and is shared only by `tied()`.
 template <Element T = float, Device D = Cpu>
@@ -41,8 +17,8 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
 
   /// Evaluates `value` at once, unless it is a constant or random fill.
   Parameter(Tensor<T, D> value)
-      : slot_(std::make_shared<detail::Slot>(detail::type_of<T>, value.shape(), detail::device_info<D>)) {
-    detail::assign_slot(*slot_, std::move(value));
+      : impl_(std::make_shared<detail::ParameterImpl>(detail::type_of<T>, value.shape(), detail::device_info<D>)) {
+    detail::assign_parameter<T, D>(*impl_, detail::edge_of(value));
   }
 
   template <detail::TensorOf<T, D> X>
@@ -56,20 +32,20 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
 
   /// What replaces a statistic becomes one.
   Parameter& operator=(Parameter&& other) noexcept {
-    if (slot_ && slot_->statistic && other.slot_) other.slot_->make_statistic();
-    slot_ = std::move(other.slot_);
+    if (impl_ && impl_->statistic && other.impl_) other.impl_->make_statistic();
+    impl_ = std::move(other.impl_);
     return *this;
   }
 
   /// Whether it holds anything.
-  explicit operator bool() const { return slot_ != nullptr; }
+  explicit operator bool() const { return impl_ != nullptr; }
 
-  [[nodiscard]] const Shape& shape() const { return slot()->shape(); }
+  [[nodiscard]] const Shape& shape() const { return impl()->shape(); }
 
   /// Replaces the value. The gradient and the optimizer state stay.
-  void assign(Tensor<T, D> value) { detail::assign_slot(*slot(), std::move(value)); }
+  void assign(Tensor<T, D> value) { detail::assign_parameter<T, D>(*impl(), detail::edge_of(value)); }
 
-  [[nodiscard]] bool has_grad() const { return slot_ && slot_->gradient; }
+  [[nodiscard]] bool has_grad() const { return impl_ && impl_->gradient; }
 
   /// A copy of the stored gradient.
   [[nodiscard]] Tensor<T, D> grad() const {
@@ -77,36 +53,36 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
       detail::fail<ValueError>("grad: the parameter of shape ", shape(), " has no gradient; only backward with ",
                                "update::Accumulate stores one, and step frees it");
     }
-    const View<const T> stored(slot_->gradient.as<T>(), shape());
+    const View<const T> stored(impl_->gradient.as<T>(), shape());
     return detail::Access::make<Tensor<T, D>>(detail::make_edge<detail::Leaf>(
-        detail::type_of<T>, shape(), detail::copy_of<T, D>(stored, slot_->purpose(Category::Activation, "grad"))));
+        detail::type_of<T>, shape(), detail::copy_of<T, D>(stored, impl_->purpose(Category::Activation, "grad"))));
   }
 
-  void clear_grad() { slot()->gradient = {}; }
+  void clear_grad() { impl()->gradient = {}; }
 
   /// Statistics and integers are never trainable.
-  void set_trainable(bool trainable) { slot()->set_trainable(trainable); }
-  [[nodiscard]] bool trainable() const { return slot_ && slot_->trainable; }
+  void set_trainable(bool trainable) { impl()->set_trainable(trainable); }
+  [[nodiscard]] bool trainable() const { return impl_ && impl_->trainable; }
 
   /// The same parameter under a second name.
   [[nodiscard]] Parameter tied() const {
-    slot()->was_tied = true;
-    return {detail::Access{}, slot()};
+    impl()->was_tied = true;
+    return {detail::Access{}, impl()};
   }
 
  private:
   friend detail::Access;
 
-  Parameter(detail::Access /*key*/, std::shared_ptr<detail::Slot> slot) : slot_(std::move(slot)) {}
+  Parameter(detail::Access /*key*/, std::shared_ptr<detail::ParameterImpl> impl) : impl_(std::move(impl)) {}
 
-  [[nodiscard]] const std::shared_ptr<detail::Slot>& slot() const {
-    if (!slot_) detail::fail<ValueError>("Parameter: it is empty or was moved from; construct it from a Tensor first");
-    return slot_;
+  [[nodiscard]] const std::shared_ptr<detail::ParameterImpl>& impl() const {
+    if (!impl_) detail::fail<ValueError>("Parameter: it is empty or was moved from; construct it from a Tensor first");
+    return impl_;
   }
 
-  [[gnu::noinline]] [[nodiscard]] detail::Edge edge() const { return detail::edge_to(slot()); }
+  [[gnu::noinline]] [[nodiscard]] detail::Edge edge() const { return detail::edge_to(impl()); }
 
-  std::shared_ptr<detail::Slot> slot_;
+  std::shared_ptr<detail::ParameterImpl> impl_;
 };
 
 template <TensorLike X>
@@ -116,13 +92,13 @@ Parameter(const X&) -> Parameter<detail::ScalarOf<X>, detail::DeviceOf<X>>;
 class ParameterHandle {
  public:
   template <Element T, Device D>
-  ParameterHandle(const Parameter<T, D>& parameter) : slot_(detail::Access::slot(parameter)) {}
+  ParameterHandle(const Parameter<T, D>& parameter) : impl_(detail::Access::impl(parameter)) {}
 
-  [[nodiscard]] const Shape& shape() const { return slot_->shape(); }
+  [[nodiscard]] const Shape& shape() const { return impl_->shape(); }
   [[nodiscard]] Index size() const { return shape().elements(); }
-  [[nodiscard]] bool trainable() const { return slot_->trainable; }
-  [[nodiscard]] bool has_grad() const { return static_cast<bool>(slot_->gradient); }
-  void set_trainable(bool trainable) const { slot_->set_trainable(trainable); }
+  [[nodiscard]] bool trainable() const { return impl_->trainable; }
+  [[nodiscard]] bool has_grad() const { return static_cast<bool>(impl_->gradient); }
+  void set_trainable(bool trainable) const { impl_->set_trainable(trainable); }
 
   template <TensorLike X>
   void assign(X&& value) const {
@@ -132,15 +108,15 @@ class ParameterHandle {
   /// The Parameter itself, tied to the original. Throws ValueError if it has another type or device.
   template <Element T = float, Device D = Cpu>
   [[nodiscard]] Parameter<T, D> as() const {
-    if (slot_->type != detail::type_of<T>) {
+    if (impl_->type != detail::type_of<T>) {
       detail::fail<ValueError>("ParameterHandle: the parameter of shape ", shape(), " holds ",
-                               detail::name_of(slot_->type), ", not ", detail::name_of(detail::type_of<T>));
+                               detail::name_of(impl_->type), ", not ", detail::name_of(detail::type_of<T>));
     }
-    if (&slot_->device != &detail::device_info<D>) {
-      detail::fail<ValueError>("ParameterHandle: the parameter of shape ", shape(), " is on ", slot_->device.name,
+    if (impl_->device != detail::device_info<D>) {
+      detail::fail<ValueError>("ParameterHandle: the parameter of shape ", shape(), " is on ", impl_->device.name,
                                ", not ", detail::Backend<D>::name);
     }
-    return detail::Access::make<Parameter<T, D>>(slot_);
+    return detail::Access::make<Parameter<T, D>>(impl_);
   }
 
   friend bool operator==(const ParameterHandle&, const ParameterHandle&) = default;
@@ -148,9 +124,11 @@ class ParameterHandle {
  private:
   friend detail::Access;
 
-  [[nodiscard]] const std::shared_ptr<detail::Slot>& slot() const { return slot_; }
+  ParameterHandle(detail::Access /*key*/, std::shared_ptr<detail::ParameterImpl> impl) : impl_(std::move(impl)) {}
 
-  std::shared_ptr<detail::Slot> slot_;
+  [[nodiscard]] const std::shared_ptr<detail::ParameterImpl>& impl() const { return impl_; }
+
+  std::shared_ptr<detail::ParameterImpl> impl_;
 };
 
 }  // namespace slimgrad

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "slimgrad/detail/graph/initializers.hpp"
 #include "slimgrad/tensor/tensor_like.hpp"
 
 namespace slimgrad {
@@ -41,16 +42,15 @@ class Tensor : public detail::Readable<Tensor<T, D>, T, D> {
       detail::fail<ShapeError>("Tensor::from: there are ", std::size(values), " values but shape ", shape, " has ",
                                count, " elements");
     }
-    detail::Buffer buffer = detail::make_buffer<T, D>({Category::Input, "from", shape});
+
     if constexpr (std::same_as<std::remove_cvref_t<decltype(*std::data(values))>, T>) {
-      detail::Backend<D>::upload(std::data(values), buffer.data(), buffer.bytes());
+      return {detail::Access{}, detail::upload_leaf<T, D>(std::data(values), shape)};
     } else {
       std::vector<T> converted;
       converted.reserve(count);
       for (const auto value : values) converted.push_back(detail::converted<T>(value));
-      detail::Backend<D>::upload(converted.data(), buffer.data(), buffer.bytes());
+      return {detail::Access{}, detail::upload_leaf<T, D>(converted.data(), shape)};
     }
-    return {detail::Access{}, detail::make_edge<detail::Leaf>(detail::type_of<T>, shape, std::move(buffer))};
   }
 
   static Tensor from(std::initializer_list<T> values, const Shape& shape) {
@@ -58,22 +58,24 @@ class Tensor : public detail::Readable<Tensor<T, D>, T, D> {
   }
 
   // These take no memory until they are first used.
-  static Tensor zeros(const Shape& shape) { return filled("zeros", shape, detail::constant_fill<T, D>(0)); }
-  static Tensor ones(const Shape& shape) { return filled("ones", shape, detail::constant_fill<T, D>(1)); }
-  static Tensor full(const Shape& shape, T value) { return filled("full", shape, detail::constant_fill<T, D>(value)); }
+  static Tensor zeros(const Shape& shape) { return filled("zeros", shape, detail::constant_initializer<T, D>(0)); }
+  static Tensor ones(const Shape& shape) { return filled("ones", shape, detail::constant_initializer<T, D>(1)); }
+  static Tensor full(const Shape& shape, T value) {
+    return filled("full", shape, detail::constant_initializer<T, D>(value));
+  }
 
   /// Uniform in [0, 1).
   static Tensor rand(const Shape& shape)
     requires Real<T>
   {
-    return filled("rand", shape, detail::uniform_fill<T, D>(0, 1));
+    return filled("rand", shape, detail::uniform_initializer<T, D>(0, 1));
   }
 
   /// Standard normal.
   static Tensor randn(const Shape& shape)
     requires Real<T>
   {
-    return filled("randn", shape, detail::normal_fill<T, D>());
+    return filled("randn", shape, detail::normal_initializer<T, D>());
   }
 
   [[nodiscard]] const Shape& shape() const { return edge().shape(); }
@@ -82,12 +84,13 @@ class Tensor : public detail::Readable<Tensor<T, D>, T, D> {
   friend detail::Access;
 
   [[gnu::noinline]] Tensor(detail::Access /*key*/, detail::Edge edge)
-      : edge_(edge.node->kind == detail::Node::Kind::Parameter ? detail::alias_of<T, D>(edge, true) : std::move(edge)) {
-  }
+      : edge_(edge.node->kind == detail::Node::Kind::Parameter ? detail::alias_of<detail::Computed<T>, D>(edge, true)
+                                                               : std::move(edge)) {}
 
-  [[gnu::noinline]] static Tensor filled(std::string_view op, const Shape& shape, const detail::Fill& fill) {
+  [[gnu::noinline]] static Tensor filled(std::string_view op, const Shape& shape,
+                                         const detail::LazyInitializer& initializer) {
     detail::checked_elements(op, shape);
-    return {detail::Access{}, detail::make_edge<detail::Leaf>(detail::type_of<T>, shape, fill)};
+    return {detail::Access{}, detail::make_edge<detail::Leaf>(detail::type_of<T>, shape, initializer)};
   }
 
   [[nodiscard]] const detail::Edge& edge() const {
@@ -114,7 +117,7 @@ TensorFor<Like> tensor_like(Edge edge) {
 template <TensorLike X>
 constexpr void require_tensor() {
   static_assert(
-      std::derived_from<X, TensorFor<X>> || requires(const X& x) { Access::slot(x); },
+      std::derived_from<X, TensorFor<X>> || requires(const X& x) { Access::impl(x); },
       "slimgrad: an expression cannot hold a value; name it first, as in sg::Tensor t = a + b");
 }
 
@@ -141,18 +144,7 @@ void compute(const std::vector<Tensor<T, D>>& tensors) {
 template <Device To, TensorLike X>
 Tensor<detail::ScalarOf<X>, To> to(const X& x) {
   using T = detail::ScalarOf<X>;
-  const detail::Edge& edge = detail::edge_of(x);
-  using From = detail::DeviceOf<X>;
-  const auto view = detail::read_view<T, From>(edge);
-  const detail::Purpose purpose{Category::Input, "to", view.shape()};
-  detail::Buffer copy;
-  if constexpr (std::same_as<From, To>) {
-    copy = detail::copy_of<T, To>(view, purpose);
-  } else {
-    copy = detail::copy_across(detail::device_info<From>, detail::DenseView<T, From>(view).data(),
-                               view.size() * sizeof(T), detail::device_info<To>, purpose);
-  }
-  return detail::Access::make<Tensor<T, To>>(detail::make_edge<detail::Leaf>(detail::type_of<T>, x.shape(), copy));
+  return detail::Access::make<Tensor<T, To>>(detail::copy_to_device<T, detail::DeviceOf<X>, To>(detail::edge_of(x)));
 }
 
 }  // namespace slimgrad

@@ -6,33 +6,11 @@
 #include <type_traits>
 #include <vector>
 
-#include "slimgrad/schedule/read.hpp"
+#include "slimgrad/detail/core/access.hpp"
+#include "slimgrad/detail/exec/read.hpp"
 
 namespace slimgrad {
 namespace detail {
-
-/// The library's way in to the graph behind the public classes.
-struct Access {
-  template <class X>
-  static auto edge(const X& x) -> decltype(x.edge()) {
-    return x.edge();
-  }
-
-  template <class X>
-  static auto slot(const X& x) -> decltype(x.slot()) {
-    return x.slot();
-  }
-
-  template <class X>
-  static std::shared_ptr<Slot>& place_of_slot(X& parameter) {
-    return parameter.slot_;
-  }
-
-  template <class X, class Inner>
-  static X make(Inner inner) {
-    return X(Access{}, std::move(inner));
-  }
-};
 
 struct TensorBase {};
 
@@ -126,7 +104,7 @@ class Readable : public TensorBase {
     if (size() != 1) fail<ShapeError>("item: shape ", self().shape(), " has ", size(), " elements but must have 1");
     const Edge& edge = Access::edge(self());
     Computed<T> value{};
-    download(read_view<T, D>(edge), &value);
+    download_view<Computed<T>, D>(read_view<T, D>(edge), &value);
     return value;
   }
 
@@ -134,7 +112,7 @@ class Readable : public TensorBase {
     const Edge& edge = Access::edge(self());
     const auto view = read_view<T, D>(edge);
     std::vector<T> values(view.size());
-    download(view, values.data());
+    download_view<T, D>(view, values.data());
     return values;
   }
 
@@ -144,7 +122,7 @@ class Readable : public TensorBase {
                        size());
     }
     const Edge& edge = Access::edge(self());
-    download(read_view<T, D>(edge), values.data());
+    download_view<T, D>(read_view<T, D>(edge), values.data());
   }
 
   friend std::ostream& operator<<(std::ostream& out, const Derived& x) {
@@ -157,11 +135,6 @@ class Readable : public TensorBase {
   Readable() = default;
 
   [[nodiscard]] const Derived& self() const { return static_cast<const Derived&>(*this); }
-
-  template <Element U>
-  static void download(const Region<const Computed<T>>& view, U* host) {
-    Backend<D>::download(DenseView<U, D>(view).data(), host, view.size() * sizeof(U));
-  }
 };
 
 }  // namespace detail

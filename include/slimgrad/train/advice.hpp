@@ -5,19 +5,22 @@
 #include <span>
 #include <string>
 
-#include "slimgrad/save/budget.hpp"
-#include "slimgrad/save/offload.hpp"
-#include "slimgrad/save/recompute.hpp"
-#include "slimgrad/schedule/visitor.hpp"
+#include "slimgrad/detail/exec/step_driver.hpp"
+#include "slimgrad/policy/budget.hpp"
+#include "slimgrad/policy/offload.hpp"
+#include "slimgrad/policy/recompute.hpp"
+#include "slimgrad/tensor/memory.hpp"
 
 namespace slimgrad::detail {
 
 /// Plans a step that ran out of memory under other policies, to say which would fit.
 template <Device D>
-class Advice final : Wishes {
+class Advice final : UpdateRequirements {
  public:
-  Advice(std::span<const Edge> roots, const Wishes& wishes, std::size_t room)
-      : Wishes(wishes), roots_(roots), actual_(wishes), room_(room) {}
+  Advice(std::span<const Edge> roots, const UpdateRequirements& requirements, std::size_t room)
+      : UpdateRequirements(requirements), roots_(roots), actual_(requirements), room_(room) {}
+
+  [[gnu::cold]] std::size_t smallest_budget() { return peak_under(borrowed_tag<D>(save::Budget(0)), true); }
 
   [[gnu::cold]] std::string sentence() {
     std::string found = fitting();
@@ -45,41 +48,42 @@ class Advice final : Wishes {
     consider("Keep", peak_under(borrowed_tag<D>(save::Keep{})));
     consider("Recompute", peak_under(borrowed_tag<D>(save::Recompute{})));
     if (found.empty()) {
-      const std::size_t smallest = peak_under(borrowed_tag<D>(save::Budget(0)), true);
+      const std::size_t smallest = smallest_budget();
       consider(join({"Budget{", smallest, "}"}), smallest);
     }
     // Disk places values as Offload does, and a plan never opens the store.
     const save::Offload offload;
     SaveTag stored = borrowed_tag<D>(offload);
-    stored.open_store = [](const void*) { return std::unique_ptr<Store>(); };
+    stored.open_store = [](const void*) { return std::unique_ptr<OffloadStore>(); };
     consider(HasSideCopies<D> ? "Offload" : "Disk", peak_under(stored));
     return found;
   }
 
   /// The first step makes the rule's state as it goes, but later ones hold it throughout, so that is what counts.
-  [[nodiscard]] update::Intent intend(const Slot& slot) const override {
-    update::Intent intent = actual_.intend(slot);
+  [[nodiscard]] UpdateIntent intend(const ParameterImpl& parameter) const override {
+    UpdateIntent intent = actual_.intend(parameter);
     if (!intent.wanted) return intent;
     stores_gradients_ = stores_gradients_ || intent.keeps_gradient;
     state_ += std::exchange(intent.state_bytes, 0);
-    stateless_ += slot.state.steps == 0 ? slot.bytes() : 0;
-    return in_backward_ ? update::Intent{.keeps_gradient = false, .takes_slabs = true} : intent;
+    stateless_ += parameter.state.steps == 0 ? parameter.bytes() : 0;
+    return in_backward_ ? UpdateIntent{.keeps_gradient = false, .takes_slabs = true} : intent;
   }
 
-  [[nodiscard]] std::size_t transit_bytes(const Graph& graph) const override { return actual_.transit_bytes(graph); }
+  [[nodiscard]] std::size_t update_bytes(const Graph& graph) const override { return actual_.update_bytes(graph); }
 
   [[gnu::cold]] std::size_t peak_under(const SaveTag& save, bool is_budget = false) {
     state_ = stateless_ = 0;
     try {
-      const Graph graph = prepare_step<D>(roots_, save, *this);
-      return live_bytes<D>() + state_ + StepSchedules(graph, max_norm.has_value()).tallest().growth;
-    } catch (const OverBudget& error) {
-      return is_budget ? state_ + error.smallest : no_limit;
+      const PlannedStep step = plan_step<D>(roots_, save, *this);
+      return live_bytes<D>() + state_ + step.schedules.tallest().growth;
+    } catch (const OutOfMemory& error) {
+      if (!error.smallest_budget) throw;
+      return is_budget ? state_ + *error.smallest_budget : no_limit;
     }
   }
 
   std::span<const Edge> roots_;
-  const Wishes& actual_;
+  const UpdateRequirements& actual_;
   std::size_t room_;
   mutable std::size_t state_ = 0;
   mutable std::size_t stateless_ = 0;  // The bytes of the trained parameters that have had no update.
@@ -88,17 +92,19 @@ class Advice final : Wishes {
   std::size_t lowest_ = no_limit;
 };
 
-/// Adds the advice to the message, unless the step has changed the model and so cannot be planned again.
-template <Device D, UpdatePolicy Update>
-[[gnu::cold]] void advise(NoRoom& error, std::span<const Edge> roots, Update& update) {
-  if (error.allocator != &allocator<D>() || is_partial_step(error)) return;
-
+/// Adds the advice to the error, unless the step has changed the model and so cannot be planned again.
+template <Device D>
+[[gnu::cold]] void advise(NoRoom& error, std::span<const Edge> roots, AnyUpdatePolicy& policy) {
+  if (error.allocator != &allocator<D>() || error.partial) return;
   std::size_t room = error.room;
   if constexpr (!std::same_as<D, Cpu>) {  // CUDA and other processes hold some of the GPU.
     room = std::min(room, allocator<D>().raw().capacity - system_bytes<D>() + pooled_bytes<D>() + live_bytes<D>());
   }
-  append_to(error,
-            with_wishes(update, [&](const Wishes& wishes) { return Advice<D>(roots, wishes, room).sentence(); }));
+  policy.with_updater(false, [&](Updater& updater) {
+    Advice<D> advice(roots, updater.requirements(), room);
+    error.smallest_budget = advice.smallest_budget();
+    append_to(error, advice.sentence());
+  });
 }
 
 }  // namespace slimgrad::detail

@@ -4,10 +4,11 @@
 #include <type_traits>
 #include <vector>
 
-#include "slimgrad/save/keep.hpp"
-#include "slimgrad/schedule/visitor.hpp"
+#include "slimgrad/detail/exec/step_driver.hpp"
+#include "slimgrad/policy/accumulate.hpp"
+#include "slimgrad/policy/keep.hpp"
+#include "slimgrad/policy/update_policy.hpp"
 #include "slimgrad/train/advice.hpp"
-#include "slimgrad/update/accumulate.hpp"
 
 namespace slimgrad {
 namespace detail {
@@ -46,6 +47,27 @@ constexpr void require_policies() {
                 "such as sg::update::InBackward{rule}");
 }
 
+inline namespace engine {
+
+/// Runs one step, and returns the loss as a constant.
+template <Device D>
+Edge train(std::span<const Edge> roots, const SaveTag& save, AnyUpdatePolicy& policy) {
+  // Made first, so that nothing can fail once the step is complete.
+  const Node& loss = *roots[0].node;
+  const Edge result = make_edge<Leaf>(loss.type, loss.shape());
+  try {
+    run_step<D>(roots, save, policy);
+  } catch (NoRoom& error) {
+    advise<D>(error, roots, policy);
+    throw;
+  }
+  result.node->value = loss.value;
+  return result.viewed(roots[0].layout);
+}
+SLIMGRAD_ENTRY_FOR_DEVICES(train);
+
+}  // namespace engine
+
 /// Calls `use(type of the loss, roots)`, with the loss as the first root.
 template <Objective X, class Use>
 auto with_roots(const X& objective, Use use) {
@@ -82,19 +104,13 @@ auto backward(const X& loss, const Save& save = {}, Update&& update = {}) {
   using Policy = std::remove_reference_t<Update>;
   detail::require_policies<Save, Policy>();
   return detail::with_roots(loss, [&]<TensorLike Loss>(std::type_identity<Loss>, std::span<const detail::Edge> roots) {
-    // Made first, so that nothing can fail once the step is complete.
-    const detail::Node& node = *roots[0].node;
-    const detail::Edge result = detail::make_edge<detail::Leaf>(node.type, node.shape());
+    using D = detail::DeviceOf<Loss>;
     if constexpr (SavePolicy<Save> && UpdatePolicy<Policy>) {
-      try {
-        Backward<Save, Policy>(save, update).template run<detail::DeviceOf<Loss>>(roots);
-      } catch (detail::NoRoom& error) {
-        detail::advise<detail::DeviceOf<Loss>>(error, roots, update);
-        throw;
-      }
+      auto policy = detail::erase<D>(update);
+      return detail::tensor_like<Loss>(detail::train<D>(roots, detail::borrowed_tag<D>(save), policy));
+    } else {
+      return Loss();
     }
-    result.node->value = node.value;
-    return detail::tensor_like<Loss>(result.viewed(roots[0].layout));
   });
 }
 

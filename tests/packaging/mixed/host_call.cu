@@ -1,7 +1,7 @@
 // This must not compile, because std::max is a host function.
 
 #include <algorithm>
-#include <slimgrad/core/config.hpp>
+#include <slimgrad/detail/core/config.hpp>
 
 SLIMGRAD_FN float at_least_one(float x) { return std::max(x, 1.0F); }
 

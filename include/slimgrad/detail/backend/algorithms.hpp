@@ -1,0 +1,62 @@
+#pragma once
+
+#include "slimgrad/detail/backend/devices.hpp"
+
+// Small jobs that many ops share, written over the primitives of any device.
+
+namespace slimgrad::detail {
+
+/// The `map` primitive, with its operands in braces.
+template <Arithmetic T, Device D, std::copy_constructible Kernel, int Sources, int Targets>
+void map(const Kernel& kernel, const Shape& shape, const Source<T> (&sources)[Sources],
+         const Target<T> (&targets)[Targets]) {
+  Backend<D>::template map<Sources, Targets, T>(kernel, shape, sources, targets);
+}
+
+struct Quotient {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x, V divisor) const {
+    return x / divisor;
+  }
+};
+
+struct SquaredSum {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V a, V b) const {
+    return (a + b) * (a + b);
+  }
+};
+
+/// Copies, fills (from a constant), or reduces (into a target that broadcasts to `shape`).
+template <Arithmetic T, Device D>
+void copy(const Shape& shape, const Source<T>& from, const Target<T>& to) {
+  if (to) map<T, D>(Identity{}, shape, {from}, {to});
+}
+
+template <Arithmetic T, Device D>
+void fill(const Region<T>& view, T value) {
+  copy<T, D>(view.shape(), value, view);
+}
+
+template <Real T, Device D>
+void divide(const Region<T>& view, const Source<T>& divisor) {
+  map<T, D>(Quotient{}, view.shape(), {view, divisor}, {view});
+}
+
+template <Arithmetic From, Arithmetic To, Device D>
+void convert(const Region<const From>& from, const Target<To>& to) {
+  if constexpr (std::same_as<From, To>) {
+    copy<To, D>(from.shape(), from, to);
+  } else {
+    Backend<D>::convert(from, to);
+  }
+}
+
+/// For kernels that can only add: zeroes the target if it was to be overwritten.
+template <Arithmetic T, Device D>
+Region<T> ready_to_add(const Target<T>& target) {
+  if (target && target.write == Write::Assign) fill<T, D>(target.view, 0);
+  return target.view;
+}
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,158 @@
+#pragma once
+
+#include <algorithm>
+#include <limits>
+
+#include "slimgrad/detail/backend/cpu/gemm_methods.hpp"
+#include "slimgrad/detail/backend/cpu/gemm_pairs.hpp"
+#include "slimgrad/detail/backend/operands.hpp"
+#include "slimgrad/detail/core/list.hpp"
+
+// Eigen's own product is not used: with AVX-512 it adds over 20 s to the build of every file that calls it.
+
+namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
+
+template <Real S>
+using Method = void (*)(const Gemm<S>&);
+
+template <Real S>
+void multiply_with(Method<S> method, const Gemm<S>& p) {
+  method(p);
+}
+
+/// A block of `c` at a time is summed in floats, and rounded when it is complete.
+template <std::same_as<bfloat16> S>
+void multiply_with(Method<S> method, const Gemm<S, S>& whole) {
+  constexpr Index room = 256 << 10;
+  auto* const sums = reinterpret_cast<float*>(workspace<room * sizeof(float)>());
+  const Index rows = round_up(ceil_div(whole.rows, ceil_div(whole.rows, 1020)), tile_rows);
+  const Index columns = room / rows / 256 * 256;
+  for (Index top = 0; top < whole.rows; top += rows) {
+    for (Index left = 0; left < whole.columns; left += columns) {
+      const auto p =
+          whole.part({top, std::min(whole.rows, top + rows)}, {left, std::min(whole.columns, left + columns)});
+      const Matrix<float> block{sums, p.columns, 1};
+      const Matrix<const float> start{p.start.data ? sums : nullptr, p.columns, 1};
+      for (Index i = 0; p.start.data && i < p.rows; ++i) {
+        upcast_run<float>(&p.start(i, 0), p.columns, p.start.column_stride, &block(i, 0));
+      }
+      method({{p.rows, p.columns, p.depth, start, block}, p.a, p.b});
+      for (Index i = 0; i < p.rows; ++i) {
+        if (i + 4 < p.rows && p.c.column_stride == 1) prefetch_run(&p.c(i + 4, 0), std::min<Index>(p.columns, 256));
+        round_run<float>(&block(i, 0), static_cast<int>(p.columns), &p.c(i, 0), p.c.column_stride);
+      }
+    }
+  }
+}
+
+/// For a small `c` with very long sums, such as the weight gradient of a convolution. Threads take runs of the terms,
+/// so that each factor is read once, and their parts are added in order.
+template <Real S, Real T>
+void multiply_in_runs(Method<S> method, const Gemm<S, T>& p, int tasks) {
+  using C = Computed<S>;
+  const Index size = round_up(p.rows * p.columns, 32) + 32;  // Tasks share no cache line.
+  List<C> parts(tasks * size);
+  run_tasks(tasks, [&](int task) {
+    const Range mine = even_part(p.depth, 16, task, tasks);
+    method({{p.rows, p.columns, mine.end - mine.begin, {}, {&parts[task * size], p.columns, 1}},
+            p.a.from(0, mine.begin),
+            p.b.from(mine.begin, 0)});
+  });
+  for (Index i = 0; i < p.rows * p.columns; ++i) {
+    C sum = p.start.data ? static_cast<C>(p.start(i / p.columns, i % p.columns)) : C{0};
+    for (int task = 0; task < tasks; ++task) sum += parts[task * size + i];
+    p.c(i / p.columns, i % p.columns) = sum;
+  }
+}
+
+/// Otherwise threads take separate parts of `c`.
+template <Real S, Real T>
+void multiply(Gemm<S, T> p) {
+  if (p.depth == 0) {
+    const T zero = 0;
+    for (Index i = 0; i < p.rows * p.columns; ++i) p.finish(i / p.columns, i % p.columns, &zero, 1);
+    return;
+  }
+  constexpr Index thin = 4;
+  const bool is_thin = std::min(p.rows, p.columns) <= thin;
+  if (is_thin ? p.columns < p.rows : p.c.column_stride > p.c.row_stride) p = p.transposed();
+  Method<S> method = nullptr;
+  if constexpr (has_bfloat16_dots && std::same_as<S, bfloat16>) {
+    method = multiply_by_pairs<S>;
+  } else {
+    method = multiply_packed<S>;
+  }
+  if (is_thin && p.b.column_stride == 1) method = multiply_by_rows<S>;
+  if (is_thin && p.b.row_stride == 1 && p.a.column_stride == 1) method = multiply_by_dots<S>;
+
+  const double work = static_cast<double>(std::max<Index>(p.rows, 8) * p.columns) * static_cast<double>(p.depth + 8);
+  const int tasks = tasks_for(work, 256 << 10);
+  if (tasks == 1) return multiply_with<S>(method, p);
+  if (p.rows * p.columns <= 16 << 10 && p.depth >= Index{1024} * tasks) return multiply_in_runs<S>(method, p, tasks);
+  if constexpr (std::same_as<T, Computed<S>> && !(has_bfloat16_dots && std::same_as<S, bfloat16>)) {
+    // Packing a block takes as long as a few dozen of its rows.
+    if (!is_thin && p.rows >= Index{768} * tasks) return multiply_packed_on<S>(tasks, p);
+  }
+  // Each task packs its columns of `b` and streams its rows of `a`, so the squarest grid moves the least.
+  int down = 1;
+  Index least = std::numeric_limits<Index>::max();
+  for (int split = 1; !is_thin && split <= tasks; ++split) {
+    const Index moved = ceil_div(p.rows, split) + 2 * ceil_div(p.columns, tasks / split);
+    if (tasks % split != 0 || moved >= least) continue;
+    least = moved;
+    down = split;
+  }
+  run_tasks(tasks, [&](int task) {
+    const Range rows = even_part(p.rows, 2, task % down, down);
+    const Range columns = even_part(p.columns, tile_columns<Computed<S>>, task / down, tasks / down);
+    if (rows.begin < rows.end && columns.begin < columns.end) multiply_with<S>(method, p.part(rows, columns));
+  });
+}
+
+template <class T>
+Matrix<T> last_two_axes(const View<T>& view, Index offset) {
+  return {view.data() + offset, view.stride(-2), view.stride(-1)};
+}
+
+template <Real S, Real T>
+[[gnu::noinline]] void gemm(const View<const S>& a, const View<const S>& b, const View<T>& c, Write write,
+                            const View<const T>& bias) {
+  if (c.size() == 0) return;
+  const auto run = [&](Index a_offset, Index b_offset, Index c_offset, bool add) {
+    const Matrix<T> to = last_two_axes(c, c_offset);
+    const Matrix<const T> start = add ? to.constant() : Matrix<const T>{bias.data(), 0, bias ? bias.stride(0) : 0};
+    multiply<S, T>({{c.shape()[-2], c.shape()[-1], a.shape()[-1], start, to},
+                    last_two_axes(a, a_offset),
+                    last_two_axes(b, b_offset)});
+  };
+  const int rank = std::max(a.shape().rank(), b.shape().rank());
+  if (rank == 2) return run(0, 0, 0, write == Write::Add);
+
+  const Shape batch = broadcast("matmul", drop_last(a.shape(), 2), drop_last(b.shape(), 2));
+  Strides strides[3] = {};
+  for (int axis = 0; axis < batch.rank(); ++axis) {
+    strides[0][axis] = a.layout().broadcast_stride(axis, rank);
+    strides[1][axis] = b.layout().broadcast_stride(axis, rank);
+    strides[2][axis] = c.layout().broadcast_stride(axis, rank);
+  }
+  const Index count = batch.elements();
+  const bool summed = drop_last(c.shape(), 2).elements() != count;
+  if (summed && write == Write::Assign) {
+    Odometer element(c.shape());
+    for (Index i = c.size(); i > 0; --i, element.advance()) {
+      c.data()[element.offset(c.layout().strides)] = 0;
+    }
+  }
+  const double work = static_cast<double>(c.size()) * static_cast<double>(a.shape()[-1] + 8);
+  int tasks = summed ? 1 : tasks_for(work, 256 << 10);
+  if (count % tasks != 0 && count < Index{4} * tasks) tasks = 1;  // Each product is split instead.
+  run_tasks(tasks, [&](int task) {
+    const Range mine = even_part(count, 1, task, tasks);
+    Odometer at(batch, mine.begin);
+    for (Index i = mine.begin; i < mine.end; ++i, at.advance()) {
+      run(at.offset(strides[0]), at.offset(strides[1]), at.offset(strides[2]), summed || write == Write::Add);
+    }
+  });
+}
+
+}  // namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD

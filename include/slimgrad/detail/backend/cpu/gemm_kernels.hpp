@@ -1,0 +1,221 @@
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "slimgrad/detail/backend/cpu/low_precision.hpp"
+
+// The register-level pieces of the matrix product: packing, the tile kernel, and kernels for thin products.
+
+namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
+
+template <class T>
+struct Matrix {
+  T* data;
+  Index row_stride;
+  Index column_stride;
+
+  [[nodiscard]] T& operator()(Index row, Index column) const { return data[row * row_stride + column * column_stride]; }
+  [[nodiscard]] Matrix<const T> constant() const { return {data, row_stride, column_stride}; }
+  [[nodiscard]] Matrix transposed() const { return {data, column_stride, row_stride}; }
+
+  [[nodiscard]] Matrix from(Index row, Index column) const {
+    return {data ? &(*this)(row, column) : nullptr, row_stride, column_stride};
+  }
+};
+
+inline constexpr int tile_rows = 6;
+inline constexpr int tile_packets = vector_registers / 8;
+
+template <Real T>
+inline constexpr Index tile_columns = Index{tile_packets} * Simd<T>::width;
+
+/// For runs that are too short and too far apart for the processor to see them coming.
+template <Real T>
+SLIMGRAD_HOST_FN void prefetch_run(const T* first, Index count) {
+  for (Index i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(first + i, 0, 2);
+}
+
+/// Copies `depth` x `columns` of `b` into one panel of `depth` x tile_columns, padded with zeros.
+template <Real S, std::same_as<Computed<S>> T>
+[[gnu::noinline, gnu::flatten]] void pack_panel(Matrix<const S> b, Index depth, Index columns, T* panel) {
+  using V = Simd<T>;
+  constexpr Index wide = tile_columns<T>;
+  Index done = 0;
+  if (columns == wide && b.row_stride == 1) {
+    for (; done + V::width <= depth; done += V::width) {
+      for (Index first = 0; first < wide; first += V::width) {
+        V block[V::width];
+        SLIMGRAD_UNROLL(16)
+        for (int j = 0; j < V::width; ++j) block[j] = V::load(b.data + done + (first + j) * b.column_stride);
+        V::transpose(block);
+        SLIMGRAD_UNROLL(16)
+        for (int l = 0; l < V::width; ++l) block[l].store(panel + (done + l) * wide + first);
+      }
+    }
+  }
+  if (columns < wide) std::fill_n(panel, depth * wide, T{0});
+  for (; done < depth && b.column_stride == 1; ++done) upcast_dense(&b(done, 0), columns, panel + done * wide);
+  for (; done < depth; ++done) {
+    for (Index j = 0; j < columns; ++j) panel[done * wide + j] = b(done, j);
+  }
+}
+
+/// Copies `depth` x `columns` of `b` into consecutive panels, reading along whichever axis is dense.
+template <Real S, std::same_as<Computed<S>> T>
+void pack_panels(Matrix<const S> b, Index depth, Index columns, T* panels) {
+  constexpr Index wide = tile_columns<T>;
+  const Index whole = b.column_stride == 1 ? columns / wide * wide : 0;
+  for (Index first = 0; first < depth; first += 8) {
+    for (Index j = 0; j < whole; j += wide) {
+      for (Index l = first; l < std::min(depth, first + 8); ++l) {
+        if (l + 8 < depth) prefetch_run(&b(l + 8, j), wide);
+
+        upcast_dense(&b(l, j), wide, panels + j * depth + l * wide);
+      }
+    }
+  }
+  for (Index j = whole; j < columns; j += wide) {
+    pack_panel(b.from(0, j), depth, std::min(wide, columns - j), panels + j * depth);
+  }
+}
+
+/// Copies `rows` x `depth` of `a` into consecutive strips of `depth` x tile_rows.
+template <Real S, std::same_as<Computed<S>> T>
+[[gnu::noinline]] void pack_strips(Matrix<const S> a, Index rows, Index depth, T* strips) {
+  const Index whole = a.row_stride == 1 ? rows / tile_rows * tile_rows : 0;
+  for (Index l = 0; l < depth; ++l) {
+    const S* from = &a(0, l);
+    T* to = strips + l * tile_rows;
+    if (whole > 0 && l + 8 < depth) prefetch_run(&a(0, l + 8), whole);
+    for (Index i = 0; i < whole; i += tile_rows) {
+      if constexpr (std::same_as<S, T>) {
+        std::memcpy(to + i * depth, from + i, tile_rows * sizeof(T));
+      } else {
+        std::copy_n(from + i, tile_rows, to + i * depth);
+      }
+    }
+    for (Index i = whole; i < rows; ++i) to[i / tile_rows * tile_rows * depth + i % tile_rows] = a(i, l);
+  }
+}
+
+/// The left factor as tiles read it: where it lies if it is of the Computed type and has dense rows or short columns,
+/// or else packed in `room`.
+template <Real S>
+class Strips {
+ public:
+  using T = Computed<S>;
+
+  Strips(Matrix<const S> a, Index depth, T* room) : a_(a), depth_(depth), room_(room) {}
+
+  void pack(Index first, Index end) const {
+    if (is_spread()) return pack_strips(a_.from(first, 0), end - first, depth_, room_);
+    if constexpr (!std::same_as<S, T>) {
+      for (Index i = first; i < end; ++i)
+        upcast_run<T>(&a_(i, 0), depth_, a_.column_stride, room_ + (i - first) * depth_);
+    }
+  }
+
+  /// The strip that starts at `row`, when the last `pack` was from `first`.
+  [[nodiscard]] Matrix<const T> at(Index first, Index row) const {
+    const T* packed = room_ + (row - first) * depth_;
+    if (is_spread()) return {packed, 1, tile_rows};
+    if constexpr (std::same_as<S, T>) return a_.from(row, 0);
+    return {packed, depth_, 1};
+  }
+
+ private:
+  [[nodiscard]] bool is_spread() const { return a_.column_stride > (std::same_as<S, T> ? 32 : 1); }
+
+  Matrix<const S> a_;
+  Index depth_;
+  T* room_;
+};
+
+/// c = start + a * panel for one tile, whose sums stay in registers. `start` may be null, and both it and `c`
+/// have dense rows. With `Pairs`, each element of the factors is the bits of two bfloat16s.
+template <Real T, int Rows, bool Pairs, int Packets = tile_packets>
+[[gnu::noinline]] void multiply_tile(Index depth, const Matrix<const T>& a, const T* panel,
+                                     const Matrix<const T>& start, const Matrix<T>& c) {
+  using V = Simd<T>;
+  V sums[Rows][Packets];
+  SLIMGRAD_UNROLL(8)
+  for (int i = 0; i < Rows; ++i) {
+    __builtin_prefetch(c.data + i * c.row_stride, 1);
+    __builtin_prefetch(c.data + i * c.row_stride + Packets * V::width - 1, 1);
+    SLIMGRAD_UNROLL(4)
+    for (int j = 0; j < Packets; ++j) sums[i][j] = V(0);
+  }
+  const T* left = a.data;
+  const Index row_stride = a.row_stride;
+  const Index step = a.column_stride;
+  SLIMGRAD_UNROLL(2)
+  for (Index l = 0; l < depth; ++l, left += step, panel += tile_columns<T>) {
+    SLIMGRAD_UNROLL(8)
+    for (int i = 0; i < Rows; ++i) {
+      const V factor(left[i * row_stride]);
+      SLIMGRAD_UNROLL(4)
+      for (int j = 0; j < Packets; ++j) {
+        if constexpr (Pairs) {
+          sums[i][j] = dot_pairs(factor, V::load(panel + j * V::width), sums[i][j]);
+        } else {
+          sums[i][j] = fma(factor, V::load(panel + j * V::width), sums[i][j]);
+        }
+      }
+    }
+  }
+  const Matrix<const T> from = start;
+  const Matrix<T> to = c;
+  SLIMGRAD_UNROLL(8)
+  for (int i = 0; i < Rows; ++i) {
+    SLIMGRAD_UNROLL(4)
+    for (int j = 0; j < Packets; ++j) {
+      if (from.data) sums[i][j] += V::load(from.data + i * from.row_stride + j * V::width);
+      sums[i][j].store(to.data + i * to.row_stride + j * V::width);
+    }
+  }
+}
+
+/// The products of one dense row with `Count` others.
+template <Real S, int Count, std::same_as<Computed<S>> T>
+SLIMGRAD_HOST_FN void dot_rows(Index depth, const S* row, const S* others, Index stride, T* results) {
+  using V = Simd<T>;
+  V sums[Count][2];
+  SLIMGRAD_UNROLL(4)
+  for (int j = 0; j < Count; ++j) sums[j][0] = sums[j][1] = V(0);
+  Index l = 0;
+  for (; l + 2 * V::width <= depth; l += 2 * V::width) {
+    SLIMGRAD_UNROLL(4)
+    for (int j = 0; j < Count; ++j) {
+      sums[j][0] = fma(V::load(row + l), V::load(others + j * stride + l), sums[j][0]);
+      sums[j][1] = fma(V::load(row + l + V::width), V::load(others + j * stride + l + V::width), sums[j][1]);
+    }
+  }
+  SLIMGRAD_UNROLL(4)
+  for (int j = 0; j < Count; ++j) results[j] = (sums[j][0] + sums[j][1]).total();
+  for (; l < depth; ++l) {
+    SLIMGRAD_UNROLL(4)
+    for (int j = 0; j < Count; ++j) results[j] += row[l] * others[j * stride + l];
+  }
+}
+
+/// Adds `Count` dense rows, each times its factor, to `sums`.
+template <Real S, int Count, std::same_as<Computed<S>> T>
+SLIMGRAD_HOST_FN void add_rows(Index columns, const S* factors, Index step, const S* rows, Index stride, T* sums) {
+  using V = Simd<T>;
+  V scales[Count];
+  SLIMGRAD_UNROLL(4)
+  for (int l = 0; l < Count; ++l) scales[l] = V(factors[l * step]);
+  Index j = 0;
+  for (; j + V::width <= columns; j += V::width) {
+    V sum = V::load(sums + j);
+    SLIMGRAD_UNROLL(4)
+    for (int l = 0; l < Count; ++l) sum = fma(scales[l], V::load(rows + l * stride + j), sum);
+    sum.store(sums + j);
+  }
+  for (int l = 0; l < Count; ++l) {
+    for (Index tail = j; tail < columns; ++tail) sums[tail] += factors[l * step] * rows[l * stride + tail];
+  }
+}
+
+}  // namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "slimgrad/detail/backend/cpu/depthwise.hpp"
+#include "slimgrad/detail/backend/cpu/gemm.hpp"
+#include "slimgrad/detail/backend/cpu/indexing.hpp"
+#include "slimgrad/detail/backend/cpu/map_driver.hpp"
+
+namespace slimgrad::detail::cpu {
+
+/// The primitives that are compiled for each instruction set, apart from the loops of `map`.
+enum class Primitive : std::uint8_t { Map, Gemm, Depthwise, DepthwiseWeight, Gather, ScatterAdd, Argmax, Convert };
+
+template <Primitive Which, Element... Types>
+struct PrimitiveKey {};
+
+inline namespace SLIMGRAD_BUILD {
+
+template <auto Function>
+inline constexpr auto pointer_to = Function;
+
+/// `Own` is this file's build of the primitive, for those types.
+template <Primitive Which, auto Own, Element... Types>
+auto fastest_primitive() {
+  return fastest<PrimitiveKey<Which, Types...>, &pointer_to<Own>>();
+}
+
+}  // namespace SLIMGRAD_BUILD
+
+}  // namespace slimgrad::detail::cpu

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "slimgrad/detail/backend/backend.hpp"
+#include "slimgrad/detail/backend/cuda/depthwise.hpp"
+#include "slimgrad/detail/backend/cuda/gemm.hpp"
+#include "slimgrad/detail/backend/cuda/indexing.hpp"
+#include "slimgrad/detail/backend/cuda/map.hpp"
+#include "slimgrad/detail/backend/cuda/memory.hpp"
+
+namespace slimgrad {
+namespace detail {
+
+/// Primitives only put work on the stream. The host waits in `download` and `synchronize`.
+template <>
+struct Backend<Cuda> {
+  static constexpr std::string_view name = "the GPU";
+  using SideCopies = cuda::SideCopies;
+
+  /// Makes the GPU current, for a user's code that launches kernels.
+  struct Scope {
+    cuda::DeviceScope scope{cuda::context().device};
+  };
+
+  static RawMemory memory() {
+    return {name, Home::Device, cuda::context().capacity, no_limit, cuda::allocate, cuda::release, cuda::trim};
+  }
+
+  static RawMemory pinned_memory() {
+    return {"pinned memory", Home::Host, no_limit, 0, cuda::allocate_pinned, cuda::release_pinned};
+  }
+
+  static SystemUse system_use() { return cuda::system_use(); }
+
+  static void upload(const void* host, void* device, std::size_t bytes) { cuda::upload(host, device, bytes); }
+  static void download(const void* device, void* host, std::size_t bytes) { cuda::download(device, host, bytes); }
+  static void synchronize() { cuda::wait_for(cuda::context().stream); }
+
+  /// A slab must be large enough for its kernels to outlast their launches. cuBLAS may choose its method by an
+  /// operand's alignment, so a slab has that of a buffer, wherever it is stored.
+  static SlabLimits slab_limits() {
+    return {.bytes = 32 << 20, .least_columns = 1024, .most_bytes = 64 << 20, .alignment = 256, .workers = 1};
+  }
+
+  template <std::invocable<int> Work>
+  static void run_workers(int count, const Work& work) {
+    for (int worker = 0; worker < count; ++worker) work(worker);
+  }
+
+  template <int Sources, int Targets, Element T, std::copy_constructible Kernel>
+  static void map(const Kernel& kernel, const Shape& shape, const Source<T>* sources, const Target<T>* targets) {
+    cuda::map<Sources, Targets>(kernel, shape, sources, targets);
+  }
+
+  template <Real T>
+  static void gemm(const View<const T>& a, const View<const T>& b, const Target<Computed<T>>& c,
+                   const View<const T>& bias = {}) {
+    cuda::gemm<Computed<T>>(a, b, c, bias);
+  }
+
+  template <Real T>
+  static void depthwise(const Window& window, bool backwards, const View<const T>& from, const View<const T>& weight,
+                        const View<const T>& bias, const Target<Computed<T>>& to) {
+    cuda::depthwise<Computed<T>>(window, backwards, from, weight, bias, to);
+  }
+
+  template <Real T>
+  static void depthwise_weight(const Window& window, const View<const T>& x, const View<const T>& gradient,
+                               const Target<Computed<T>>& to) {
+    cuda::depthwise_weight<Computed<T>>(window, x, gradient, to);
+  }
+
+  template <Element T>
+  static void gather(const Region<const T>& table, const Ids& ids, const Region<T>& picked) {
+    cuda::gather(table, ids, picked);
+  }
+
+  template <Element T>
+  static void scatter_add(const Region<const T>& picked, const Ids& ids, const Region<T>& table) {
+    cuda::scatter_add(picked, ids, table);
+  }
+
+  static void find_bad_id(const Ids& ids, Index limit, BadId& bad) { cuda::find_bad_id(ids, limit, bad); }
+
+  template <Element T>
+  static void argmax(const Region<const T>& x, const View<std::int64_t>& positions) {
+    cuda::argmax(x, positions);
+  }
+
+  template <Element From, Element To>
+  static void convert(const Region<const From>& from, const Target<To>& to) {
+    cuda::convert(from, to);
+  }
+};
+
+}  // namespace detail
+
+/// The GPUs that this process can use: 0 if there is none, or no driver.
+inline int gpu_count() { return detail::cuda::DeviceCount().count; }
+
+/// Chooses the GPU that `Cuda` stands for, before its first use, and makes it the thread's current device.
+/// The default is the current device at the first use.
+inline void set_gpu(int index) {
+  const detail::cuda::DeviceCount devices;
+  devices.require_gpu();
+  if (index < 0 || index >= devices.count) {
+    detail::fail<DeviceError>("set_gpu: there is no GPU ", index, "; they go from 0 to ", devices.count - 1);
+  }
+  if (detail::cuda::settings().started && detail::cuda::settings().chosen_device != index) {
+    detail::fail<DeviceError>("set_gpu: GPU ", detail::cuda::settings().chosen_device.load(),
+                              " is in use already, and a process ", "uses only one; choose GPU ", index,
+                              " before the first use of sg::Cuda");
+  }
+  detail::cuda::check(cudaSetDevice(index), "choose the GPU");
+  detail::cuda::settings().chosen_device = index;
+}
+
+/// Lets float products round their operands to 10 bits of fraction, for the speed of tensor cores. It starts off.
+inline void set_tf32(bool allowed) { detail::cuda::settings().uses_tf32 = allowed; }
+
+/// The stream that all of slimgrad's kernels run on. A custom op must launch its own there.
+inline cudaStream_t gpu_stream() { return detail::cuda::context().stream; }
+
+}  // namespace slimgrad

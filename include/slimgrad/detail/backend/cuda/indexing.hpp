@@ -1,0 +1,187 @@
+#pragma once
+
+// The primitives that mix element types: gather, scatter, argmax and conversion.
+
+#include <algorithm>
+#include <bit>
+#include <concepts>
+#include <cstdint>
+#include <utility>
+
+#include "slimgrad/detail/backend/cuda/exchange.hpp"
+#include "slimgrad/detail/backend/operands.hpp"
+
+namespace slimgrad::detail::cuda {
+
+/// The row-major positions of a shape, as offsets in several layouts that broadcast to it.
+template <int Count>
+struct Walk {
+  int rank;
+  Index size;
+  Index lengths[max_rank] = {};
+  Index strides[Count][max_rank] = {};
+
+  Walk(const Shape& shape, const Layout (&layouts)[Count]) : rank(shape.rank()), size(shape.elements()) {
+    for (int axis = 0; axis < rank; ++axis) {
+      lengths[axis] = shape[axis];
+      for (int i = 0; i < Count; ++i) strides[i][axis] = layouts[i].broadcast_stride(axis, rank);
+    }
+  }
+
+  __device__ __forceinline__ void locate(Index index, Index (&offsets)[Count]) const {
+    for (Index& offset : offsets) offset = 0;
+    SLIMGRAD_KEEP_ROLLED
+    for (int axis = rank - 1; axis >= 0; index /= lengths[axis--]) {
+      for (int i = 0; i < Count; ++i) offsets[i] += index % lengths[axis] * strides[i][axis];
+    }
+  }
+};
+
+template <int Count, std::copy_constructible Visit>
+__global__ void __launch_bounds__(most_threads)
+    walk_kernel(const __grid_constant__ Walk<Count> walk, const Visit visit) {
+  for (Index i = Index{blockIdx.x} * blockDim.x + threadIdx.x; i < walk.size; i += Index{gridDim.x} * blockDim.x) {
+    Index offsets[Count];
+    walk.locate(i, offsets);
+    visit(offsets);
+  }
+}
+
+/// Calls `visit(offsets)` for each position, in any order.
+template <int Count, std::copy_constructible Visit>
+void for_each_position(const Shape& shape, const Layout (&layouts)[Count], const Visit& visit) {
+  const Walk<Count> walk(shape, layouts);
+  const int threads = static_cast<int>(std::clamp<Index>(round_up(walk.size, warp_size), warp_size, most_threads));
+  launch(walk_kernel<Count, Visit>, ceil_div(walk.size, threads), 1, threads, walk, visit);
+}
+
+template <Element T>
+struct Pick {
+  Address<const T> table;
+  const std::int64_t* ids;
+  Address<T> picked;
+  IdRange range;
+  Index jump;
+
+  __device__ void operator()(const Index* at) const {
+    const Index position = range.position(ids[at[1]]);
+    picked.set(at[2], position < 0 ? T{0} : table.get(at[0] + position * jump));
+  }
+};
+
+template <Element T>
+void gather(const Region<const T>& table, const Ids& ids, const Region<T>& picked) {
+  Layout rest = table.layout();
+  const Index jump = std::exchange(rest.strides[ids.axis], 0);
+  for_each_position<3>(picked.shape(), {rest, ids.view.layout(), picked.layout()},
+                       Pick<T>{table.data(), ids.view.data(), picked.data(), {ids, rest.shape[ids.axis]}, jump});
+}
+
+/// Each element of the table belongs to one thread, which goes through the ids in order. So the sums repeat exactly,
+/// as they would not with atomics.
+template <Element T>
+struct Spread {
+  Address<T> table;
+  const std::int64_t* ids;
+  Address<const T> picked;
+  IdRange range;
+  Index owners;  // A power of two.
+  Index length;
+  Index steps[3];
+
+  __device__ void operator()(const Index* at) const {
+    for (Index i = 0; i < length; ++i) {
+      const Index position = range.position(ids[at[1] + i * steps[1]]);
+      if (position < 0 || (position & (owners - 1)) != at[3]) continue;
+      const Index place = at[0] + position * steps[0];
+      table.set(place, table.get(place) + picked.get(at[2] + i * steps[2]));
+    }
+  }
+};
+
+template <Element T>
+void scatter_add(const Region<const T>& picked, const Ids& ids, const Region<T>& table) {
+  if (picked.size() == 0) return;
+  const Index length = picked.shape()[ids.axis];
+  const Index idle = context().busy_threads() / (picked.size() / length);
+  const auto owners = static_cast<Index>(std::bit_floor<std::uint64_t>(std::clamp<Index>(idle, 1, length)));
+  const Shape shape = with_length(picked.shape(), ids.axis, owners);
+
+  Spread<T> spread{table.data(), ids.view.data(), picked.data(), {ids, table.shape()[ids.axis]}, owners, length, {}};
+  Layout layouts[] = {table.layout(), ids.view.layout(), picked.layout(), Layout(shape)};
+  for (int i = 0; i < 3; ++i) {
+    spread.steps[i] = layouts[i].broadcast_stride(ids.axis, shape.rank());
+    layouts[i].strides[ids.axis] = 0;
+  }
+  layouts[3].strides = {};
+  layouts[3].strides[ids.axis] = 1;
+  for_each_position(shape, layouts, spread);
+}
+
+struct Inspect {
+  const std::int64_t* ids;
+  IdRange range;
+  BadId* bad;
+
+  __device__ void operator()(const Index* at) const {
+    if (range.rejects(ids[at[0]])) *bad = {true, ids[at[0]]};
+  }
+};
+
+inline void find_bad_id(const Ids& ids, Index limit, BadId& bad) {
+  for_each_position<1>(ids.view.shape(), {ids.view.layout()}, Inspect{ids.view.data(), {ids, limit}, &bad});
+}
+
+template <Element From, Element To>
+struct Convert {
+  Address<const From> from;
+  Address<To> to;
+  bool add;
+
+  __device__ void operator()(const Index* at) const {
+    const To value = converted<To>(from.get(at[0]));
+    to.set(at[1], add ? to.get(at[1]) + value : value);
+  }
+};
+
+template <Element From, Element To>
+void convert(const Region<const From>& from, const Target<To>& to) {
+  for_each_position<2>(from.shape(), {from.layout(), to.view.layout()},
+                       Convert<From, To>{from.data(), to.view.data(), to.write == Write::Add});
+}
+
+/// A block takes a row at a time.
+template <Element T>
+__global__ void __launch_bounds__(most_threads) argmax_kernel(const __grid_constant__ Walk<2> rows, Address<const T> x,
+                                                              Index length, Index step, std::int64_t* positions) {
+  for (Index row = blockIdx.x; row < rows.size; row += gridDim.x) {
+    Index at[2];
+    rows.locate(row, at);
+    Index best = 0;
+    T largest = x.get(at[0]);
+    for (Index i = threadIdx.x; i < length; i += blockDim.x) {
+      const T value = x.get(at[0] + i * step);
+      if (!outranks(value, largest)) continue;
+      largest = value;
+      best = i;
+    }
+    for (int distance = 1; distance < static_cast<int>(blockDim.x); distance *= 2) {
+      const T value = exchange(largest, distance);
+      const Index position = exchange(best, distance);
+      if (position < best ? outranks(largest, value) : !outranks(value, largest)) continue;
+      largest = value;
+      best = position;
+    }
+    if (threadIdx.x == 0) positions[at[1]] = best;
+  }
+}
+
+template <Element T>
+void argmax(const Region<const T>& x, const View<std::int64_t>& positions) {
+  const Walk<2> rows(positions.shape(), {x.layout(), positions.layout()});
+  const Index length = x.shape()[-1];
+  launch(argmax_kernel<T>, rows.size, 1, length < 1024 ? warp_size : most_threads, rows, x.data(), length, x.stride(-1),
+         positions.data());
+}
+
+}  // namespace slimgrad::detail::cuda

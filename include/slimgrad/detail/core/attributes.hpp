@@ -1,0 +1,45 @@
+#pragma once
+
+// What the compilers are told about kernels.
+
+#if defined(__CUDACC__) && !defined(SLIMGRAD_CUDA)
+#define SLIMGRAD_CUDA
+#endif
+
+/// Marks a function that kernels call: always inlined, and callable on every device.
+#ifdef __CUDACC__
+#define SLIMGRAD_FN __host__ __device__ __forceinline__
+#else
+#define SLIMGRAD_FN [[gnu::always_inline]] inline
+#endif
+
+/// The same, for one that only the CPU's kernels call.
+#define SLIMGRAD_HOST_FN [[gnu::always_inline]] inline
+
+/// Keeps the compiler from inlining or cloning a function, so that callers run the linker's one copy.
+#if defined(__clang__) || defined(__CUDACC__)
+#define SLIMGRAD_OPAQUE [[gnu::noinline]]
+#else
+#define SLIMGRAD_OPAQUE [[gnu::noipa]]
+#endif
+
+/// Lets one binary catch what another throws, even if they hide their symbols.
+#define SLIMGRAD_VISIBLE __attribute__((visibility("default")))
+
+#define SLIMGRAD_PRAGMA(text) _Pragma(#text)
+
+/// Unrolls the loop that follows, so that the arrays that it indexes can live in registers.
+#ifdef __CUDA_ARCH__
+#define SLIMGRAD_UNROLL(most) SLIMGRAD_PRAGMA(unroll)
+#elif defined(__CUDACC__)  // nvcc passes the host compiler's pragma on, but warns that it does not know it.
+#define SLIMGRAD_UNROLL(most) \
+  SLIMGRAD_PRAGMA(nv_diag_suppress 1675) SLIMGRAD_PRAGMA(GCC unroll most) SLIMGRAD_PRAGMA(nv_diag_default 1675)
+#else
+#define SLIMGRAD_UNROLL(most) SLIMGRAD_PRAGMA(GCC unroll most)
+#endif
+
+#ifdef __CUDA_ARCH__
+#define SLIMGRAD_KEEP_ROLLED SLIMGRAD_PRAGMA(unroll 1)
+#else
+#define SLIMGRAD_KEEP_ROLLED
+#endif

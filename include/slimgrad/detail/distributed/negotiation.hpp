@@ -1,0 +1,78 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "slimgrad/detail/distributed/parameter_table.hpp"
+
+namespace slimgrad::detail {
+
+/// Throws unless every rank's members are rank 0's. All ranks find the same fault.
+template <Device D>
+void check_members(const std::vector<ParameterInfos>& ranks, const ParameterTable<D>& table, bool are_listed) {
+  const auto member = [](const ParameterInfos& infos, std::size_t i) {
+    return i < infos.size() && infos[i].is_member ? &infos[i] : nullptr;
+  };
+  for (std::size_t rank = 1; rank < ranks.size(); ++rank) {
+    for (std::size_t i = 0; member(ranks[0], i) || member(ranks[rank], i); ++i) {
+      const ParameterInfo* first = member(ranks[0], i);
+      const ParameterInfo* other = member(ranks[rank], i);
+      const bool is_named =
+          first && other && first->name == other->name &&
+          (are_listed || first->known_as == other->known_as || first->known_as == 0 || other->known_as == 0);
+      if (is_named && first->signature == other->signature) continue;
+      fail<ValueError>(
+          "DataParallel: ranks 0 and ", rank, " differ at their parameter number ", i,
+          member(table.infos, i) ? join({", which here has shape ", table.entries[i].parameter->shape()}) : "",
+          is_named || are_listed
+              ? "; its shape, type, rule, optimizer state and being trainable must be the same on all"
+              : "",
+          are_listed ? "" : "; if ranks use different parameters, list them all with sg::group");
+    }
+  }
+}
+
+/// Tells the other ranks of this one's step, and returns what all will do.
+template <Device D>
+ReductionOrder negotiate(const ParameterTable<D>& table, const ShardedPolicy<D>& policy) {
+  enum Number : std::uint8_t { ClaimsDigest, ClaimCount, Older, Newer, HasNames };
+  const bool needs_names = policy.listed.empty() && !table.infos.empty() && table.infos[0].is_member;
+  const ParameterId::Place place = needs_names ? table.entries[0].parameter->id.place() : ParameterId::Place();
+  const bool has_names = !needs_names || table.infos[0].known_as != 0;
+  ProcessGroup& group = policy.group;
+  const std::vector<ProcessGroup::ControlMessage> messages =
+      group.all_gather({.kind = ProcessGroup::MessageKind::Plan,
+                        .numbers = {table.digest(), table.infos.size(), static_cast<std::uint64_t>(place.older),
+                                    static_cast<std::uint64_t>(place.newer), has_names ? 1U : 0U},
+                        .real = policy.max_norm.value_or(0)});
+  const auto all_have = [&](Number number) {
+    return std::all_of(messages.begin(), messages.end(),
+                       [&](const auto& message) { return message.numbers[number] == messages[0].numbers[number]; });
+  };
+  std::size_t most = 0;
+  for (const ProcessGroup::ControlMessage& message : messages) {
+    most = std::max<std::size_t>(most, message.numbers[ClaimCount]);
+    if (message.real == messages[0].real) continue;
+    fail<ValueError>("DataParallel: clip_norm is ", messages[0].real, " on rank 0 and ", message.real, " on rank ",
+                     &message - messages.data(), " (0 for none) but must be the same on all");
+  }
+  std::vector<ParameterInfos> ranks{table.infos};
+  if (!all_have(ClaimsDigest)) {
+    ParameterInfos own = table.infos;
+    own.resize(most);
+    ParameterInfos all(most * group.size);
+    group.all_gather(own.data(), most * sizeof(ParameterInfo), all.data());
+    ranks.clear();
+    for (int rank = 0; rank < group.size; ++rank)
+      ranks.emplace_back(all.data() + rank * most, all.data() + rank * most + messages[rank].numbers[ClaimCount]);
+    check_members(ranks, table, !policy.listed.empty());
+  }
+  // Names count from the first parameter. A rank may hold others of its own, made either before that or after it.
+  if (!(has_names && all_have(HasNames)) && !all_have(Older) && !all_have(Newer))
+    fail<ValueError>("DataParallel: the ranks use different parameters; list them all with sg::group");
+  return ReductionOrder(ranks);
+}
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,191 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/detail/distributed/gradient_reducer.hpp"
+#include "slimgrad/detail/distributed/negotiation.hpp"
+
+namespace slimgrad::detail {
+
+/// One rank's part in a step of all. Whatever throws before the end of forward is known to all before any update.
+template <Device D>
+class ParallelUpdater final : public Updater {
+ public:
+  /// `inner` has begun its step.
+  ParallelUpdater(Collectives& collectives, AnyUpdatePolicy& inner, const ParameterImpls& fields)
+      : collectives_(collectives), inner_(inner), policy_(inner, collectives.group, fields) {}
+
+  [[nodiscard]] const UpdateRequirements& requirements() const override { return policy_; }
+
+  /// The ranks compare their plans. If they would cut a gradient into different slabs, all plan again without those.
+  bool accept(const PlannedStep& step) override {
+    const ParameterTable<D>& table = table_.emplace(step.graph, step.schedules.real, policy_);
+    const ReductionOrder& reduction = reduction_.emplace(negotiate(table, policy_));
+    for (const std::int64_t name : reduction.whole) policy_.whole.insert(table.entries[table.index_of(name)].parameter);
+    if (!reduction.whole.empty()) return false;
+    find_routes(table, reduction);
+    for (const Route& route : routes_) keep_only_shard(route);
+    unplanned_bytes_ = count_unplanned(table, reduction);
+    room_ = policy_.room(step.graph);
+    return true;
+  }
+
+  [[nodiscard]] std::size_t unplanned_bytes() const override { return unplanned_bytes_; }
+
+  void begin() override {
+    if (table_ && reduction_) start_alike(*table_, *reduction_);
+  }
+
+  GradientConsumer& measuring_consumer() override { return start_pass(nullptr); }
+
+  double squared_norm() override {
+    return group_.sum(ProcessGroup::MessageKind::Norm, std::exchange(reducer_, nullptr)->finish());
+  }
+
+  GradientConsumer& updating_consumer(double scale) override { return start_pass(&consumer_.emplace(inner_, scale)); }
+
+  void finish() override {
+    reducer_->finish();
+    for (const Route& route : routes_) mark_in_sync(*route.parameter);
+  }
+
+ private:
+  GradientConsumer& start_pass(GradientConsumer* consumer) {
+    reducer_ = std::make_unique<GradientReducer<D>>(collectives_, routes_, room_, consumer);
+    return *reducer_;
+  }
+
+  void find_routes(const ParameterTable<D>& table, const ReductionOrder& reduction) {
+    Partitioner partitioner(group_);
+    std::vector<ShardSpec> shards;
+    shards.reserve(table.entries.size());
+    for (const auto& [parameter, strategy] : table.entries)
+      shards.push_back(strategy.sharding == Sharding::Frozen ? strategy.shard(*parameter, group_)
+                                                             : partitioner.assign(*parameter, strategy));
+    for (const std::int64_t name : reduction.order) {
+      const int i = table.index_of(name);
+      routes_.push_back({table.entries[i].parameter, table.entries[i].strategy, shards[i], table.infos[i].turn >= 0});
+    }
+    for (const std::int64_t name : reduction.averaged) {
+      const int i = table.index_of(name);
+      routes_.push_back({table.entries[i].parameter, {Sharding::Statistic}, shards[i], true});
+    }
+  }
+
+  /// Where graphs differ: the state of what only other ranks use, and gradients that are early for their turn.
+  [[nodiscard]] std::size_t count_unplanned(const ParameterTable<D>& table, const ReductionOrder& reduction) const {
+    std::size_t bytes = 0;
+    std::int32_t latest = -1;
+    for (std::size_t i = 0; i < reduction.order.size(); ++i) {
+      const ParameterInfo& info = table.infos[table.index_of(reduction.order[i])];
+      const Route& route = routes_[i];
+      const bool is_early = info.has_gradient && info.turn < latest && !route.strategy.intent.keeps_gradient;
+      if (is_early || (!info.has_gradient && route.strategy.sharding != Sharding::Divided))
+        bytes += route.parameter->bytes();
+      if (!info.has_gradient) bytes += policy_.intend(*route.parameter).state_bytes;
+      latest = std::max(latest, info.turn);
+    }
+    return bytes;
+  }
+
+  /// For state that was made or loaded whole.
+  void keep_only_shard(const Route& route) {
+    OptimizerState& state = route.parameter->state;
+    if (!route.strategy.has_rule() || !route.shard || state.partition || state.buffers.empty()) return;
+    OptimizerState kept = state;
+    kept.partition = partition_for(route.shard);
+    for (StateBuffer& each : kept.buffers) {
+      const ShardSpec shard = route.shard.of_state(each.shape);
+      Purpose purpose = each.buffer.purpose();
+      purpose.shape = route.shard.held(each.shape);
+      const Index held = purpose.shape.elements();
+      const Buffer whole = std::exchange(each.buffer, Buffer(allocator<D>(), held * size_of(each.type), purpose));
+      for_each_shard_range(Layout(each.shape), shard, max_elements, [&](const ShardRange& range) {
+        const ShardPart own(range, shard, shard.rank);
+        if (own.shape.elements() == 0) return;
+        with_computed(each.type, [&]<Real T>(T) {
+          copy<T, D>(own.shape, Region<T>({whole.data(), each.type}, own.in_parameter),
+                     Region<T>({each.buffer.data(), each.type}, own.in_state));
+        });
+      });
+    }
+    group_.all_gather({.kind = ProcessGroup::MessageKind::Start});  // All ranks make the change, or none.
+    state = std::move(kept);
+  }
+
+  /// Versions stay, so that the recipes of this step are still good.
+  void start_alike(const ParameterTable<D>& table, const ReductionOrder& reduction) {
+    if (reduction.broadcast.empty()) return;
+    // Gradients that were stored before the ranks first met must come from rank 0's weights. Those of another seed or
+    // file differ in their first bytes too.
+    Digest sample;
+    bool has_gradients = false;
+    for (const auto& start : reduction.broadcast) {
+      ParameterImpl& parameter = *table.entries[table.index_of(start.name)].parameter;
+      parameter.materialize();
+      if (!parameter.record) parameter.record = std::make_shared<SyncState>();
+      if (start.was_known || parameter.statistic) continue;
+      std::array<std::uint64_t, 32> first{};
+      parameter.device.download(parameter.value.data(), first.data(), std::min(sizeof(first), parameter.bytes()));
+      sample.add(first);
+      has_gradients = has_gradients || parameter.gradient;
+    }
+    const ProcessGroup::ControlMessage first =
+        group_.all_gather({.kind = ProcessGroup::MessageKind::Start, .numbers = {sample.value}})[0];
+    if (has_gradients && sample.value != first.numbers[0]) {
+      fail<ValueError>(
+          "DataParallel: this rank's stored gradients come from other weights than rank 0's; clear them. To ",
+          "start alike, use one seed, or call sg::step(model, policy) before the first micro-batch");
+    }
+    group_.all_gather({.kind = ProcessGroup::MessageKind::Start});
+    for (const auto& start : reduction.broadcast) {
+      ParameterImpl& parameter = *table.entries[table.index_of(start.name)].parameter;
+      parameter.set(Buffer(parameter.value));
+      collectives_.broadcast(parameter.value.data(), parameter.bytes(), 0);
+      parameter.edits = start.edits;
+      auto& sync = static_cast<SyncState&>(*parameter.record);
+      sync.group = &group_;
+      sync.name = Digest().add(group_.rounds(), start.name).value;
+      mark_in_sync(parameter);
+    }
+    Backend<D>::synchronize();
+  }
+
+  Collectives& collectives_;
+  ProcessGroup& group_ = collectives_.group;
+  AnyUpdatePolicy& inner_;
+  ShardedPolicy<D> policy_;
+  std::optional<ParameterTable<D>> table_;
+  std::optional<ReductionOrder> reduction_;
+  std::vector<Route> routes_;
+  std::size_t unplanned_bytes_ = 0;
+  typename ShardedPolicy<D>::Room room_{};
+  std::optional<PolicyConsumer<D>> consumer_;
+  std::unique_ptr<GradientReducer<D>> reducer_;
+};
+
+inline namespace engine {
+
+/// `fields` have a part in the step even if the policy does not list them.
+template <Device D>
+void with_parallel_updater(Collectives& collectives, AnyUpdatePolicy& inner, const ParameterImpls& fields, bool runs,
+                           FunctionRef<void(Updater&)> use) {
+  const auto work = [&] {
+    inner.begin_step();
+    ParallelUpdater<D> updater(collectives, inner, fields);
+    use(updater);
+  };
+  runs ? collectives.group.together(work) : work();
+}
+SLIMGRAD_ENTRY_FOR_DEVICES(with_parallel_updater);
+
+}  // namespace engine
+
+}  // namespace slimgrad::detail

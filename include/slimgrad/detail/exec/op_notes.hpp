@@ -1,0 +1,55 @@
+#pragma once
+
+// Describes a step that has just run to the profiles that are watching.
+
+#include <string>
+
+#include "slimgrad/detail/plan/print.hpp"
+#include "slimgrad/detail/storage/activity.hpp"
+
+namespace slimgrad::detail {
+
+inline Category gradient_category(const Vertex& vertex) {
+  return vertex.is_parameter() ? Category::Gradient : Category::AutogradDetail;
+}
+
+inline Category value_category(const Vertex& vertex) {
+  return vertex.resident ? vertex.node->value.purpose().category : Category::Activation;
+}
+
+[[gnu::cold]] inline void note_forward(OpNote& note, const Graph& graph, int v, const Call& call, bool redone) {
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+    const Vertex& from = graph.vertices[graph.inputs(v)[i].from];
+    if (from.intermediate && !redone) {
+      note.writes(call.inputs[i].value, Category::Activation);
+    } else {
+      note.reads(call.inputs[i].value, value_category(from));
+    }
+  }
+  note.writes(call.result.value, Category::Activation);
+  note.writes(call.scratch, Category::Temporary);
+  note.finish(op_name(graph, v).append(redone ? " again" : ""));
+}
+
+/// A weight whose gradient is streamed is updated inside the step, unless the pass is only `measuring`.
+[[gnu::cold]] inline void note_backward(OpNote& note, const Graph& graph, int v, int only, const Call& call,
+                                        bool measuring) {
+  bool updates = false;
+  note.reads(call.result.gradient, Category::AutogradDetail);
+  for (int i = 0; i < std::ssize(call.inputs); ++i) {
+    const Vertex& from = graph.vertices[graph.inputs(v)[i].from];
+    note.reads(call.inputs[i].value, value_category(from));
+    note.writes(call.inputs[i].gradient, gradient_category(from));
+    if (!from.streamed || measuring || (only >= 0 && only != i)) continue;
+    updates = true;
+    note.reads(from.node->value.data(), Category::Parameter);
+    for (const StateBuffer& state : from.parameter().state.buffers)
+      note.reads(state.buffer.data(), Category::OptimizerState);
+    note.writes(from.node->value.data(), Category::Parameter);
+  }
+  note.reads(call.result.value, Category::Activation);
+  note.writes(call.scratch, Category::Temporary);
+  note.finish(op_name(graph, v).append(updates ? " backward and update" : " backward"));
+}
+
+}  // namespace slimgrad::detail

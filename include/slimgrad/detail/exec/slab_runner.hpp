@@ -1,0 +1,243 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+
+#include "slimgrad/detail/backend/algorithms.hpp"
+#include "slimgrad/detail/exec/gradient_consumer.hpp"
+#include "slimgrad/detail/graph/tiling.hpp"
+#include "slimgrad/detail/plan/graph.hpp"
+
+namespace slimgrad::detail {
+
+/// Runs one vertex's chain, forward or backward. Workers take consecutive runs of slabs, and what they add up to is
+/// joined in their order.
+template <Device D>
+class SlabRunner {
+ public:
+  SlabRunner(const Graph& graph, int vertex, const Call& call)
+      : graph_(graph),
+        vertex_(vertex),
+        chain_(graph.chains[graph.vertices[vertex].chain]),
+        call_(call),
+        members_(graph.members.begin() + chain_.first_member),
+        last_(chain_.member_count - 1) {}
+
+  /// The first run fills the saved intermediates, and a later one reads them.
+  void forward(bool first_run) const {
+    const InputSet members = first_run ? all_inputs : graph_.chain_work(vertex_, input_bit(last_)).members;
+    const std::size_t stride = chain_.traits.forward_scratch / chain_.workers;
+    for_each_slab(stride, [&](const Slab& slab) { run_members(slab, members); });
+    const Operand total = partial_result(0, scratch());
+    for (int worker = 1; worker < chain_.workers; ++worker) {
+      const Operand part = partial_result(worker, scratch() + worker * stride);
+      members_[last_].op->merge({.inputs = {&part, 1}, .result = total});
+    }
+    if (is_low_precision(call_.result.type))
+      copy<float, D>(total.layout->shape, total.value_view<float>(), call_.output<float>());
+  }
+
+  /// Weights get their slabs last, when nothing in the slab reads them again.
+  void backward(GradientConsumer& consumer) const {
+    const InputSet members = chain_.only_input < 0 ? graph_.chain_backward_work(vertex_).members : 0;
+    const std::size_t stride = chain_.traits.backward_scratch / chain_.workers;
+    const auto make = [&](const Slab& slab) {
+      run_members(slab, members);
+      for (int m = last_; m >= 0; --m) differentiate(slab, m);
+    };
+    if (consumer.takes_turns()) {
+      in_rounds(stride, make, consumer);
+    } else {
+      for_each_slab(stride, [&](const Slab& slab) {
+        make(slab);
+        hand_over(slab, consumer);
+      });
+    }
+    for_each_operand([&](int m, const ChainOperand& operand) {
+      if (chain_.sums_gradient(m, operand)) add_partial_sums(operand, stride);
+    });
+  }
+
+ private:
+  /// Some columns, and the scratch of their worker.
+  struct Slab : WorkTile {
+    char* scratch;
+  };
+
+  [[nodiscard]] char* scratch() const { return static_cast<char*>(call_.scratch); }
+
+  [[nodiscard]] const Vertex& input_vertex(const ChainOperand& operand) const {
+    return graph_.vertices[graph_.inputs(vertex_)[operand.input].from];
+  }
+
+  [[nodiscard]] Tiling tiling() const { return {chain_.width, chain_.slab, chain_.workers, chain_.slab}; }
+
+  [[nodiscard]] Slab slab_of(int worker, Index round, std::size_t stride) const {
+    return {tiling().tile(worker, round), scratch() + worker * stride};
+  }
+
+  void for_each_slab(std::size_t stride, FunctionRef<void(const Slab&)> visit) const {
+    tiling().template for_each<D>([&](const WorkTile& tile) { visit({tile, scratch() + tile.worker * stride}); });
+  }
+
+  /// The workers make a slab each, and then the calling thread hands those over.
+  template <std::invocable<const Slab&> Make>
+  [[gnu::cold]] void in_rounds(std::size_t stride, Make make, GradientConsumer& consumer) const {
+    for (Index round = 0; round < tiling().rounds(); ++round) {
+      Backend<D>::run_workers(chain_.workers, [&](int worker) {
+        if (const Slab slab = slab_of(worker, round, stride)) make(slab);
+      });
+      for (int worker = 0; worker < chain_.workers; ++worker) {
+        if (const Slab slab = slab_of(worker, round, stride)) hand_over(slab, consumer);
+      }
+      consumer.poll();
+    }
+  }
+
+  [[gnu::noinline]] void hand_over(const Slab& slab, GradientConsumer& consumer) const {
+    for_each_operand([&](int /*m*/, const ChainOperand& operand) {
+      if (!operand.streamed) return;
+      const Layout place = in_memory_order(cut(slab, *operand.layout, operand.axis));
+      consumer.take_slab({&input_vertex(operand).parameter(), place, slab.scratch + operand.gradient_at, slab.worker,
+                          slab.scratch + operand.update_at, &place});
+    });
+  }
+
+  template <std::invocable<int, const ChainOperand&> Visit>
+  void for_each_operand(Visit visit) const {
+    for (int m = 0; m <= last_; ++m) {
+      for (const ChainOperand& operand : graph_.operands_of(members_[m])) visit(m, operand);
+    }
+  }
+
+  [[gnu::noinline]] static Layout cut(const Slab& slab, const Layout& whole, int axis) {
+    return axis == uncut ? whole : whole.sliced(axis, slab.first, slab.end);
+  }
+
+  /// The layouts that an Operand points to.
+  struct Piece {
+    Layout value_layout;
+    Layout gradient_layout;
+  };
+
+  /// A member's slab, seen with the shape of `whole`.
+  Operand member_slab(const Slab& slab, int m, const Layout& whole, Piece& piece) const {
+    const Member& member = members_[m];
+    piece.value_layout = piece.gradient_layout = Layout(with_length(whole.shape, -1, slab.end - slab.first));
+    void* stored = member.intermediate < 0 ? nullptr : call_.inputs[member.intermediate].value;
+    // A saved intermediate holds one dense slab after another, unless its effect will read it whole.
+    if (stored != nullptr && member.op->has_effect()) {
+      piece.value_layout = cut(slab, whole, whole.shape.rank() - 1);
+    } else if (stored != nullptr) {
+      piece.value_layout.offset = whole.shape.elements() / chain_.width * slab.first;
+    }
+    return {member.op->type,
+            &piece.value_layout,
+            stored ? stored : slab.scratch + member.value_at,
+            slab.scratch + member.gradient_at,
+            Write::Assign,
+            &piece.gradient_layout};
+  }
+
+  Operand bind(const Slab& slab, int m, const ChainOperand& operand, Piece& piece) const {
+    if (operand.member >= 0) {
+      Operand inner = member_slab(slab, operand.member, *operand.layout, piece);
+      inner.write = operand.write;
+      if (!operand.gradient) inner.gradient = nullptr;
+      return inner;
+    }
+    Operand outer = call_.inputs[operand.input];
+    piece.value_layout = cut(slab, *operand.layout, operand.axis);
+    outer.layout = &piece.value_layout;
+    if (!operand.gradient || (operand.axis == uncut && chain_.folds(m) && slab.first > 0)) {
+      outer.gradient = nullptr;
+    } else if (operand.streamed ||
+               (chain_.sums_gradient(m, operand) && Chain::has_partial_sum(slab.worker, outer.type))) {
+      piece.gradient_layout = compacted(piece.value_layout);
+      outer = {outer.type,
+               outer.layout,
+               outer.value,
+               slab.scratch + operand.gradient_at,
+               Write::Assign,
+               &piece.gradient_layout,
+               operand.streamed ? outer.type : computed(outer.type)};
+    }
+    if (operand.axis == uncut && !slab.opens) outer.write = Write::Add;
+    return outer;
+  }
+
+  /// Where a worker adds up its slabs in forward.
+  Operand partial_result(int worker, char* worker_scratch) const {
+    if (!Chain::has_partial_sum(worker, call_.result.type)) return call_.result;
+    return {computed(call_.result.type), call_.result.layout, worker_scratch + chain_.partial_at};
+  }
+
+  Operand result(const Slab& slab, int m, Piece& piece, bool forward) const {
+    if (m < last_) return member_slab(slab, m, members_[m].op->layout, piece);
+    Operand whole = forward ? partial_result(slab.worker, slab.scratch) : call_.result;
+    piece.value_layout = cut(slab, *whole.layout, chain_.folds(m) ? uncut : whole.layout->shape.rank() - 1);
+    whole.layout = &piece.value_layout;
+
+    whole.write = slab.opens ? Write::Assign : Write::Add;
+    return whole;
+  }
+
+  [[gnu::noinline]] void run(const Slab& slab, int m, bool forward) const {
+    const std::span<const ChainOperand> operands = graph_.operands_of(members_[m]);
+    Piece pieces[max_column_inputs + 1];
+    Operand bound[max_column_inputs];
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      bound[i] = bind(slab, m, operands[i], pieces[i + 1]);
+      if (!forward && operands[i].zeroes) zero(bound[i]);
+    }
+    const Call call{{bound, operands.size()},
+                    result(slab, m, pieces[0], forward),
+                    slab.scratch + chain_.op_scratch_at,
+                    slab.first,
+                    chain_.folds(m) ? Cut::Terms : Cut::Result,
+                    slab.first == 0 ? call_.checks : nullptr};
+    forward ? members_[m].op->run_forward(call) : members_[m].op->run_backward(call);
+  }
+
+  void run_members(const Slab& slab, InputSet members) const {
+    for (int m = 0; m <= last_; ++m) {
+      if ((members & input_bit(m)) != 0) run(slab, m, true);
+    }
+  }
+
+  void differentiate(const Slab& slab, int m) const {
+    bool wanted = false;
+    for (const ChainOperand& operand : graph_.operands_of(members_[m])) wanted = wanted || operand.gradient;
+    if (wanted) run(slab, m, false);
+  }
+
+  static void zero(const Operand& bind) {
+    with_computed(bind.type, [&]<Real T>(T) { fill<T, D>(bind.gradient_view<T>(), 0); });
+  }
+
+  /// They are joined where the first worker added up its own.
+  [[gnu::cold]] void add_partial_sums(const ChainOperand& operand, std::size_t stride) const {
+    const Type type = call_.inputs[operand.input].type;
+    with_computed(type, [&]<Real T>(T) {
+      const auto partial = [&](int worker) {
+        return Region<T>(reinterpret_cast<T*>(scratch() + worker * stride + operand.gradient_at),
+                         compacted(*operand.layout));
+      };
+      const Target<T> gradient = call_.input_gradient<T>(operand.input);
+      const Region<T> total = Chain::has_partial_sum(0, type) ? partial(0) : gradient.view;
+      for (int worker = 1; worker < chain_.workers; ++worker)
+        copy<T, D>(total.shape(), partial(worker), {total, Write::Add});
+      if (Chain::has_partial_sum(0, type)) copy<T, D>(total.shape(), total, gradient);
+    });
+  }
+
+  const Graph& graph_;
+  int vertex_;
+  const Chain& chain_;
+  const Call& call_;
+  const Member* members_;
+  int last_;
+};
+
+}  // namespace slimgrad::detail

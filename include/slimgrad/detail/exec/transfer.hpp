@@ -1,0 +1,209 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "slimgrad/detail/exec/buffer_move.hpp"
+#include "slimgrad/detail/graph/fields.hpp"
+#include "slimgrad/detail/storage/activity.hpp"
+#include "slimgrad/detail/storage/memory_tally.hpp"
+
+namespace slimgrad::detail {
+
+/// Whatever can fail for a reason that is known beforehand happens in the constructor, which changes neither module.
+template <Device Host>
+class Transfer {
+ public:
+  Transfer(const ModuleView& from, const ModuleView& to) : from_(from), to_(to) {
+    check_same_fields("transfer", from.fields, to.fields, true);
+    pair_parameters();
+    for (Move& move : moves_) list_buffers(move);
+    check_room();
+    for (const Move& move : moves_) {
+      for (const BufferMove& buffer : move.buffers) {
+        if (!*buffer.to.buffer && !buffer.goes_through_host()) buffer.reserve();
+      }
+    }
+    staging_ = std::make_unique<StagedCopy>(allocator<Host>(), "transfer", largest_);
+  }
+
+  void run() {
+    // A parameter that loses its place to a tie is only let go of, since another module may share it.
+    for (const Move& move : moves_) move.to.vacate();
+    for (std::size_t i = 0; i < to_.fields.size(); ++i) {
+      if (to_.fields[i].place != nullptr) *to_.fields[i].place = target_of_.at(from_.fields[i].parameter.get());
+    }
+    const std::unordered_map<std::string, bool*> modes(from_.modes.begin(), from_.modes.end());
+    for (const auto& [path, training] : to_.modes) {
+      if (const auto found = modes.find(path); found != modes.end()) *training = *found->second;
+    }
+    allocator<Host>().trim();
+    for (Move& move : moves_) carry_out(move);
+    staging_.reset();
+    for (const Room& used : rooms_) {
+      if (used.device != nullptr) used.device->allocator().trim();
+    }
+  }
+
+ private:
+  struct Move {
+    ParameterImpl& from;
+    ParameterImpl& to;
+    Buffer value{};
+    Buffer gradient{};
+    OptimizerState state{};
+    std::vector<BufferMove> buffers{};  // Empty if the buffers only change hands.
+  };
+
+  struct Room {
+    const DeviceInfo* device = nullptr;
+    MemoryTally tally;
+  };
+
+  MemoryTally& room(const DeviceInfo& device) {
+    Room& own = rooms_[device.is_host ? 0 : 1];
+    own.device = &device;
+    return own.tally;
+  }
+
+  /// The target keeps its parameters where it can, so that handles to it stay good.
+  void pair_parameters() {
+    std::unordered_set<const ParameterImpl*> sources;
+    for (const Field& field : from_.fields) sources.insert(field.parameter.get());
+    std::unordered_set<const ParameterImpl*> taken;
+    for (std::size_t i = 0; i < from_.fields.size(); ++i) {
+      const std::string& name = from_.fields[i].name;
+      ParameterImpl& source = *from_.fields[i].parameter;
+      const std::shared_ptr<ParameterImpl>& own = to_.fields[i].parameter;
+      if (source.is_vacant())
+        fail<ValueError>("transfer: the source's '", name, "' is empty; it has been moved already");
+      if (own.get() != &source && sources.contains(own.get())) {
+        fail<ShapeError>("transfer: the target's '", name, "' is tied to another field of the source");
+      }
+      std::shared_ptr<ParameterImpl>& target = target_of_[&source];
+      if (!target) {
+        target = taken.insert(own.get()).second ? own
+                                                : std::make_shared<ParameterImpl>(own->type, own->shape(), own->device);
+        if (target.get() != &source) moves_.push_back({source, *target});
+      }
+      if (target->type != own->type || target->device != own->device || (target != own && !to_.fields[i].place)) {
+        fail<ShapeError>("transfer: the target's '", name, "' cannot take the source's ties; that needs a Parameter, ",
+                         "not a handle, with the type and device of the fields that it is tied to");
+      }
+    }
+  }
+
+  void list_buffers(Move& move) {
+    ParameterImpl& from = move.from;
+    ParameterImpl& to = move.to;
+    if (from.type == to.type && from.device == to.device) return;
+    // A buffer that the target has already is written over, but not before `run`.
+    const auto add = [&](Buffer& source, Buffer& target, const Buffer& old, const Shape& shape, Category category,
+                         Type was, Type becomes) {
+      BufferMove& buffer =
+          move.buffers.emplace_back(BufferMove{{&from.device, was, &source},
+                                               {&to.device, becomes, &target},
+                                               shape.elements(),
+                                               {category, source ? source.purpose().op : "fill", shape, to.sequence}});
+      if (old.bytes() == buffer.bytes(buffer.to)) target = old;
+      largest_ = std::max(largest_, buffer.elements);
+    };
+    add(from.value, move.value, to.value, from.shape(), Category::Parameter, from.type, to.type);
+    if (from.is_pending()) move.buffers[0].initializer = from.initializer();
+    if (from.gradient)
+      add(from.gradient, move.gradient, to.gradient, from.shape(), Category::Gradient, from.type, to.type);
+    move.state = from.state;
+    for (std::size_t i = 0; i < from.state.buffers.size(); ++i) {
+      StateBuffer& state = move.state.buffers[i];
+      if (state.type != Type::Byte) state.type = computed(to.type);
+      if (state.type == from.state.buffers[i].type && from.device == to.device) continue;  // It only changes hands.
+      state.buffer = {};
+      add(from.state.buffers[i].buffer, state.buffer,
+          i < to.state.buffers.size() ? to.state.buffers[i].buffer : Buffer(),
+          held_part(from.state.partition.get(), state.shape), Category::OptimizerState, from.state.buffers[i].type,
+          state.type);
+    }
+  }
+
+  void check_room() {
+    room(device_info<Host>).follow({2 * StagedCopy::buffer_bytes(largest_)});
+    for (const bool reserving : {true, false}) {
+      for (const Move& move : moves_) {
+        for (const BufferMove& buffer : move.buffers) {
+          const std::size_t added = *buffer.to.buffer ? 0 : buffer.bytes(buffer.to);
+          const bool reserved = !buffer.to.device->is_host && !buffer.goes_through_host();
+          if (reserving && reserved) room(*buffer.to.device).follow({added});
+          if (!reserving) follow(buffer, reserved ? 0 : added);
+        }
+      }
+    }
+    for (const auto& [device, tally] : rooms_) {
+      if (device == nullptr) continue;
+      device->allocator().require_room("this transfer", tally.growth());
+      // Others use the GPU too, so only asking tells. Its pool keeps what it is granted.
+      if (!device->is_host && tally.growth() > 0)
+        const Buffer trial(device->allocator(), tally.growth(), BufferMove::temporary(tally.growth()));
+    }
+  }
+
+  /// On one device the two ends never add up to more than the larger, and a piece.
+  void follow(const BufferMove& buffer, std::size_t added) {
+    room(*buffer.from.device).follow({.freed = buffer.from.buffer->bytes()});
+    room(*buffer.to.device).follow({added});
+    if (buffer.initializer) room(*buffer.from.device).follow({.scratch = StagedCopy::buffer_bytes(buffer.elements)});
+    if (buffer.goes_through_host() && added > 0) room(device_info<Host>).follow({.scratch = buffer.bytes(buffer.from)});
+  }
+
+  void carry_out(Move& move) {
+    ParameterImpl& from = move.from;
+    ParameterImpl& to = move.to;
+    try {
+      for (const BufferMove& buffer : move.buffers) buffer.run(*staging_, device_info<Host>);
+    } catch (Error& error) {
+      from.vacate();
+      mark_partial(error,
+                   ". The transfer was partial: earlier fields have moved, later ones have not, and one is lost");
+      throw;
+    }
+    const bool copied = !move.buffers.empty();
+    if (!copied && from.is_pending()) {
+      to.set(*from.initializer());  // NOLINT(bugprone-unchecked-optional-access): what is pending has a fill
+    } else {
+      to.set(std::move(copied ? move.value : from.value));
+    }
+    to.gradient = std::move(copied ? move.gradient : from.gradient);
+    to.state = std::move(copied ? move.state : from.state);
+    to.adopt_buffers();
+    to.edits = from.edits;
+    to.record = std::move(from.record);
+    if (to.record) to.record->on_transfer();
+    to.was_tied = to.was_tied || from.was_tied;
+    to.statistic = from.statistic;
+    to.trainable = from.trainable;
+    from.vacate();
+  }
+
+  const ModuleView& from_;
+  const ModuleView& to_;
+  std::unordered_map<const ParameterImpl*, std::shared_ptr<ParameterImpl>> target_of_;
+  std::deque<Move> moves_;
+  Room rooms_[2];  // The host's and the GPU's.
+  Index largest_ = 0;
+  std::unique_ptr<StagedCopy> staging_;
+};
+
+inline namespace engine {
+
+template <Device Host = Cpu>
+void transfer_fields(const ModuleView& from, const ModuleView& to) {
+  const Stage stage(allocator<Host>(), "transfer");
+  Transfer<Host>(from, to).run();
+}
+SLIMGRAD_ENTRY(transfer_fields<>);
+
+}  // namespace engine
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "slimgrad/detail/backend/algorithms.hpp"
+#include "slimgrad/detail/graph/op.hpp"
+#include "slimgrad/detail/graph/parameter_impl.hpp"
+
+namespace slimgrad::detail {
+
+/// Another name for a whole node: a `detach`, or a Tensor made from a Parameter. Passes look through it, so it costs
+/// nothing; only reading one that leads to a parameter makes a copy.
+class Alias : public Op {
+ public:
+  const bool passes_gradient;
+
+  Alias(const Edge& edge, bool gradient)
+      : Op(edge.node->type, edge.node->shape(), {.name = gradient ? "copy" : "detach"},
+           edges(edge.viewed(edge.node->layout)), Kind::Alias),
+        passes_gradient(gradient) {
+    follows_parameter = follows_parameter && gradient;
+  }
+
+  [[nodiscard]] Needs needs(int /*input*/) const override { return {.differentiable = passes_gradient}; }
+
+  /// A detach that has a value, or whose operand has, becomes a constant with no recipe.
+  [[gnu::noinline]] void settle() {
+    if (passes_gradient || inputs.empty()) return;
+    if (!value && !inputs[0].node->is_leaf()) value = inputs[0].node->value;
+    if (!value) return;
+    stop_naming_inputs();
+    inputs.clear();
+  }
+};
+
+template <Element T, Device D>
+class TypedAlias final : public Alias {
+ public:
+  using Alias::Alias;
+
+  void forward(const Call& call) const override { copy<T, D>(shape(), call.input<T>(0), call.output<T>()); }
+
+  void backward(const Call& call) const override {
+    copy<T, D>(shape(), call.output_gradient<T>(), call.input_gradient<T>(0));
+  }
+};
+
+inline namespace engine {
+
+template <Arithmetic T, Device D>
+[[gnu::noinline]] Edge alias_of(const Edge& edge, bool passes_gradient) {
+  const Edge alias = make_edge<TypedAlias<T, D>>(edge, passes_gradient);
+  static_cast<Alias&>(*alias.node).settle();
+  return alias.viewed(edge.layout);
+}
+SLIMGRAD_ENTRY_FOR_ARITHMETIC(alias_of);
+
+}  // namespace engine
+
+}  // namespace slimgrad::detail

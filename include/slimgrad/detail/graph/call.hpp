@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "slimgrad/detail/backend/operands.hpp"
+
+namespace slimgrad::detail {
+
+class Checks;
+
+/// The two ways in which an op can run on a slab of columns.
+enum class Cut : std::uint8_t {
+  Result,  // It makes those columns of its result.
+  Terms,   // It takes those columns of its first input, and stores or adds their part of the whole result.
+};
+
+/// One operand of a running op.
+struct Operand {
+  Type type = Type::Float;
+  const Layout* layout = nullptr;
+  void* value = nullptr;     // Null in backward, unless the op declared that it reads it.
+  void* gradient = nullptr;  // Null unless this call is to produce it.
+  Write write = Write::Assign;
+  const Layout* gradient_layout = nullptr;  // If it is not the value's.
+  Type gradient_type = type;                // It is wider while slabs add to it.
+
+  template <Arithmetic T>
+  [[gnu::noinline]] [[nodiscard]] Region<T> value_view() const {
+    return {{value, type}, *layout};
+  }
+
+  template <Arithmetic T>
+  [[gnu::noinline]] [[nodiscard]] Region<T> gradient_view() const {
+    return {{gradient, gradient_type}, gradient_layout ? *gradient_layout : *layout};
+  }
+};
+
+/// All that an op's kernels are given. Ops take their sizes from here, and know nothing of buffers or policies.
+struct Call {
+  std::span<const Operand> inputs;
+  Operand result;
+  void* scratch = nullptr;
+  Index first_column = 0;  // Where the slab starts, if the views are of one.
+  Cut cut = Cut::Result;
+  Checks* checks = nullptr;  // Null if these operands have been checked already.
+
+  template <Arithmetic T>
+  [[nodiscard]] Region<const T> input(int i) const {
+    return inputs[i].value_view<T>();
+  }
+
+  [[nodiscard]] View<const std::int64_t> ids(int i) const { return stored_as<std::int64_t>(input<std::int64_t>(i)); }
+
+  /// A constant stands in for an input that is absent or was not kept.
+  template <Arithmetic T>
+  [[gnu::noinline]] [[nodiscard]] Source<T> input_or(int i, T otherwise) const {
+    return i < std::ssize(inputs) && inputs[i].value ? Source<T>(input<T>(i)) : Source<T>(otherwise);
+  }
+
+  template <Arithmetic T>
+  [[nodiscard]] Region<T> output() const {
+    return result.value_view<T>();
+  }
+
+  template <Arithmetic T>
+  [[nodiscard]] Region<const T> output_gradient() const {
+    return result.gradient_view<T>();
+  }
+
+  template <Arithmetic T>
+  [[nodiscard]] Target<T> input_gradient(int i) const {
+    if (i >= std::ssize(inputs) || inputs[i].gradient == nullptr) return {};
+    return {inputs[i].gradient_view<T>(), inputs[i].write};
+  }
+
+  /// The `index`th of the scratch's consecutive pieces of this shape.
+  template <Arithmetic T>
+  [[gnu::noinline]] [[nodiscard]] Region<T> scratch_piece(Index index, const Shape& shape) const {
+    return {static_cast<T*>(scratch) + index * shape.elements(), shape};
+  }
+};
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/detail/core/list.hpp"
+#include "slimgrad/detail/graph/node.hpp"
+
+namespace slimgrad::detail {
+
+/// A set of an op's first 32 inputs.
+using InputSet = std::uint32_t;
+
+inline constexpr InputSet all_inputs = ~InputSet{0};
+
+constexpr InputSet input_bit(int i) { return i < 32 ? InputSet{1} << i : 0; }
+
+/// What an op needs to produce the gradient of one input.
+struct Needs {
+  bool differentiable = true;
+  InputSet inputs = 0;
+  bool output = false;
+};
+
+inline constexpr Needs no_gradient{.differentiable = false};
+
+/// Whether an op can make some columns (positions of the last axis) of its result without the rest.
+enum class Columns : std::uint8_t {
+  None,
+  Source,  // Yes, from a narrow input and those columns of a weight.
+  Local,   // Yes, from those columns of its inputs. Its scratch shrinks in proportion.
+};
+
+/// The `cut_axis` of an input that every slab sees whole.
+inline constexpr int uncut = -1;
+
+/// An op that runs in slabs has at most this many inputs.
+inline constexpr int max_column_inputs = 8;
+
+/// What the scheduler may assume about an op.
+struct Traits {
+  std::string_view name;
+  double cost = 0;        // Of forward, in multiply-adds.
+  bool cheap = false;     // Redoing it takes about as long as reading it back.
+  InputSet in_place = 0;  // Inputs that may share a buffer with the result, and their gradients with the result's.
+  InputSet gradient_over_value = 0;  // Inputs whose gradients may be written over their own values.
+  bool separate_gradients = false;   // One call for each input, the last first, so that operands die sooner.
+  Columns columns = Columns::None;
+  bool folds_columns = false;  // It can run with Cut::Terms.
+  std::size_t forward_scratch = 0;
+  std::size_t backward_scratch = 0;
+};
+
+/// One element read or written costs about this many multiply-adds of a matrix product.
+inline constexpr double cost_per_element = 16;
+
+inline double cost_of_passes(const Shape& shape, int passes) {
+  return cost_per_element * passes * static_cast<double>(shape.elements());
+}
+
+/// The tag of the innermost `saving` call that is running on this thread.
+inline std::shared_ptr<const SaveTag>& current_save_tag() {
+  return thread_wide<"save tag", std::shared_ptr<const SaveTag>>();
+}
+
+/// A faster way for one device to run one op, such as a vendor's library. The op's own code is its fallback, and the
+/// oracle of its tests. It is given whole operands, and may read and overwrite only what the op declares.
+class NativeKernel {
+ public:
+  NativeKernel() = default;
+  NativeKernel(const NativeKernel&) = delete;
+  NativeKernel& operator=(const NativeKernel&) = delete;
+  virtual ~NativeKernel() = default;
+
+  /// The bytes that it needs at `Call::scratch`. They are part of the plan.
+  [[nodiscard]] virtual std::size_t workspace_bytes(bool backward) const = 0;
+  virtual void forward(const Call& call) const = 0;
+  virtual void backward(const Call& call) const = 0;
+};
+
+/// A recipe for a value. Its kernels are pure, so they may run any number of times.
+class Op : public Node {
+ public:
+  Traits traits;  // They are fixed once a Tensor holds the op.
+  const std::shared_ptr<const SaveTag> save_tag = current_save_tag();
+
+  [[gnu::noinline]] Op(Type element, const Shape& shape, const Traits& declared, std::vector<Edge>&& operands,
+                       Kind what = Kind::Op)
+      : Node(what, element, shape, std::move(operands)), traits(declared) {}
+
+  Op(const Op&) = delete;
+  Op& operator=(const Op&) = delete;
+  [[gnu::noinline]] ~Op() override = default;
+
+  /// Has `kernel` run in the place of `forward` and `backward`.
+  void use_native_kernel(std::unique_ptr<const NativeKernel> kernel) {
+    traits.columns = Columns::None;
+    traits.folds_columns = false;
+    traits.forward_scratch = kernel->workspace_bytes(false);
+    traits.backward_scratch = kernel->workspace_bytes(true);
+    native_ = std::move(kernel);
+  }
+
+  void run_forward(const Call& call) const { native_ ? native_->forward(call) : forward(call); }
+  void run_backward(const Call& call) const { native_ ? native_->backward(call) : backward(call); }
+
+  virtual void forward(const Call& call) const = 0;
+  [[nodiscard]] virtual Needs needs(int /*input*/) const { return no_gradient; }
+  virtual void backward(const Call& /*call*/) const {}
+
+  /// Throws, for an op that has called `check_ids`.
+  virtual void reject_id(Index /*id*/) const {}
+
+  /// The axis of an input that is cut along with the columns.
+  [[nodiscard]] virtual int cut_axis(Cut /*cut*/, int /*input*/) const { return uncut; }
+
+  /// Joins the result of some terms (the only input) into the result of earlier ones.
+  virtual void merge(const Call& /*call*/) const {}
+
+  /// An effect on statistics, which is committed once, when the first pass that computes this op has succeeded.
+  [[nodiscard]] virtual bool has_effect() const { return false; }
+  virtual void list_effect_targets(List<Node*>& /*targets*/) const {}
+  virtual void commit(const Call& /*call*/) {}
+
+ private:
+  std::unique_ptr<const NativeKernel> native_;
+};
+
+}  // namespace slimgrad::detail

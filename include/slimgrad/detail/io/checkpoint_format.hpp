@@ -1,0 +1,20 @@
+#pragma once
+
+// docs/files.md describes the format. Every version that has been released must stay readable.
+
+#include <cstdint>
+#include <string>
+
+#include "slimgrad/detail/io/names.hpp"
+
+namespace slimgrad::detail::io {
+
+inline constexpr std::uint64_t checkpoint_version = 1;
+inline constexpr const char* checkpoint_key = "slimgrad/checkpoint";
+
+inline std::string gradient_name(const std::string& field) { return join({reserved, "gradient/", field}); }
+inline std::string state_name(const std::string& field, const std::string& buffer) {
+  return join({reserved, "state/", field, "/", buffer});
+}
+
+}  // namespace slimgrad::detail::io

@@ -1,0 +1,160 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/detail/distributed/sharding_strategy.hpp"
+#include "slimgrad/detail/graph/random_state.hpp"
+#include "slimgrad/detail/io/checkpoint_format.hpp"
+#include "slimgrad/detail/io/loader.hpp"
+
+namespace slimgrad {
+namespace detail::io {
+
+class CheckpointLoader {
+ public:
+  using AssignShard = std::function<ShardSpec(const ParameterImpl&)>;
+
+  CheckpointLoader(const Fields& fields, const Path& path, AssignShard assign = nullptr)
+      : assign_(std::move(assign)),
+        file_(path),
+        loader_("load_checkpoint", path),
+        record_(read_record()),
+        random_(read_random_state()) {
+    loader_.plan_weights(fields, {});
+    for (const auto& [field, held, place] : distinct_fields(fields)) plan(field, *held);
+    for (const auto& [name, entry] : loader_.header().entries) {
+      if (!name.starts_with(reserved) || taken_.contains(name)) continue;
+      fail<ShapeError>("load_checkpoint: '", file_.name(), "' has '", name,
+                       "', which fits no parameter; the model must ",
+                       "have the fields and the ties of the one that was saved");
+    }
+  }
+
+  Strings carry_out() {
+    loader_.carry_out();
+    for (Restored& each : restored_) {
+      for (std::size_t i = 0; i < each.buffers.size(); ++i) each.state.buffers[i].buffer = *each.buffers[i];
+      each.parameter->state = std::move(each.state);
+      each.parameter->edits = each.edits;
+      each.parameter->record = nullptr;
+      each.parameter->gradient = each.gradient != nullptr ? *each.gradient : Buffer();
+    }
+    random_state() = random_;
+    return record_["strings"].get<Strings>();
+  }
+
+ private:
+  /// The buffers are the loader's, and are there after it has run.
+  struct Restored {
+    ParameterImpl* parameter;
+    OptimizerState state{};
+    std::vector<const Buffer*> buffers{};
+    const Buffer* gradient = nullptr;
+    std::uint64_t edits = 0;
+  };
+
+  void require(bool holds, std::string_view what) const {
+    if (!holds) file_.refuse("is a damaged checkpoint: its record of ", what, " cannot be read");
+  }
+
+  [[nodiscard]] Json read_record() const {
+    const auto found = loader_.header().metadata.find(checkpoint_key);
+    if (found == loader_.header().metadata.end())
+      file_.refuse("has only weights, and is no checkpoint; use sg::io::load");
+    Json record = parse_object(file_, "checkpoint record", found->second);
+    const Json& version = member(record, "version");
+    require(version.is_number_unsigned() && version != 0, "the version");
+    if (version.get<std::uint64_t>() > checkpoint_version) {
+      file_.refuse("is a checkpoint of version ", version.get<std::uint64_t>(), " but this slimgrad reads up to ",
+                   checkpoint_version, "; use a newer one");
+    }
+
+    require(member(record, "strings").is_object() && holds_strings(record["strings"]), "the strings");
+    require(member(record, "state").is_object(), "the optimizer");
+    return record;
+  }
+
+  /// If the ranks had streams of their own, one that was not among them gets a new one.
+  [[nodiscard]] RandomKey read_random_state() const {
+    const Json& others = member(record_, "random_of_ranks");
+    const Json& own = member(others, std::to_string(process_rank()).c_str());
+    const Json& pair = own.is_null() ? member(record_, "random") : own;
+    require(is_list_of_counts(pair) && pair.size() == 2, "the random state");
+    RandomKey random{pair[0].get<std::uint64_t>(), pair[1].get<std::uint64_t>()};
+    if (own.is_null() && !others.is_null() && process_rank() > 0)
+      random.seed = Digest().add(random.seed, process_rank().load()).value;
+    return random;
+  }
+
+  const Entry* take(const std::string& name) {
+    const auto found = loader_.header().entries.find(name);
+    return found != loader_.header().entries.end() && taken_.insert(name).second ? &found->second : nullptr;
+  }
+
+  void plan(const std::string& field, ParameterImpl& parameter) {
+    Restored& restored = restored_.emplace_back(Restored{&parameter});
+    const Json& edits = member(member(record_, "edits"), field.c_str());
+    require(edits.is_null() || edits.is_number_unsigned(), field);
+    if (!edits.is_null()) restored.edits = edits.get<std::uint64_t>();
+    if (const Entry* gradient = take(gradient_name(field))) {
+      require(parameter.type != Type::Int64, field);
+      restored.gradient = &loader_.plan_buffer(*gradient, parameter, parameter.type, parameter.gradient,
+                                               parameter.purpose(Category::Gradient, "load"));
+    }
+    const Json& state = member(member(record_, "state"), field.c_str());
+    if (state.is_null()) return;
+    const Json& steps = member(state, "steps");
+    const Json& names = member(state, "buffers");
+    require(member(state, "rule").is_string() && steps.is_number_unsigned() &&
+                steps.get<std::uint64_t>() < INT64_MAX / 2 && names.is_array() && holds_strings(names),
+            field);
+    restored.state = {state["rule"].get<std::string>(), steps.get<std::int64_t>(), {}};
+    if (assign_ && !names.empty()) restored.state.partition = partition_for(assign_(parameter));
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      const auto name = names[i].get<std::string>();
+      const Entry* entry = take(state_name(field, name));
+      require(entry != nullptr, field);
+      const Shape shape = entry->source().shape;
+      const Buffer old = i < parameter.state.buffers.size() ? parameter.state.buffers[i].buffer : Buffer();
+      const Type type = entry->format == encoding_of(Type::Byte).name ? Type::Byte : computed(parameter.type);
+      restored.state.buffers.push_back({name, shape, type, {}});
+      restored.buffers.push_back(&loader_.plan_buffer(
+          *entry, parameter, type, old, {Category::OptimizerState, lasting(name), shape, parameter.sequence},
+          shard_of(restored.state)));
+    }
+  }
+
+  AssignShard assign_;
+  InputFile file_;
+  Loader loader_;
+  Json record_;
+  RandomKey random_;
+  std::set<std::string> taken_;
+  std::vector<Restored> restored_;
+};
+
+}  // namespace detail::io
+
+namespace detail::inline engine {
+
+template <OnDemand>
+io::Strings load_checkpoint(const Fields& fields, const io::Path& path, ProcessGroup* group,
+                            const AnyUpdatePolicy* policy) {
+  if (group == nullptr) return io::CheckpointLoader(fields, path).carry_out();
+  Partitioner partitioner(*group);
+  const auto assign = [&](const ParameterImpl& parameter) {
+    const ShardingStrategy strategy = strategy_under(*policy, parameter);
+    return strategy.has_rule() ? partitioner.assign(parameter, strategy, true) : ShardSpec();
+  };
+  return io::CheckpointLoader(fields, path, assign).carry_out();
+}
+
+}  // namespace detail::inline engine
+}  // namespace slimgrad

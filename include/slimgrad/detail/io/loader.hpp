@@ -1,0 +1,189 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "slimgrad/detail/graph/fields.hpp"
+#include "slimgrad/detail/io/archive.hpp"
+#include "slimgrad/detail/io/names.hpp"
+#include "slimgrad/detail/io/sharded_state.hpp"
+#include "slimgrad/detail/storage/activity.hpp"
+
+namespace slimgrad {
+
+namespace detail::io {
+
+inline void upload(const StagedCopy& staging, const CopySource& source, Type type, const DeviceInfo& device,
+                   const Buffer& to) {
+  staging.copy(source, type, [&](std::size_t offset, std::size_t bytes, const char* piece) {
+    device.upload(piece, to.byte(offset), bytes);
+  });
+}
+
+/// Plans a load. Nothing changes before `carry_out`, in which only the disk or the device can still fail.
+class Loader {
+ public:
+  slimgrad::io::LoadReport report;
+
+  Loader(std::string_view who, const Path& path) : who_(who), path_(path), header_(read_archive(path)) {}
+
+  [[nodiscard]] const Header& header() const { return header_; }
+
+  void plan_weights(const Fields& fields, const slimgrad::io::LoadOptions& options) {
+    check_patterns(who_, "transpose", options.transpose, fields);
+    std::map<std::string, const Entry*> offered = offer(options);
+    for (const auto& [name, held, place] : fields) {
+      const auto found = offered.extract(name);
+      if (found.empty()) continue;
+      ParameterImpl& parameter = *held;
+      const CopySource source =
+          checked(*found.mapped(), matches(options.transpose, name), parameter.shape(), parameter.type);
+      const auto [first, is_first] = weight_of_.emplace(&parameter, jobs_.size());
+      if (is_first) {
+        jobs_.push_back({found.mapped()->name, source, &parameter, parameter.type, parameter.value,
+                         parameter.purpose(Category::Parameter, "load")});
+      } else {
+        twins_.push_back({first->second, found.mapped()->name, source});
+      }
+    }
+    std::vector<std::string> missing;
+    std::vector<std::string> unknown;
+    for (const auto& [name, held, place] : fields) {
+      if (!weight_of_.contains(held.get())) (matches(options.leave, name) ? report.left : missing).push_back(name);
+    }
+    unknown.reserve(offered.size());
+    for (const auto& [name, entry] : offered) unknown.push_back(name);
+    if (missing.empty() && unknown.empty()) return;
+    fail<ShapeError>(who_, ": '", path_, "' ", missing.empty() ? "" : "lacks the model's " + listed(missing),
+                     missing.empty() || unknown.empty() ? "" : ", and ",
+                     unknown.empty() ? "" : "has " + listed(unknown) + " that the model lacks",
+                     "; the options can rename names, ignore the file's, and leave the model's");
+  }
+
+  /// The buffer that will hold the entry, or this rank's share of it, after `carry_out`: `old` if that fits, or else a
+  /// new one.
+  const Buffer& plan_buffer(const Entry& entry, ParameterImpl& parameter, Type type, const Buffer& old, Purpose purpose,
+                            const ShardSpec& shard = {}) {
+    CopySource source = checked(entry, false, purpose.shape, type);
+    if (shard) source = own_part(source, shard);
+    purpose.shape = source.shape;
+    const bool fits = old.bytes() == bytes_of(type, purpose.shape.elements());
+    return jobs_.emplace_back(Job{entry.name, std::move(source), &parameter, type, fits ? old : Buffer(), purpose})
+        .buffer;
+  }
+
+  void carry_out() {
+    const Stage stage(allocator<Cpu>(), "load");
+    Index largest = 0;
+    for (const Job& job : jobs_) largest = std::max(largest, job.purpose.shape.elements());
+    const StagedCopy staging = staging_for(largest);
+    compare_twins(staging);
+    reserve();
+    try {
+      for (const Job& job : jobs_) write(job, staging);
+    } catch (Error& error) {
+      mark_partial(error, ". The load was partial: some parameters have changed and others not");
+      throw;
+    }
+  }
+
+ private:
+  struct Job {
+    std::string name;
+    CopySource source;
+    ParameterImpl* parameter;
+    Type type;
+    Buffer buffer;
+    Purpose purpose;
+
+    [[nodiscard]] std::size_t bytes() const { return bytes_of(type, purpose.shape.elements()); }
+  };
+
+  /// A second copy of a tied weight.
+  struct Twin {
+    std::size_t job;
+    std::string name;
+    CopySource source;
+  };
+
+  std::map<std::string, const Entry*> offer(const slimgrad::io::LoadOptions& options) {
+    std::map<std::string, const Entry*> offered;
+    for (const auto& [stored, entry] : header_.entries) {
+      if (stored.starts_with(reserved)) continue;
+      const std::string name = renamed(options.rename, stored);
+      if (matches(options.ignore, name)) {
+        report.ignored.push_back(stored);
+      } else if (const auto [other, is_new] = offered.emplace(name, &entry); !is_new) {
+        fail<ValueError>(who_, ": '", other->second->name, "' and '", stored, "' of '", path_,
+                         "' are both renamed to '", name, "'");
+      }
+    }
+    return offered;
+  }
+
+  [[nodiscard]] CopySource checked(const Entry& entry, bool transposed, const Shape& shape, Type type) const {
+    CopySource source = entry.source();
+    const std::string has =
+        join({who_, ": '", entry.file->name(), "' has '", entry.name, "' as ", entry.format, source.shape});
+    if (transposed && source.shape.rank() != 2) fail<ShapeError>(has, ", but only a matrix can be transposed");
+    source.transposed = transposed;
+    if (source.seen_shape() != shape) {
+      const bool swapped = shape.rank() == 2 && source.seen_shape() == Shape(shape[1], shape[0]);
+      fail<ShapeError>(has, transposed ? ", to be transposed," : "", " but the model needs ", shape,
+                       swapped ? "; see the option transpose" : "");
+    }
+    // Integers in the place of weights are quantised, and mean nothing without their scales.
+    if (source.encoding->is_real != encoding_of(type).is_real)
+      fail<ShapeError>(has, " but the model holds it as ", name_of(type));
+    return source;
+  }
+
+  void compare_twins(const StagedCopy& staging) const {
+    if (twins_.empty()) return;
+    const StagedCopy others = staging_for(staging.capacity());
+    for (const Twin& twin : twins_) {
+      const Job& job = jobs_[twin.job];
+      const Type type = job.type;
+      staging.for_each(job.source, [&](Index first, Index count) {
+        if (std::memcmp(staging.read(job.source, first, count, type), others.read(twin.source, first, count, type),
+                        count * size_of(type)) == 0)
+          return;
+        fail<ValueError>(who_, ": '", job.name, "' and '", twin.name, "' are tied in the model but differ in '", path_,
+                         "'; untie them, or ignore one");
+      });
+    }
+  }
+
+  void reserve() {
+    std::unordered_map<Allocator*, std::size_t> needed;
+    for (const Job& job : jobs_) needed[&job.parameter->device.allocator()] += job.buffer ? 0 : job.bytes();
+    for (const auto& [memory, bytes] : needed) memory->require_room("this load", bytes);
+    for (Job& job : jobs_) {
+      if (!job.buffer) job.buffer = Buffer(job.parameter->device.allocator(), job.bytes(), job.purpose);
+    }
+  }
+
+  static void write(const Job& job, const StagedCopy& staging) {
+    ParameterImpl& parameter = *job.parameter;
+    const bool is_value = job.purpose.category == Category::Parameter;
+    parameter.version += is_value ? 1 : 0;
+    upload(staging, job.source, job.type, parameter.device, job.buffer);
+    if (is_value) parameter.set(job.buffer);
+  }
+
+  std::string_view who_;
+  std::string path_;
+  Header header_;
+  std::deque<Job> jobs_;
+  std::unordered_map<const ParameterImpl*, std::size_t> weight_of_;
+  std::vector<Twin> twins_;
+};
+
+}  // namespace detail::io
+}  // namespace slimgrad

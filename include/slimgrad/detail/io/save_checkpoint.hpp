@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "slimgrad/detail/distributed/sync_state.hpp"
+#include "slimgrad/detail/io/checkpoint_format.hpp"
+#include "slimgrad/detail/io/save.hpp"
+#include "slimgrad/detail/io/sharded_state.hpp"
+
+namespace slimgrad {
+namespace detail::io {
+
+/// `shared` is null unless several ranks train the model.
+inline void add_checkpoint(Saver& saver, const Fields& fields, const Strings& strings, ShardedState* shared) {
+  saver.add_weights(fields, {});
+  Json record;
+  record["version"] = checkpoint_version;
+  record["random"] = std::vector{random_state().seed, random_state().draw};
+  if (shared != nullptr) {
+    for (const auto& [rank, random] : shared->own_states())
+      record["random_of_ranks"][std::to_string(rank)] = std::vector{random.seed, random.draw};
+  }
+  record["strings"] = strings;
+  Json& states = record["state"] = Json::object();
+  for (const auto& [field, held, place] : distinct_fields(fields)) {
+    const ParameterImpl& parameter = *held;
+    if (parameter.gradient && shared != nullptr) {
+      fail<ValueError>("save_checkpoint: '", field,
+                       "' has a stored gradient, which is this rank's alone; save after the ",
+                       "update, or call sg::clear_grad first");
+    }
+    if (parameter.gradient)
+      saver.add(gradient_name(field), parameter, parameter.gradient, parameter.type, parameter.shape());
+    if (parameter.edits > 0) record["edits"][field] = parameter.edits;
+    if (parameter.state.steps == 0) continue;
+    Json& state = states[field];
+    state["rule"] = parameter.state.rule;
+    state["steps"] = parameter.state.steps;
+    state["buffers"] = Json::array();
+    for (const StateBuffer& buffer : parameter.state.buffers) {
+      state["buffers"].push_back(buffer.name);
+      if (shard_of(parameter.state)) {
+        saver.add(state_name(field, buffer.name), buffer.type, shared->add(parameter, buffer));
+      } else {
+        saver.add(state_name(field, buffer.name), parameter, buffer.buffer, buffer.type, buffer.shape);
+      }
+    }
+  }
+  saver.metadata[checkpoint_key] = saver.text_of(record);
+}
+
+/// The ranks that must save the model together, if any. Once one has left, each can still save what it holds whole.
+inline ProcessGroup* group_of(const Fields& fields) {
+  ProcessGroup* found = nullptr;
+  for (const Field& field : fields) {
+    const ParameterImpl& parameter = *field.parameter;
+    if (shard_of(parameter.state)) return shard_of(parameter.state).group;
+    if (ProcessGroup* group = sync_state_of(parameter).group; group != nullptr && group->size > 1 && group->is_open())
+      found = group;
+  }
+  return found;
+}
+
+}  // namespace detail::io
+
+namespace detail::inline engine {
+
+template <OnDemand>
+void save_checkpoint(const Fields& fields, const io::Path& path, const io::Strings& strings) {
+  io::Saver saver("save_checkpoint");
+  if (ProcessGroup* group = io::group_of(fields)) {
+    return group->together([&] {
+      io::ShardedState shared(*group);
+      io::add_checkpoint(saver, fields, strings, &shared);
+      shared.write_on_first_rank([&] { saver.write(path); });
+    });
+  }
+  io::add_checkpoint(saver, fields, strings, nullptr);
+  saver.write(path);
+}
+
+}  // namespace detail::inline engine
+}  // namespace slimgrad

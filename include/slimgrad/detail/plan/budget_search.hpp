@@ -1,0 +1,146 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <span>
+
+#include "slimgrad/detail/plan/keep.hpp"
+#include "slimgrad/detail/plan/segments.hpp"
+
+namespace slimgrad::detail {
+
+/// Tries a fixed number of placements, each scheduled exactly. A few frugal starting points do not depend on the
+/// budget, so the smallest of their peaks is the smallest budget. From each that fits, it keeps as much more as it can.
+class BudgetSearch {
+ public:
+  BudgetSearch(std::span<save::Value> values, Estimator& estimator, std::size_t bytes)
+      : values_(values), estimator_(estimator), bytes_(bytes), start_(std::ssize(values)), best_(std::ssize(values)) {}
+
+  [[gnu::cold]] void run() {
+    if (fits()) return;  // Keeping everything costs nothing.
+    order_upgrades();
+    const Segments segments(values_);
+    const std::size_t count = segments.best_count();
+
+    place_to_keep(values_);
+    improve();
+    place_to_keep(values_);
+    for (save::Value& value : values_) value.place = value.streamed ? save::Place::Recompute : value.place;
+    improve();
+    for (const std::size_t finer : {4 * count, count}) {
+      segments.place(finer);
+      improve();
+    }
+    if (estimator_.has_store()) {
+      place_to_keep(values_);
+      move_to_store(values_);
+      improve();
+      segments.place(4 * count);
+      move_to_store(values_);
+      improve();
+    }
+    const double leaves = static_cast<double>(count) * static_cast<double>(count);
+    const int most_levels = static_cast<int>(std::bit_width(count * count)) + 1;
+    for (const int levels : {2, 3, most_levels}) {
+      // Each level costs a forward pass, so it is tried only while nothing fits.
+      if (found_) break;
+      segments.place(std::max<std::size_t>(2, std::lround(std::pow(leaves, 1.0 / (levels + 1)))), levels);
+      improve();
+    }
+    if (!found_) {
+      OutOfMemory error(
+          join({"Budget: this step does not fit in ", Bytes{bytes_}, "; the smallest budget that would is ",
+                Bytes{smallest_}, ", counting all that is live. ", estimator_.live()}));
+      error.smallest_budget = smallest_;
+      throw error;
+    }
+    restore(best_);
+  }
+
+ private:
+  struct Choice {
+    save::Place place;
+    int tier;
+  };
+
+  [[gnu::cold]] void remember(List<Choice>& choices) const {
+    for (int v = 0; v < choices.size(); ++v) choices[v] = {values_[v].place, values_[v].tier};
+  }
+
+  [[gnu::cold]] void restore(const List<Choice>& choices) const {
+    for (int v = 0; v < choices.size(); ++v) {
+      values_[v].place = choices[v].place;
+      values_[v].tier = choices[v].tier;
+    }
+  }
+
+  [[gnu::cold]] bool fits() {
+    const Estimate estimate = estimator_.estimate();
+    smallest_ = std::min(smallest_, estimate.peak_bytes);
+    if (estimate.peak_bytes > bytes_) return false;
+    if (!found_ || estimate.cost < lowest_cost_) {
+      remember(best_);
+      lowest_cost_ = estimate.cost;
+    }
+    found_ = true;
+    return true;
+  }
+
+  /// Two orders in which to keep more, both with cheap values last: the latest first, since the end of forward is the
+  /// start of backward, and the most expensive for their size first.
+  [[gnu::cold]] void order_upgrades() {
+    for (int v = 0; v < std::ssize(values_); ++v) {
+      if (values_[v].needed) by_worth_.push_back(by_position_.push_back(v));
+    }
+    const auto worth = [this](int v) { return values_[v].cost / static_cast<double>(values_[v].bytes + 1); };
+    heap_sort(by_position_,
+              [&](int a, int b) { return values_[a].cheap != values_[b].cheap ? values_[b].cheap : a > b; });
+    heap_sort(by_worth_, [&](int a, int b) { return worth(a) != worth(b) ? worth(a) > worth(b) : a > b; });
+  }
+
+  /// Bisects for the longest run of upgrades that fits on top of the current placement.
+  [[gnu::cold]] void improve() {
+    if (!fits()) return;
+    remember(start_);
+    for (const List<int>* order : {&by_position_, &by_worth_}) {
+      int low = 0;
+      int high = order->size();
+      for (int round = 0; round < 8 && low < high; ++round) {
+        const int middle = (low + high + 1) / 2;
+        restore(start_);
+        for (int i = 0; i < middle; ++i) values_[(*order)[i]].place = save::Place::Keep;
+        if (fits()) {
+          low = middle;
+        } else {
+          high = middle - 1;
+        }
+      }
+    }
+  }
+
+  std::span<save::Value> values_;
+  Estimator& estimator_;
+  std::size_t bytes_;
+  List<int> by_position_;
+  List<int> by_worth_;
+  List<Choice> start_;
+  List<Choice> best_;
+  bool found_ = false;
+  double lowest_cost_ = 0;
+  std::size_t smallest_ = std::numeric_limits<std::size_t>::max();
+};
+
+inline namespace engine {
+
+/// Throws OutOfMemory, with the smallest budget, if no placement fits in `bytes`.
+template <OnDemand = {}>
+void place_within(std::span<save::Value> values, Estimator& estimator, std::size_t bytes) {
+  BudgetSearch(values, estimator, bytes).run();
+}
+SLIMGRAD_ENTRY(place_within<>);
+
+}  // namespace engine
+
+}  // namespace slimgrad::detail

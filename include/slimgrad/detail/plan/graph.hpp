@@ -1,0 +1,171 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <span>
+
+#include "slimgrad/detail/plan/chain.hpp"
+#include "slimgrad/detail/plan/save_tag.hpp"
+#include "slimgrad/detail/plan/update_requirements.hpp"
+
+namespace slimgrad::detail {
+
+/// An input of a vertex, or a root of the pass.
+struct Link {
+  int from = 0;
+  const Layout* layout = nullptr;
+  bool gradient = false;  // Whether a gradient flows back along it.
+  Needs needs{};
+};
+
+/// A node's part in one pass.
+struct Vertex {
+  Node* node = nullptr;
+  std::size_t bytes = 0;
+  int first_link = 0;
+  int link_count = 0;
+  int chain = -1;  // The chain that computes it, or that streams one of its gradients.
+
+  bool resident = false;      // Its value is there, or is a LazyInitializer, before the pass starts.
+  bool gradient = false;      // The pass computes its gradient.
+  bool root = false;          // Its value outlives the pass.
+  bool effect = false;        // It has an effect to commit.
+  bool intermediate = false;  // A chain's member. It exists whole only if it is stored, and then the chain fills it.
+  bool updated = false;       // A parameter that is handed to the update policy,
+  bool streamed = false;      // slab by slab if so.
+  UpdateIntent intent{};
+
+  save::Place place = save::Place::Keep;
+  int tier = 0;
+  int store = -1;
+
+  [[nodiscard]] Op& op() const { return static_cast<Op&>(*node); }
+  [[nodiscard]] ParameterImpl& parameter() const { return static_cast<ParameterImpl&>(*node); }
+  [[nodiscard]] bool is_parameter() const { return node->kind == Node::Kind::Parameter; }
+};
+
+/// The part of the lazy graph that one pass runs, in order of construction and with aliases resolved.
+/// When training, the first root is the loss.
+struct Graph {
+  List<Vertex> vertices;
+  List<Link> links;
+  List<Link> roots;
+  bool training = false;
+  std::size_t update_bytes = 0;  // What the update policy holds throughout backward.
+
+  List<Chain> chains;
+  List<Member> members;
+  List<ChainOperand> operands;
+  List<const SaveTag*> stores;
+
+  [[nodiscard]] int size() const { return vertices.size(); }
+
+  [[nodiscard]] std::span<const Link> inputs(int v) const {
+    return {links.begin() + vertices[v].first_link, static_cast<std::size_t>(vertices[v].link_count)};
+  }
+
+  [[nodiscard]] std::span<Link> inputs(int v) {
+    return {links.begin() + vertices[v].first_link, static_cast<std::size_t>(vertices[v].link_count)};
+  }
+
+  [[nodiscard]] std::span<const ChainOperand> operands_of(const Member& member) const {
+    return {operands.begin() + member.first_operand, static_cast<std::size_t>(member.operand_count)};
+  }
+
+  [[nodiscard]] Type type_of(const Link& link) const { return vertices[link.from].node->type; }
+  [[nodiscard]] Index index_of(const Link& link) const { return &link - links.begin(); }
+
+  [[gnu::noinline]] [[nodiscard]] bool covers_all(const Link& link) const {
+    return link.layout->shape.elements() == vertices[link.from].node->shape().elements();
+  }
+
+  /// Whether forward (if `input` is -1), or the gradient of that input, runs in slabs.
+  [[nodiscard]] bool runs_in_slabs(int v, int input = -1) const {
+    return vertices[v].chain >= 0 && chains[vertices[v].chain].only_input == input;
+  }
+
+  [[nodiscard]] const Traits& traits(int v) const {
+    return runs_in_slabs(v) ? chains[vertices[v].chain].traits : vertices[v].op().traits;
+  }
+
+  [[nodiscard]] std::size_t backward_scratch(int v, int input) const {
+    return (runs_in_slabs(v, input) ? chains[vertices[v].chain].traits : traits(v)).backward_scratch;
+  }
+
+  /// A saved intermediate that is not stored never gets a buffer.
+  [[nodiscard]] bool is_absent(int v) const {
+    const Vertex& vertex = vertices[v];
+    return vertex.intermediate && !vertex.effect && (!training || vertex.place == save::Place::Recompute);
+  }
+
+  /// What it takes to have the slabs of the members in `wanted`, once the stored saved intermediates are filled.
+  [[gnu::noinline]] [[nodiscard]] ChainWork chain_work(int v, InputSet wanted) const {
+    const Chain& chain = chains[vertices[v].chain];
+    ChainWork work;
+    for (int m = chain.member_count - 1; m >= 0; --m) {
+      if ((wanted & input_bit(m)) == 0) continue;
+      const Member& member = members[chain.first_member + m];
+      if (member.intermediate >= 0 && !is_absent(inputs(v)[member.intermediate].from)) {
+        work.needs.inputs |= input_bit(member.intermediate);
+        continue;
+      }
+      work.members |= input_bit(m);
+      work.cost += member.op->traits.cost;
+      for (const ChainOperand& operand : operands_of(member)) note_read(operand, wanted, work.needs.inputs);
+    }
+    return work;
+  }
+
+  /// What a chain redoes and reads in backward.
+  [[gnu::noinline]] [[nodiscard]] ChainWork chain_backward_work(int v) const {
+    const Chain& chain = chains[vertices[v].chain];
+    InputSet wanted = 0;
+    Needs direct;
+    for (int m = 0; m < chain.member_count; ++m) {
+      const std::span<const ChainOperand> own = operands_of(members[chain.first_member + m]);
+      for (const ChainOperand& operand : own) {
+        if (!operand.gradient) continue;
+        for (int i = 0; i < std::ssize(own); ++i) {
+          if ((operand.needs.inputs & input_bit(i)) != 0) note_read(own[i], wanted, direct.inputs);
+        }
+        if (operand.needs.output && m + 1 < chain.member_count) wanted |= input_bit(m);
+        if (operand.needs.output && m + 1 == chain.member_count) direct.output = true;
+      }
+    }
+    ChainWork work = chain_work(v, wanted);
+    work.needs = {true, work.needs.inputs | direct.inputs, direct.output};
+    return work;
+  }
+
+  /// What `v` reads to produce the gradient of input `only`, or of all if that is -1.
+  [[gnu::noinline]] [[nodiscard]] Needs backward_needs(int v, int only) const {
+    if (runs_in_slabs(v)) return chain_backward_work(v).needs;
+    Needs all;
+    for (const Link& link : only < 0 ? inputs(v) : inputs(v).subspan(only, 1)) {
+      if (!link.gradient) continue;
+      all.inputs |= link.needs.inputs;
+      all.output = all.output || link.needs.output;
+    }
+    return all;
+  }
+
+  template <std::invocable<int> Visit>
+  void for_each_backward_read(int v, int only, Visit visit) const {
+    const Needs needs = backward_needs(v, only);
+    for (int i = 0; i < vertices[v].link_count; ++i) {
+      if ((needs.inputs & input_bit(i)) != 0) visit(inputs(v)[i].from);
+    }
+    if (needs.output) visit(v);
+  }
+
+ private:
+  static void note_read(const ChainOperand& operand, InputSet& members, InputSet& inputs) {
+    if (operand.member >= 0) {
+      members |= input_bit(operand.member);
+    } else {
+      inputs |= input_bit(operand.input);
+    }
+  }
+};
+
+}  // namespace slimgrad::detail

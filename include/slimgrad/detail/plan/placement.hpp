@@ -1,0 +1,138 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "slimgrad/detail/plan/schedule.hpp"
+
+namespace slimgrad::detail {
+
+/// Asks each op's save policy (its tag's, or else the one given) where its value waits.
+class Placer final : Estimator {
+ public:
+  /// `live` is what is allocated before the step.
+  static void place(Graph& graph, const SaveTag& untagged, bool clipping, const Usage& live) {
+    Placer placer(graph, untagged, clipping, live);
+    for (const bool estimating : {false, true}) {
+      // The step's own policy goes last, even if no op is left to it, so that a Budget sees the final answer.
+      int untagged_end = 0;
+      for (int first = 0, end = 0; first < placer.order_.size(); first = end) {
+        const SaveTag* tag = placer.entries_[placer.order_[first]].tag;
+        while (end < placer.order_.size() && placer.entries_[placer.order_[end]].tag == tag) ++end;
+        if (tag == nullptr) untagged_end = end;
+        if (tag != nullptr) placer.ask(*tag, first, end, estimating);
+      }
+      placer.ask(untagged, 0, untagged_end, estimating);
+    }
+  }
+
+ private:
+  struct Entry {
+    const SaveTag* tag = nullptr;
+    int position = 0;  // Among the values of its tag.
+    bool needed = false;
+    bool exported = false;
+  };
+
+  Placer(Graph& graph, const SaveTag& untagged, bool clipping, const Usage& live)
+      : graph_(graph),
+        device_(untagged.device),
+        clipping_(clipping),
+        live_(live),
+        entries_(graph.size()),
+        operands_(graph.links.size()) {
+    bool tagged = false;
+    for (int v = 0; v < graph.size(); ++v) {
+      graph.for_each_backward_read(v, -1, [this](int read) { entries_[read].needed = true; });
+      if (graph.vertices[v].resident) continue;
+      const SaveTag* tag = graph.vertices[v].op().save_tag.get();
+      entries_[v].tag = tag && tag->is_like(untagged) ? nullptr : tag;
+      for (const Link& link : graph.inputs(v)) {
+        entries_[link.from].exported |=
+            entries_[link.from].tag != entries_[v].tag && !graph.vertices[link.from].intermediate;
+      }
+      tagged = tagged || entries_[v].tag != nullptr;
+      order_.push_back(v);
+    }
+    if (!tagged) return;
+    // Tags go in the order in which they were made, so that nothing depends on addresses.
+    const auto by_tag = [this](int a, int b) {
+      return entries_[a].tag == entries_[b].tag ? a < b : serial(entries_[a].tag) < serial(entries_[b].tag);
+    };
+    heap_sort(order_, by_tag);
+  }
+
+  static std::uint64_t serial(const SaveTag* tag) { return tag ? tag->serial : 0; }
+
+  [[gnu::noinline]] void ask(const SaveTag& policy, int first, int end, bool estimating) {
+    if (estimating && !policy.estimates) return;
+    first_ = first;
+    values_.clear();
+    int* next_operand = operands_.begin();
+    for (int i = first_; i < end; ++i) {
+      const int v = order_[i];
+      const int* start = next_operand;
+      for (const Link& link : graph_.inputs(v)) {
+        if (graph_.vertices[link.from].resident || graph_.vertices[link.from].intermediate) continue;
+        const Entry& from = entries_[link.from];
+        if (from.tag == entries_[v].tag) *next_operand++ = from.position;
+        if (from.tag != entries_[v].tag && !from.needed) *next_operand++ = save::Value::foreign;
+      }
+      const Vertex& vertex = graph_.vertices[v];
+      const Traits& traits = graph_.traits(v);
+      entries_[v].position = values_.size();
+      values_.push_back({traits.name,
+                         vertex.bytes,
+                         traits.cost,
+                         traits.cheap,
+                         entries_[v].needed,
+                         vertex.intermediate,
+                         entries_[v].exported,
+                         {start, next_operand}});
+    }
+    store_ = policy.open_store && *policy.device == *device_ ? store_of(policy) : -1;
+    policy.place(policy.policy.get(), {values_.begin(), values_.end()}, estimating ? this : nullptr);
+    record();
+  }
+
+  int store_of(const SaveTag& policy) {
+    const auto store =
+        static_cast<int>(std::find(graph_.stores.begin(), graph_.stores.end(), &policy) - graph_.stores.begin());
+    if (store == graph_.stores.size()) graph_.stores.push_back(&policy);
+    return store;
+  }
+
+  void record() {
+    for (int i = 0; i < values_.size(); ++i) {
+      Vertex& vertex = graph_.vertices[order_[first_ + i]];
+      vertex.place = values_[i].place == save::Place::Store && store_ < 0 ? save::Place::Keep : values_[i].place;
+      vertex.tier = values_[i].tier;
+      vertex.store = store_;
+      if (vertex.intermediate && !values_[i].needed) vertex.place = save::Place::Recompute;
+    }
+  }
+
+  Estimate estimate() override {
+    record();
+    const StepSchedules schedules(graph_, clipping_);
+    return {live_.total + schedules.tallest().growth, schedules.real.cost};
+  }
+
+  [[nodiscard]] bool has_store() const override { return store_ >= 0; }
+
+  [[nodiscard]] const Usage& live() const override { return live_; }
+
+  Graph& graph_;
+  const DeviceInfo* device_;
+  bool clipping_;
+  Usage live_;
+  List<Entry> entries_;
+  List<int> operands_;
+  List<int> order_;  // The computed vertices, tag by tag.
+  int first_ = 0;    // Where the tag that is being asked starts.
+  int store_ = -1;
+  List<save::Value> values_;
+};
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <atomic>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <typeinfo>
+#include <utility>
+
+#include "slimgrad/detail/storage/device_info.hpp"
+#include "slimgrad/detail/storage/offload_store.hpp"
+
+namespace slimgrad {
+namespace save {
+
+/// Where a value waits between forward and backward. Store is Keep for a policy that has no store.
+enum class Place : std::uint8_t { Keep, Recompute, Store };
+
+/// One op's result, as a save policy sees it.
+struct Value {
+  /// Stands in `operands` for a value that another policy places, unless backward reads that one anyway.
+  static constexpr int foreign = -1;
+
+  std::string_view op;
+  std::size_t bytes = 0;
+  double cost = 0;                ///< Of computing it from its operands, in multiply-adds.
+  bool cheap = false;             ///< Redoing it takes about as long as reading it back.
+  bool needed = false;            ///< Whether backward reads it.
+  bool streamed = false;          ///< It is inside a chain, which can redo it a slab at a time.
+  bool exported = false;          ///< A value that another policy places is computed from it.
+  std::span<const int> operands;  ///< Positions of earlier values. Parameters and data are always there, and left out.
+
+  Place place = Place::Keep;  ///< The policy's answer. It matters only if the value is wanted after forward.
+  int tier = 0;               ///< A value that is redone on the way to one of a lower tier is dropped again.
+};
+
+}  // namespace save
+
+namespace detail {
+
+struct Estimate {
+  std::size_t peak_bytes;
+  double cost;
+};
+
+/// Schedules the whole step with the places that the values have now.
+class Estimator {
+ public:
+  virtual Estimate estimate() = 0;
+  [[nodiscard]] virtual bool has_store() const = 0;
+  [[nodiscard]] virtual const Usage& live() const = 0;
+
+ protected:
+  ~Estimator() = default;
+};
+
+/// A save policy without its type. All the ops that carry one tag are placed together.
+struct SaveTag {
+  std::shared_ptr<const void> policy;
+  void (*place)(const void* policy, std::span<save::Value> values, Estimator* estimator) = nullptr;
+  bool (*equal)(const void* policy, const void* other) = nullptr;
+  std::unique_ptr<OffloadStore> (*open_store)(const void* policy) = nullptr;
+  const DeviceInfo* device = nullptr;    // The only one that its store can serve.
+  const std::type_info* type = nullptr;  // Null without RTTI.
+  bool estimates = false;
+  std::uint64_t serial = 0;
+
+  [[nodiscard]] bool is_like(const SaveTag& other) const {
+    // Two binaries have their own copies of one policy's functions.
+    const bool same_type = place == other.place || (type != nullptr && other.type != nullptr && *type == *other.type);
+    return same_type && *device == *other.device && equal(policy.get(), other.policy.get());
+  }
+};
+
+}  // namespace detail
+}  // namespace slimgrad

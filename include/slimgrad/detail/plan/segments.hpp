@@ -1,0 +1,150 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <limits>
+#include <span>
+
+#include "slimgrad/detail/core/list.hpp"
+#include "slimgrad/detail/plan/save_tag.hpp"
+
+namespace slimgrad::detail {
+
+/// Cuts the forward order into segments. What crosses a cut is stored, and backward redoes one segment at a time.
+class Segments {
+ public:
+  [[gnu::cold]] explicit Segments(std::span<save::Value> values)
+      : values_(values), count_(std::ssize(values)), last_reader_(count_), crossing_(count_ + 1), spared_(count_) {
+    for (Index v = 0; v < count_; ++v) {
+      last_reader_[v] = v;
+      for (const int operand : values[v].operands) {
+        if (operand != save::Value::foreign) last_reader_[operand] = v;
+      }
+    }
+    // Unsigned differences wrap, and the running sum unwraps them.
+    for (Index v = 0; v < count_; ++v) {
+      crossing_[v] += values[v].bytes + (v > 0 ? crossing_[v - 1] : 0);
+      crossing_[last_reader_[v]] -= values[v].bytes;
+      needed_bytes_ += weight(v);
+      spared_[v] = (values[v].streamed ? 0 : values[v].cost) + (v > 0 && weight(v - 1) == 0 ? spared_[v - 1] : 0);
+    }
+  }
+
+  /// The number of segments that gives the lowest estimate of the peak.
+  [[gnu::cold]] [[nodiscard]] std::size_t best_count() const {
+    std::size_t best = 1;
+    std::size_t lowest = estimate_peak(needed_bytes_);
+    for (std::size_t count = 2; count <= 2 * values_.size(); count += (count + 1) / 2) {
+      const std::size_t peak = estimate_peak(needed_bytes_ / count);
+      if (peak >= lowest) continue;
+      lowest = peak;
+      best = count;
+    }
+    return best;
+  }
+
+  /// Places the values for about `count` segments. With more `levels`, each segment is cut in the same way when it is
+  /// redone, which holds less and costs one more forward pass for each level.
+  [[gnu::cold]] void place(std::size_t count, int levels = 1) const {
+    for (save::Value& value : values_) {
+      value.place = save::Place::Recompute;
+      value.tier = levels;
+    }
+    List<bool> ends(count_);
+    std::size_t size = needed_bytes_;
+    for (int level = 0; level < levels; ++level) {
+      size /= count;
+      for (Index first = 0, limit = 0; first < count_;) {
+        for (limit = std::max(limit, first); limit + 1 < count_ && !ends[limit];) ++limit;
+        const Index last = end_of_segment(first, limit, size);
+        ends[last] = true;
+        for (; first <= last; ++first) {
+          if (!is_stored(first, last)) continue;
+          values_[first].tier = std::min(values_[first].tier, level);
+          if (level == 0) values_[first].place = save::Place::Keep;
+        }
+      }
+    }
+  }
+
+ private:
+  /// A streamed value is redone a slab at a time, which takes no room to speak of.
+  [[nodiscard]] std::size_t weight(Index v) const {
+    return values_[v].needed && !values_[v].streamed ? values_[v].bytes : 0;
+  }
+
+  [[nodiscard]] bool is_stored(Index v, Index end) const {
+    return last_reader_[v] > end || values_[v].exported || is_small(v);
+  }
+
+  /// The most, over segments, of what is stored before one plus what it redoes.
+  [[gnu::cold]] [[nodiscard]] std::size_t estimate_peak(std::size_t size) const {
+    std::size_t peak = 0;
+    std::size_t stored = 0;
+    for (Index first = 0; first < count_;) {
+      const Index last = end_of_segment(first, count_ - 1, size);
+      std::size_t redone = 0;
+      std::size_t handed_on = 0;
+      for (; first <= last; ++first) {
+        if (is_stored(first, last)) handed_on += values_[first].bytes;
+        redone += weight(first);
+      }
+      peak = std::max(peak, stored + std::max(redone, handed_on));
+      stored += handed_on;
+    }
+    return peak;
+  }
+
+  /// A segment has about `size` needed bytes, and ends where the fewest bytes cross, or at `limit`. Among such
+  /// places it prefers, and goes half as far again for, one that spares much more work.
+  [[gnu::cold]] [[nodiscard]] Index end_of_segment(Index first, Index limit, std::size_t size) const {
+    Index best = first;
+    std::size_t fewest = std::numeric_limits<std::size_t>::max();
+    std::size_t total = 0;
+    for (Index v = first; v <= limit; ++v) {
+      total += weight(v);
+      const bool over = total > size && v > first;
+      if (over && total > size + size / 2) return best;
+      if (!over && (2 * total < size || total == 0)) {
+        best = v;
+      } else if (crossing_[v] <= fewest &&
+                 (over ? spared_[v] > 2 * spared_[best] : crossing_[v] < fewest || 2 * spared_[v] >= spared_[best])) {
+        best = v;
+        fewest = crossing_[v];
+      }
+    }
+    return total > size ? best : limit;
+  }
+
+  /// Such as a norm's moments, or the end of a chain: next to nothing to store, and a pass over a wide value to redo.
+  [[gnu::cold]] [[nodiscard]] bool is_small(Index v) const {
+    bool small = false;
+    for (const int operand : values_[v].operands) {
+      small = small || (operand != save::Value::foreign && values_[operand].bytes >= 32 * values_[v].bytes);
+    }
+    for (Index inside = v - 1; inside >= 0 && values_[inside].streamed; --inside) {
+      small = small || values_[inside].bytes >= 32 * values_[v].bytes;
+    }
+    return small && values_[v].needed;
+  }
+
+  std::span<save::Value> values_;
+  Index count_;
+  List<Index> last_reader_;
+  List<std::size_t> crossing_;  // The bytes that are made up to a position and read after it.
+  List<double> spared_;         // The work since the last needed value, which a cut at a position saves redoing.
+  std::size_t needed_bytes_ = 0;
+};
+
+inline namespace engine {
+
+template <OnDemand = {}>
+void place_to_recompute(std::span<save::Value> values) {
+  const Segments segments(values);
+  segments.place(segments.best_count());
+}
+SLIMGRAD_ENTRY(place_to_recompute<>);
+
+}  // namespace engine
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "slimgrad/detail/plan/instruction.hpp"
+#include "slimgrad/detail/plan/node_queue.hpp"
+#include "slimgrad/detail/storage/memory_tally.hpp"
+
+namespace slimgrad::detail {
+
+/// The leaves that the pass will use and that are still only a LazyInitializer.
+[[gnu::noinline]] inline List<Leaf*> pending_leaves(const Graph& graph) {
+  List<Node*> used;
+  for (const Vertex& vertex : graph.vertices) {
+    if (vertex.node->is_leaf()) used.push_back(vertex.node);
+    if (vertex.effect) vertex.op().list_effect_targets(used);
+  }
+  NodeQueue queue;
+  for (Node* node : used) {
+    if (static_cast<Leaf*>(node)->is_pending()) queue.push(*node);
+  }
+  List<Leaf*> pending;
+  while (!queue.empty()) {
+    auto* leaf = static_cast<Leaf*>(queue.pop().node);
+    if (pending.empty() || leaf != pending.end()[-1]) pending.push_back(leaf);
+  }
+  return pending;
+}
+
+inline Footprint footprint(const Graph& graph, const Instruction& instruction, bool measuring) {
+  if (instruction.action == Action::EndForward) return {graph.update_bytes};
+  const Vertex& vertex = graph.vertices[instruction.vertex];
+  const std::size_t fresh = instruction.donor < 0 ? vertex.bytes : 0;
+  switch (instruction.action) {
+    case Action::Compute:
+      return {fresh, vertex.intermediate ? 0 : graph.traits(instruction.vertex).forward_scratch};
+    case Action::Fetch:
+    case Action::NewGradient:
+      return {fresh};
+    case Action::Differentiate:
+      return {0, graph.backward_scratch(instruction.vertex, instruction.input)};
+    case Action::FreeValue:
+    case Action::FreeGradient:
+      return {0, 0, vertex.bytes};
+    case Action::BeginUpdate:
+      return {measuring ? 0 : vertex.intent.state_bytes};
+    case Action::Update:
+      if (measuring) return {0, 0, vertex.gradient ? vertex.bytes : 0};
+      return {vertex.intent.state_bytes, vertex.intent.scratch_bytes, vertex.intent.keeps_gradient ? 0 : vertex.bytes};
+    default:
+      return {};
+  }
+}
+
+/// A GPU does about 1,000 multiply-adds while a byte crosses its bus, and most of a copy hides behind other work.
+inline constexpr double cost_per_byte_moved = 250;
+
+inline double forward_cost(const Graph& graph, const Instruction& instruction) {
+  if (instruction.action == Action::Send || instruction.action == Action::Fetch) {
+    return cost_per_byte_moved * static_cast<double>(graph.vertices[instruction.vertex].bytes);
+  }
+  if (instruction.action == Action::Compute && !graph.vertices[instruction.vertex].intermediate)
+    return graph.traits(instruction.vertex).cost;
+  if (instruction.action == Action::Differentiate && graph.runs_in_slabs(instruction.vertex))
+    return graph.chain_backward_work(instruction.vertex).cost;
+  return 0;
+}
+
+/// Follows the instructions with byte counts in place of buffers, to find the schedule's peak and its cost.
+inline void simulate_memory(const Graph& graph, Schedule& schedule) {
+  MemoryTally tally;
+  for (const Leaf* leaf : pending_leaves(graph)) tally.follow({leaf->bytes()});
+  for (int i = 0; i < schedule.instructions.size(); ++i) {
+    const Instruction& instruction = schedule.instructions[i];
+    if (tally.follow(footprint(graph, instruction, schedule.measuring))) schedule.peak_instruction = i;
+    if (instruction.vertex >= 0) schedule.cost += forward_cost(graph, instruction);
+  }
+  schedule.growth = tally.growth();
+}
+
+}  // namespace slimgrad::detail

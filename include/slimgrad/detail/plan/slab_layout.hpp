@@ -1,0 +1,131 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "slimgrad/detail/graph/tiling.hpp"
+#include "slimgrad/detail/plan/graph.hpp"
+
+// How many workers share a chain's slabs, and where each slab lies in a worker's scratch.
+
+namespace slimgrad::detail {
+
+class SlabLayout {
+ public:
+  /// `inputs` are the chain's. Its members, operands and slab width must be set.
+  [[gnu::cold]] static void arrange(Graph& graph, Chain& chain, std::span<const Link> inputs,
+                                    const SlabLimits& limits) {
+    SlabLayout layout(graph, chain, inputs, limits);
+    chain.workers = layout.count_workers();
+    layout.arrange_forward();
+    layout.arrange_backward();
+  }
+
+ private:
+  SlabLayout(Graph& graph, Chain& chain, std::span<const Link> inputs, const SlabLimits& limits)
+      : graph_(graph),
+        chain_(chain),
+        inputs_(inputs),
+        limits_(limits),
+        members_(graph.members.begin() + chain.first_member),
+        last_(chain.member_count - 1) {}
+
+  [[nodiscard]] std::span<ChainOperand> operands(int m) const {
+    return {graph_.operands.begin() + members_[m].first_operand, static_cast<std::size_t>(members_[m].operand_count)};
+  }
+
+  [[nodiscard]] std::size_t per_slab(std::size_t whole) const { return ceil_div(whole, chain_.width) * chain_.slab; }
+
+  [[nodiscard]] Type type_of(const ChainOperand& operand) const { return graph_.type_of(inputs_[operand.input]); }
+  [[nodiscard]] std::size_t bytes_of(const ChainOperand& operand) const {
+    return operand.layout->shape.elements() * size_of(type_of(operand));
+  }
+
+  static std::size_t partial_bytes(const Shape& shape, Type type) { return shape.elements() * size_of(computed(type)); }
+  [[nodiscard]] std::size_t partial_result() const {
+    return chain_.only_input < 0 ? partial_bytes(members_[last_].op->shape(), members_[last_].op->type) : 0;
+  }
+
+  std::size_t take(std::size_t bytes) { return std::exchange(used_, used_ + round_up(bytes, limits_.alignment)); }
+
+  /// Workers pay with a private copy of whatever slabs add up to, so they are for chains whose slabs fit in a core's
+  /// cache. Otherwise slabs run in turn, and each kernel uses the threads.
+  [[gnu::cold]] [[nodiscard]] int count_workers() const {
+    std::size_t copies = partial_result();
+    for (int m = 0; m <= last_; ++m) {
+      if (m < last_) copies = std::max(copies, per_slab(members_[m].op->bytes()));
+      for (const ChainOperand& operand : operands(m)) {
+        if (operand.member >= 0 || !operand.gradient) continue;
+        if (operand.streamed) copies = std::max(copies, per_slab(bytes_of(operand)));
+        if (chain_.sums_gradient(m, operand))
+          copies = std::max(copies, partial_bytes(operand.layout->shape, type_of(operand)));
+        // Two views of one gradient could meet in different slabs.
+        const auto has_sums = [&](const Link& link) {
+          return link.gradient && link.from == inputs_[operand.input].from;
+        };
+        if (operand.axis != uncut && std::count_if(inputs_.begin(), inputs_.end(), has_sums) > 1) return 1;
+      }
+    }
+    const bool even = divides_evenly(chain_.width, chain_.slab, limits_);
+    return even && copies <= static_cast<std::size_t>(2 * limits_.bytes) ? limits_.workers : 1;
+  }
+
+  [[gnu::cold]] void arrange_forward() {
+    std::size_t op_scratch = 0;
+    for (int m = 0; m <= last_; ++m) {
+      const Traits& traits = members_[m].op->traits;
+      const std::size_t most = std::max(traits.forward_scratch, traits.backward_scratch);
+      op_scratch = std::max(op_scratch, chain_.folds(m) ? most : per_slab(most));
+      if (m < last_) members_[m].value_at = take(per_slab(members_[m].op->bytes()));
+    }
+    chain_.op_scratch_at = take(op_scratch);
+    chain_.partial_at = used_;
+    const bool has_sums = Chain::has_partial_sum(chain_.workers - 1, members_[last_].op->type);
+    chain_.traits.forward_scratch =
+        chain_.workers * (used_ + (has_sums ? round_up(partial_result(), limits_.alignment) : 0));
+  }
+
+  [[gnu::cold]] void arrange_backward() {
+    InputSet opened = 0;
+    for (int m = last_; m >= 0; --m) {
+      for (ChainOperand& operand : operands(m)) {
+        if (!operand.gradient) continue;
+        if (operand.member >= 0) {
+          open_gradient(m, operand, opened);
+        } else if (operand.streamed) {
+          operand.gradient_at = take(per_slab(bytes_of(operand)));
+          operand.update_at = take(per_slab(graph_.vertices[inputs_[operand.input].from].intent.scratch_bytes));
+        } else if (chain_.sums_gradient(m, operand) && Chain::has_partial_sum(chain_.workers - 1, type_of(operand))) {
+          operand.gradient_at = take(partial_bytes(operand.layout->shape, type_of(operand)));
+        }
+      }
+    }
+    chain_.traits.backward_scratch = chain_.workers * used_;
+  }
+
+  /// The first writer of a member's gradient stores it, over its own gradient if it may.
+  [[gnu::cold]] void open_gradient(int m, ChainOperand& operand, InputSet& opened) {
+    operand.write = Write::Add;
+    if ((std::exchange(opened, opened | input_bit(operand.member)) & input_bit(operand.member)) != 0) return;
+    const std::span<ChainOperand> all = operands(m);
+    const auto rivals = [&](const ChainOperand& other) { return other.gradient && other.member == operand.member; };
+    operand.zeroes = std::count_if(all.begin(), all.end(), rivals) > 1;
+    if (!operand.zeroes) operand.write = Write::Assign;
+    Member& from = members_[operand.member];
+    const bool taken = std::any_of(all.data(), &operand,
+                                   [](const ChainOperand& other) { return other.gradient && other.member >= 0; });
+    const bool in_place = m < last_ && !operand.zeroes && !taken && from.op->bytes() == members_[m].op->bytes() &&
+                          (members_[m].op->traits.in_place & input_bit(static_cast<int>(&operand - all.data()))) != 0;
+    from.gradient_at = in_place ? members_[m].gradient_at : take(per_slab(from.op->bytes()));
+  }
+
+  Graph& graph_;
+  Chain& chain_;
+  std::span<const Link> inputs_;
+  const SlabLimits& limits_;
+  Member* members_;
+  int last_;
+  std::size_t used_ = 0;
+};
+
+}  // namespace slimgrad::detail

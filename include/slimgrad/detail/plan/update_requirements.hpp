@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "slimgrad/detail/graph/parameter_impl.hpp"
+
+namespace slimgrad::detail {
+
+struct Graph;
+
+/// What an update policy means to do with one parameter, said before anything runs.
+struct UpdateIntent {
+  bool wanted = true;
+  bool keeps_gradient = true;
+  std::size_t state_bytes = 0;    // Optimizer state that the update will allocate.
+  bool takes_slabs = false;       // Whether the gradient may come in parts, on several threads at once.
+  Index grain = 1;                // Parts may start and end only at multiples of this many elements.
+  std::size_t scratch_bytes = 0;  // Held during the update. A part gets it in proportion.
+};
+
+/// All that planning needs to know of an update policy.
+class UpdateRequirements {
+ public:
+  ParameterImpls extra;  // Parameters to update even if the graph lacks them.
+  std::optional<double> max_norm;
+
+  [[nodiscard]] virtual UpdateIntent intend(const ParameterImpl& parameter) const = 0;
+
+  /// What the policy holds throughout backward.
+  [[nodiscard]] virtual std::size_t update_bytes(const Graph& /*graph*/) const { return 0; }
+
+ protected:
+  UpdateRequirements() = default;
+  UpdateRequirements(const UpdateRequirements&) = default;
+  ~UpdateRequirements() = default;
+};
+
+}  // namespace slimgrad::detail

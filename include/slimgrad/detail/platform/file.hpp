@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <fcntl.h>
+#include <optional>
+#include <string>
+#include <sys/stat.h>
+#include <system_error>
+#include <unistd.h>
+#include <utility>
+
+#include "slimgrad/detail/core/function_ref.hpp"
+
+namespace slimgrad::detail {
+
+inline std::error_code last_error() { return {errno, std::generic_category()}; }
+
+/// An open file. Reads and writes go on until all their bytes have moved. After a failure to open, it is false and
+/// `last_error()` says why.
+class File {
+ public:
+  /// From a read that met the end of the file.
+  static std::error_code ended() { return std::make_error_code(std::errc::no_message_available); }
+
+  File() = default;
+
+  File(const std::string& path, int flags, mode_t mode = 0666)
+      : descriptor_(open(path.c_str(), flags | O_CLOEXEC, mode)) {}
+
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  static File for_reading(const std::string& path) { return {path, O_RDONLY | O_NONBLOCK}; }
+  static File for_writing(const std::string& path) { return {path, O_WRONLY | O_CREAT | O_TRUNC}; }
+
+  /// A file in `folder` that has no name, if its file system can make one.
+  static File unnamed([[maybe_unused]] const std::string& folder, [[maybe_unused]] int flags,
+                      [[maybe_unused]] mode_t mode) {
+#ifdef O_TMPFILE
+    return {folder, O_TMPFILE | flags, mode};
+#else
+    return {};
+#endif
+  }
+
+  /// A private file, which the system removes when it is closed, however the process ends.
+  static File temporary(const std::string& folder) {
+    File file = unnamed(folder, O_RDWR | O_EXCL, 0600);
+    if (file) return file;
+    std::string name = folder + "/.slimgrad-XXXXXX";  // It has this for a moment.
+    errno = ENOENT;
+    if (!folder.empty()) file.descriptor_ = mkostemp(name.data(), O_CLOEXEC);
+    if (file) unlink(name.c_str());
+    return file;
+  }
+
+  File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+  File& operator=(File&& other) noexcept {
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
+
+  virtual ~File() { (void)close(); }
+
+  explicit operator bool() const { return descriptor_ >= 0; }
+  [[nodiscard]] int descriptor() const { return descriptor_; }
+
+  /// Empty for a folder, a pipe or a device.
+  [[nodiscard]] std::optional<std::uint64_t> size() const {
+    struct stat status{};
+    if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+    return status.st_size;
+  }
+
+  [[nodiscard]] std::error_code read(std::uint64_t offset, std::size_t bytes, char* to) const {
+    return repeat(bytes, ended(), [&](std::size_t done) { return read_some(offset + done, bytes - done, to + done); });
+  }
+
+  [[nodiscard]] std::error_code write(std::uint64_t offset, std::size_t bytes, const char* from) const {
+    return repeat(bytes, full(),
+                  [&](std::size_t done) { return write_some(offset + done, bytes - done, from + done); });
+  }
+
+  /// Unlike `write`, it also works on a pipe.
+  [[nodiscard]] std::error_code append(std::size_t bytes, const char* from) const {
+    return repeat(bytes, full(), [&](std::size_t done) { return ::write(descriptor_, from + done, bytes - done); });
+  }
+
+  /// Returns when what was written is on the disk.
+  [[nodiscard]] std::error_code flush() const { return fsync(descriptor_) == 0 ? std::error_code() : last_error(); }
+
+  /// Some file systems report a failed write only here.
+  [[nodiscard]] std::error_code close() {
+    return !*this || ::close(std::exchange(descriptor_, -1)) == 0 ? std::error_code() : last_error();
+  }
+
+ protected:
+  // The system calls, which may move fewer bytes than asked, and return -1 with errno set. Tests make them fail.
+  virtual ssize_t read_some(std::uint64_t offset, std::size_t bytes, char* to) const {
+    return pread(descriptor_, to, bytes, static_cast<off_t>(offset));
+  }
+
+  virtual ssize_t write_some(std::uint64_t offset, std::size_t bytes, const char* from) const {
+    return pwrite(descriptor_, from, bytes, static_cast<off_t>(offset));
+  }
+
+ private:
+  static std::error_code full() { return std::make_error_code(std::errc::no_space_on_device); }
+
+  static std::error_code repeat(std::size_t bytes, std::error_code if_stuck, FunctionRef<ssize_t(std::size_t)> move) {
+    for (std::size_t done = 0; done < bytes;) {
+      const ssize_t count = move(done);
+      if (count == 0) return if_stuck;
+      if (count < 0 && errno != EINTR) return last_error();
+      done += count > 0 ? count : 0;
+    }
+    return {};
+  }
+
+  int descriptor_ = -1;
+};
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+// All mutable global state is reached through this file, so that the program and its libraries have one copy of it.
+
+#include <atomic>
+#include <concepts>
+#include <cstddef>
+#include <mutex>
+#include <string_view>
+
+#include "slimgrad/detail/core/function_ref.hpp"
+#include "slimgrad/detail/platform/binaries.hpp"
+
+namespace slimgrad::detail {
+
+/// A string literal as a template argument.
+template <std::size_t Size>
+struct GlobalName {
+  char text[Size] = {};
+
+  constexpr GlobalName(const char (&literal)[Size]) {
+    for (std::size_t i = 0; i < Size; ++i) text[i] = literal[i];
+  }
+};
+
+/// The process's object of that name, which the first caller makes.
+[[gnu::cold, gnu::noinline]] inline void* find_or_make(const char* name, FunctionRef<void*()> make) {
+  struct Global {
+    std::string_view name;
+    Global* older;
+    std::mutex making{};
+    void* object = nullptr;
+  };
+
+  keep_loaded(name);  // The caller's literals, kernels and virtual functions are about to be shared.
+  const std::atomic_ref<void*> root(process_root());
+  for (void* newest = root.load();;) {
+    for (auto* global = static_cast<Global*>(newest); global != nullptr; global = global->older) {
+      if (global->name != name) continue;
+      const std::lock_guard lock(global->making);
+      if (global->object == nullptr) global->object = make();
+      return global->object;
+    }
+    auto* const added = new Global{name, static_cast<Global*>(newest)};
+    if (root.compare_exchange_strong(newest, added)) {
+      newest = added;
+    } else {
+      delete added;
+    }
+  }
+}
+
+/// The one T of that name in the process, which `make` returns from `new`. It is never destroyed, so static objects
+/// can use it to the end.
+template <GlobalName Name, class T, std::invocable Make>
+T& process_wide(const Make& make) {
+  // Not a guarded static: a thread that holds the loader's lock could wait for one that wants it.
+  static std::atomic<void*> cached{nullptr};
+  void* object = cached.load(std::memory_order_acquire);
+  if (object == nullptr) cached = object = find_or_make(Name.text, [&]() -> void* { return make(); });
+  return *static_cast<T*>(object);
+}
+
+template <GlobalName Name, std::default_initializable T>
+T& process_wide() {
+  return process_wide<Name, T>([] { return new T(); });
+}
+
+/// The calling thread's T of that name, whichever binary asks.
+template <GlobalName Name, std::default_initializable T>
+T& thread_wide() {
+  struct Getter {
+    T& (*get)();
+  };
+  const auto get = []() -> T& {
+    thread_local T object{};
+    return object;
+  };
+  return process_wide<Name, Getter>([&] { return new Getter{get}; }).get();
+}
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,119 @@
+#pragma once
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#include <algorithm>
+#include <atomic>
+#include <concepts>
+#include <exception>
+#include <new>
+
+#include "slimgrad/detail/core/config.hpp"
+#include "slimgrad/detail/core/errors.hpp"
+#include "slimgrad/detail/core/list.hpp"
+#include "slimgrad/detail/platform/process_wide.hpp"
+
+namespace slimgrad {
+namespace detail::cpu {
+
+/// What `set_threads` was given, or 0.
+inline std::atomic<int>& chosen_threads() { return process_wide<"thread count", std::atomic<int>>(); }
+
+using Task = FunctionRef<void(int task)>;
+
+/// OpenMP's threads, as a file that was compiled with it provides them to all files.
+struct ThreadPool {
+  int (*available)();
+  void (*run)(int threads, int tasks, Task body);
+};
+
+/// Null unless some file has OpenMP.
+inline std::atomic<const ThreadPool*>& thread_pool() {
+  return process_wide<"thread pool", std::atomic<const ThreadPool*>>();
+}
+
+#if defined(_OPENMP) && (!defined(SLIMGRAD_COMPILED) || defined(SLIMGRAD_DEFINES_THREADS))
+inline int openmp_threads() {
+  if (omp_in_parallel() != 0) return 1;
+  const int chosen = chosen_threads().load(std::memory_order_relaxed);
+  return chosen > 0 ? chosen : omp_get_max_threads();
+}
+
+/// A thread starts with the same run of tasks every time, whose data may still be in its cache, and then helps others.
+inline void run_with_openmp(int threads, int tasks, Task body) {
+  std::exception_ptr error;
+  List<int> taken(tasks > threads ? threads : 0);
+  const auto take = [&](int owner) { return tasks * owner / threads + std::atomic_ref(taken[owner]).fetch_add(1); };
+#pragma omp parallel for num_threads(threads) schedule(static)
+  for (int thread = 0; thread < threads; ++thread) {
+    try {
+      if (taken.empty()) body(thread);
+      for (int i = 0; i < taken.size(); ++i) {
+        const int owner = (thread + i) % threads;
+        for (int task = take(owner); task < tasks * (owner + 1) / threads; task = take(owner)) body(task);
+      }
+    } catch (...) {
+#pragma omp critical(slimgrad_error)
+      error = std::current_exception();
+    }
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+inline constexpr ThreadPool openmp_pool{openmp_threads, run_with_openmp};
+inline const bool provides_threads = thread_pool() == nullptr && (thread_pool() = &openmp_pool) != nullptr;
+#endif
+
+inline int available_threads() {
+  const ThreadPool* const pool = thread_pool().load(std::memory_order_acquire);
+  return pool != nullptr ? pool->available() : 1;
+}
+
+/// How many tasks `work` is worth, when a task must get at least `grain` of it to repay waking a thread.
+inline int tasks_for(double work, double grain) {
+  return work < 2 * grain ? 1 : static_cast<int>(std::min<double>(available_threads(), work / grain));
+}
+
+/// The same for work that can be cut finely at no cost. Long work gets several tasks for each thread, so that a slow
+/// core does not hold up the rest.
+inline int fine_tasks_for(double work, double grain) {
+  const int threads = tasks_for(work, grain);
+  return threads == 1 ? 1 : threads * static_cast<int>(std::clamp(work / (8 * grain * threads), 1.0, 16.0));
+}
+
+/// Calls `body(task)` for every task, each on its own thread where there are enough.
+[[gnu::noinline]] inline void run_tasks(int tasks, Task body) {
+  if (const int threads = tasks > 1 ? std::min(tasks, available_threads()) : 1; threads > 1) {
+    return thread_pool().load()->run(threads, tasks, body);
+  }
+  for (int task = 0; task < tasks; ++task) body(task);
+}
+
+inline constexpr Index workspace_bytes = Index{640} << 10;
+
+/// The calling thread's room for packed tiles. There is one of each size, and none is counted as tensor memory.
+template <std::size_t Bytes = workspace_bytes>
+[[gnu::noinline]] char* workspace() {
+  struct Room {
+    void* data = ::operator new(Bytes, std::align_val_t{64});
+
+    Room() = default;
+    Room(const Room&) = delete;
+    Room& operator=(const Room&) = delete;
+    ~Room() { ::operator delete(data, std::align_val_t{64}); }
+  };
+  thread_local const Room room;
+  return static_cast<char*>(room.data);
+}
+
+}  // namespace detail::cpu
+
+/// The most threads that one CPU kernel uses. The default is OpenMP's; without OpenMP it is always 1.
+inline void set_threads(int count) {
+  if (count < 1) detail::fail<ValueError>("set_threads: the count is ", count, " but must be at least 1");
+  detail::cpu::chosen_threads() = count;
+}
+
+}  // namespace slimgrad

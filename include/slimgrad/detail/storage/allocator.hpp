@@ -1,0 +1,153 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <concepts>
+#include <cstddef>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "slimgrad/detail/core/errors.hpp"
+#include "slimgrad/detail/core/list.hpp"
+#include "slimgrad/detail/storage/category.hpp"
+#include "slimgrad/detail/storage/observer.hpp"
+#include "slimgrad/detail/storage/pool.hpp"
+
+namespace slimgrad::detail {
+
+class Allocator;
+
+/// An OutOfMemory from an allocator, with the most live bytes that it might have allowed.
+struct NoRoom : OutOfMemory {
+  const Allocator* allocator;
+  std::size_t room;
+
+  NoRoom(const std::string& message, const Allocator* from, std::size_t most)
+      : OutOfMemory(message), allocator(from), room(most) {}
+};
+
+/// Every tensor byte of one kind of memory passes here, to be counted and held to the limit.
+class Allocator {
+ public:
+  explicit Allocator(const RawMemory& raw) : raw_(raw), pool_(raw_) {}
+
+  [[nodiscard]] const RawMemory& raw() const { return raw_; }
+
+  /// Sets the block's `data`. The block must stay where it is until it is released.
+  void allocate(Allocation& block) {
+    const std::lock_guard lock(mutex_);
+    if (!fits(block.counted)) refuse(describe(block.purpose), block.counted);
+    block.data = pool_.take(block.bytes);
+    if (block.data == nullptr) {
+      throw NoRoom(join({"out of memory: ", raw_.name, " refused ", Bytes{block.bytes}, " for ",
+                         describe(block.purpose), ". ", live_}),
+                   this, live_.total + block.bytes - 1);
+    }
+    block.older = newest_;
+    (newest_ ? newest_->newer : oldest_) = &block;
+    newest_ = &block;
+    live_.add(block.purpose.category, block.counted);
+    tell(block, Change::Allocated);
+  }
+
+  void release(Allocation& block) noexcept {
+    const std::lock_guard lock(mutex_);
+    tell(block, Change::Released);
+    (block.older ? block.older->newer : oldest_) = block.newer;
+    (block.newer ? block.newer->older : newest_) = block.older;
+    live_.remove(block.purpose.category, block.counted);
+    pool_.give_back(block.data, block.bytes, block.counted == block.bytes);
+  }
+
+  void alter(Allocation& block, const Purpose& purpose, std::size_t counted) {
+    const std::lock_guard lock(mutex_);
+    live_.remove(block.purpose.category, block.counted);
+    block.purpose = purpose;
+    block.counted = counted;
+    live_.add(purpose.category, counted);
+    tell(block, Change::Altered);
+  }
+
+  /// Throws OutOfMemory unless `bytes` more would fit.
+  void require_room(std::string_view what, std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    if (!fits(bytes)) refuse(what, bytes);
+  }
+
+  void set_limit(std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    limit_ = bytes > 0 ? bytes : no_limit;
+  }
+
+  void trim() {
+    const std::lock_guard lock(mutex_);
+    pool_.trim();
+  }
+
+  Usage live() {
+    const std::lock_guard lock(mutex_);
+    return live_;
+  }
+
+  std::size_t idle_bytes() {
+    const std::lock_guard lock(mutex_);
+    return pool_.idle_bytes();
+  }
+
+  void attach(Observer& observer) {
+    const std::lock_guard lock(mutex_);
+    observers_.push_back(&observer);
+    watched_ = true;
+    for (const Allocation* block = oldest_; block != nullptr; block = block->newer) {
+      observer.on_block(*block, Change::Found, pool_.idle_bytes());
+    }
+  }
+
+  void detach(Observer& observer) noexcept {
+    const std::lock_guard lock(mutex_);
+    Observer** found = std::find(observers_.begin(), observers_.end(), &observer);
+    if (found != observers_.end()) *found = observers_.pop_back();
+    watched_ = !observers_.empty();
+  }
+
+  [[nodiscard]] bool is_watched() const { return watched_.load(std::memory_order_relaxed); }
+
+  template <std::invocable<Observer&> Tell>
+  void tell_observers(Tell tell_one) {
+    const std::lock_guard lock(mutex_);
+    for (Observer* observer : observers_) tell_one(*observer);
+  }
+
+ private:
+  void tell(const Allocation& block, Change change) noexcept {
+    for (Observer* observer : observers_) observer->on_block(block, change, pool_.idle_bytes());
+  }
+
+  [[gnu::cold]] static std::string describe(const Purpose& purpose) {
+    return join({purpose.op, " ", purpose.shape, " (", name_of(purpose.category), ")"});
+  }
+
+  [[nodiscard]] std::size_t room() const { return std::min(limit_, raw_.capacity); }
+  [[nodiscard]] bool fits(std::size_t bytes) const { return bytes == 0 || live_.total + bytes <= room(); }
+
+  [[noreturn, gnu::cold]] void refuse(std::string_view what, std::size_t bytes) const {
+    const bool limited = limit_ < raw_.capacity;
+    throw NoRoom(join({"out of memory: ", what, " needs ", Bytes{bytes}, " more, a peak of ",
+                       Bytes{live_.total + bytes}, ", but ", limited ? "the limit on " : "all of ", raw_.name,
+                       limited ? " is " : "'s memory is ", Bytes{room()}, ". ", live_}),
+                 this, room());
+  }
+
+  std::mutex mutex_;
+  RawMemory raw_;
+  std::size_t limit_ = no_limit;
+  Pool pool_;
+  Usage live_;
+  Allocation* oldest_ = nullptr;
+  Allocation* newest_ = nullptr;
+  List<Observer*> observers_;
+  std::atomic<bool> watched_{false};
+};
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "slimgrad/detail/storage/allocator.hpp"
+
+namespace slimgrad::detail {
+
+/// Counted device memory. Copies share it, and the last one frees it.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Allocator& owner, std::size_t bytes, const Purpose& purpose) : Buffer(owner, bytes, purpose, bytes) {}
+
+  /// Only the first `counted` bytes are in use, until `count_front` says otherwise.
+  [[gnu::noinline]] Buffer(Allocator& owner, std::size_t bytes, const Purpose& purpose, std::size_t counted)
+      : block_(std::make_shared<Block>(owner, bytes, counted, purpose)) {}
+
+  // Out of line, because every function that holds one would otherwise compile them for each way out.
+  Buffer(const Buffer&) = default;
+  Buffer(Buffer&&) noexcept = default;
+  [[gnu::noinline]] ~Buffer() = default;
+  [[gnu::noinline]] Buffer& operator=(const Buffer&) = default;
+  [[gnu::noinline]] Buffer& operator=(Buffer&&) noexcept = default;
+
+  explicit operator bool() const { return block_ != nullptr; }
+  [[nodiscard]] void* data() const { return block_ ? block_->data : nullptr; }
+  [[nodiscard]] std::size_t bytes() const { return block_ ? block_->bytes : 0; }
+  [[nodiscard]] Home home() const { return block_->owner.raw().home; }
+  [[nodiscard]] bool is_shared() const { return block_.use_count() > 1; }
+
+  template <Element T>
+  [[nodiscard]] T* as() const {
+    return static_cast<T*>(data());
+  }
+
+  [[nodiscard]] char* byte(std::size_t offset) const { return static_cast<char*>(data()) + offset; }
+
+  void count_front(std::size_t front) const {
+    if (front > block_->counted) block_->recount(front);
+  }
+
+  /// The first bytes will not be read again, and go back to the system if this kind of memory can do that.
+  void give_back_front(std::size_t front) const {
+    const auto discard = block_->owner.raw().discard;
+    if (discard == nullptr) return;
+    discard(block_->data, block_->bytes, front);
+    block_->recount(block_->bytes - front);
+  }
+
+  [[nodiscard]] const Purpose& purpose() const { return block_->purpose; }
+
+  void repurpose(const Purpose& purpose) const { block_->owner.alter(*block_, purpose, block_->counted); }
+
+ private:
+  struct Block : Allocation {
+    Allocator& owner;
+
+    Block(Allocator& from, std::size_t size, std::size_t used, const Purpose& why)
+        : Allocation{why, size, used}, owner(from) {
+      owner.allocate(*this);
+    }
+    Block(const Block&) = delete;
+    Block& operator=(const Block&) = delete;
+    ~Block() { owner.release(*this); }
+
+    void recount(std::size_t used) { owner.alter(*this, purpose, used); }
+  };
+
+  std::shared_ptr<Block> block_;
+};
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+
+#include "slimgrad/detail/storage/buffer.hpp"
+
+namespace slimgrad::detail {
+
+/// Somewhere off the device where saved values wait. Transfers run in the background, in the order asked for.
+/// A store serves one pass, and its destructor does what `wait` does for whatever is under way.
+class OffloadStore {
+ public:
+  OffloadStore() = default;
+  OffloadStore(const OffloadStore&) = delete;
+  OffloadStore& operator=(const OffloadStore&) = delete;
+  virtual ~OffloadStore() = default;
+
+  virtual void put(int id, const Buffer& value) = 0;
+  virtual void get(int id, void* data, std::size_t bytes) = 0;
+
+  /// Work that follows sees the latest transfer of `id` finished. It throws if any has failed.
+  virtual void wait(int id) = 0;
+};
+
+}  // namespace slimgrad::detail

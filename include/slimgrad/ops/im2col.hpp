@@ -1,0 +1,203 @@
+#pragma once
+
+// A convolution as matrix products. The window's contents are laid out as rows, a tile of outputs at a time.
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/detail/backend/taps.hpp"
+#include "slimgrad/detail/graph/tiling.hpp"
+#include "slimgrad/ops/matmul.hpp"
+
+namespace slimgrad::detail {
+
+/// A tile is some whole images, or else some rows of one. If the weight is small, workers take runs of images, in tiles
+/// that stay in their caches. Otherwise tiles are large and run in turn, and each product uses the threads.
+struct Im2colTiling {
+  Index groups;
+  Index depth;  // Of one group's patch: its taps, each with its channels.
+  Index rows;
+  Index images;
+  int workers;
+  // The scratch has each worker's patches, then each one's weights in the order of a patch, then each one's images.
+  // Forward needs only the first weights, and only a narrow gradient needs the images.
+  Index patch_bytes;
+  Index weight_bytes;
+  Index image_bytes;
+
+  Im2colTiling(const Window& window, const Shape& x, const Shape& weight, Type type, const SlabLimits& limits)
+      : groups(x[3] / weight[1]), depth(window.taps() * weight[1]) {
+    const Index size = size_of(computed(type));
+    const Index row_bytes = checked_elements("conv2d", {window.across.outputs, groups, depth}) * size;
+
+    workers = divides_evenly(x[0], 1, limits) && weight.elements() * size <= 4 * limits.bytes ? limits.workers : 1;
+    const Index room = workers > 1 ? 2 * limits.bytes : limits.most_bytes;
+    const Index fit = items_per_tile(max_elements, row_bytes, room);
+    rows = ceil_div(window.down.outputs, ceil_div(window.down.outputs, fit));
+    images = std::max<Index>(1, std::min(fit / window.down.outputs, ceil_div(x[0], workers)));
+    patch_bytes = round_up(images * rows * row_bytes, limits.alignment);
+    weight_bytes = round_up(weight.elements() * size, limits.alignment);
+    image_bytes = round_up(is_low_precision(type) ? with_length(x, 0, images).elements() * size : 0, limits.alignment);
+  }
+
+  [[nodiscard]] std::size_t patches_at(int worker) const { return worker * patch_bytes; }
+  [[nodiscard]] std::size_t weights_at(int worker) const { return patches_at(workers) + worker * weight_bytes; }
+  [[nodiscard]] std::size_t images_at(int worker) const { return weights_at(workers) + worker * image_bytes; }
+};
+
+/// Inputs: images, the weight, and perhaps a bias.
+template <Real T, Device D>
+class Im2colConvolution final : public Op {
+ public:
+  Im2colConvolution(const Window& window, const Im2colTiling& tiling, const Shape& shape, std::vector<Edge>&& operands)
+      : Op(type_of<T>, shape,
+           {.name = "conv2d",
+            .cost = cost_of_matmul(shape, tiling.depth),
+            .separate_gradients = true,
+            .forward_scratch = tiling.weights_at(1),
+            .backward_scratch = tiling.images_at(tiling.workers)},
+           std::move(operands)),
+        window_(window),
+        tiling_(tiling) {}
+
+  void forward(const Call& call) const override {
+    const Region<const C> weights = reordered_weights(call);
+    const Region<const C> bias = call.inputs.size() > 2 ? call.input<C>(2) : Region<const C>();
+    // A product's own bias would repeat for every group.
+    const bool starts = bias && tiling_.groups > 1;
+    if (starts) copy<C, D>(shape(), bias, call.output<C>());
+    for_each_tile([&](const Tile& tile) {
+      multiply<T, D>(gather_patches(call, tile), transposed(weights),
+                     {by_group(call.output<C>(), tile), starts ? Write::Add : Write::Assign},
+                     starts ? Region<const C>() : bias);
+    });
+  }
+
+  [[nodiscard]] Needs needs(int input) const override { return {.inputs = input < 2 ? input_bit(1 - input) : 0}; }
+
+  void backward(const Call& call) const override {
+    if (const Target<C> x = call.input_gradient<C>(0)) differentiate_images(call, x);
+    if (const Target<C> weight = call.input_gradient<C>(1)) {
+      const Region<C> sums = weights_in<C>(call, 0);
+      for (int worker = 0; worker < tiling_.workers; ++worker) fill<C, D>(weights_in<C>(call, worker), 0);
+      for_each_tile([&](const Tile& tile) {
+        multiply<T, D>(transposed(by_group(call.output_gradient<C>(), tile)), gather_patches(call, tile),
+                       {weights_in<C>(call, tile.worker), Write::Add});
+      });
+      for (int worker = 1; worker < tiling_.workers; ++worker)
+        copy<C, D>(sums.shape(), weights_in<C>(call, worker), {sums, Write::Add});
+      copy<C, D>(weight.view.shape(), as_weight(sums), weight);
+    }
+    copy<C, D>(shape(), call.output_gradient<C>(), call.input_gradient<C>(2));
+  }
+
+ private:
+  using C = Computed<T>;
+
+  struct Tile {
+    int worker;
+    bool opens;  // It has the worker's first images.
+    Index image;
+    Index image_end;
+    Index row;
+    Index row_end;
+  };
+
+  template <std::invocable<const Tile&> Visit>
+  void for_each_tile(Visit visit) const {
+    Tiling{shape()[0], tiling_.images, tiling_.workers}.for_each<D>([&](const WorkTile& images) {
+      for (Index row = 0; row < shape()[1]; row += tiling_.rows) {
+        visit(
+            Tile{images.worker, images.opens, images.first, images.end, row, std::min(shape()[1], row + tiling_.rows)});
+      }
+    });
+  }
+
+  template <Real S>
+  static Address<C> room(const Call& call, std::size_t at) {
+    return {static_cast<char*>(call.scratch) + at, type_of<S>};
+  }
+
+  /// [groups, filters of each, depth]
+  template <Real S>
+  [[nodiscard]] Region<C> weights_in(const Call& call, int worker) const {
+    return {room<S>(call, tiling_.weights_at(worker)),
+            Shape(tiling_.groups, shape()[3] / tiling_.groups, tiling_.depth)};
+  }
+
+  /// Those, with the axes of the weight.
+  [[nodiscard]] Region<C> as_weight(const Region<C>& reordered) const {
+    const Shape& weight = inputs[1].shape();
+    return {reordered.data(),
+            Layout(Shape(weight[0], weight[2], weight[3], weight[1])).transposed(1, 3).transposed(2, 3)};
+  }
+
+  [[nodiscard]] Region<C> reordered_weights(const Call& call) const {
+    copy<C, D>(inputs[1].shape(), call.input<C>(1), as_weight(weights_in<T>(call, 0)));
+    return weights_in<T>(call, 0);
+  }
+
+  /// A tile's part of dense pixels, as [groups, pixels, the group's share of each].
+  template <class U>
+  [[nodiscard]] Region<U> by_group(Address<U> first, const Tile& tile, Index pixel_size) const {
+    const Index pixels = (tile.image_end - tile.image) * (tile.row_end - tile.row) * shape()[2];
+    return {first, Layout(Shape(pixels, tiling_.groups, pixel_size / tiling_.groups)).transposed(0, 1)};
+  }
+
+  template <class U>
+  [[nodiscard]] Region<U> by_group(const Region<U>& outputs, const Tile& tile) const {
+    return by_group(outputs.data() + (tile.image * outputs.stride(0) + tile.row * outputs.stride(1)), tile, shape()[3]);
+  }
+
+  /// Calls `visit(pixels, their places in the patches)` for each tap, both as [images, rows, columns, groups,
+  /// channels].
+  template <class U, std::invocable<const Region<U>&, const Region<C>&> Visit>
+  void pair_up(const Region<U>& images, Address<C> patches, const Tile& tile, Visit visit) const {
+    const Index channels = tiling_.depth / window_.taps();
+    Layout split = images.layout();
+    split.shape = appended(with_length(split.shape, 3, tiling_.groups), channels);
+    split.strides[4] = std::exchange(split.strides[3], split.strides[3] * channels);
+    Layout places(Shape(images.shape()[0], tile.row_end - tile.row, shape()[2], tiling_.groups, tiling_.depth));
+    places.shape[4] = channels;
+    for_each_tap(window_, tile.row, tile.row_end, [&](const Tap& tap) {
+      visit(tap.inputs(Region<U>(images.data(), split)),
+            tap.outputs(Region<C>(patches + tap.index() * channels, places)));
+    });
+  }
+
+  [[nodiscard]] Region<C> gather_patches(const Call& call, const Tile& tile) const {
+    const Region<C> patches =
+        by_group(room<T>(call, tiling_.patches_at(tile.worker)), tile, tiling_.groups * tiling_.depth);
+    // Tiles of whole images all have their padding in the same places.
+    const bool padded = window_.down.padding + window_.across.padding > 0;
+    if (padded && (tile.opens || tiling_.rows < shape()[1])) fill<C, D>({patches.data(), Shape(patches.size())}, 0);
+    pair_up(sliced(call.input<C>(0), 0, tile.image, tile.image_end), patches.data(), tile,
+            [](const Region<const C>& pixels, const Region<C>& places) { copy<C, D>(places.shape(), pixels, places); });
+    return patches;
+  }
+
+  /// Windows overlap, so a narrow gradient is summed in scratch until its images are done.
+  void differentiate_images(const Call& call, const Target<C>& x) const {
+    const Region<const C> weights = reordered_weights(call);
+    for_each_tile([&](const Tile& tile) {
+      const Target<C> own(sliced(x.view, 0, tile.image, tile.image_end), x.write);
+      const Target<C> sums = is_low_precision(type)
+                                 ? Target<C>(Region<C>(room<C>(call, tiling_.images_at(tile.worker)), own.view.shape()))
+                                 : own;
+      if (tile.row == 0) ready_to_add<C, D>(sums);
+      const Region<C> patches =
+          by_group(room<C>(call, tiling_.patches_at(tile.worker)), tile, tiling_.groups * tiling_.depth);
+      multiply<T, D>(by_group(call.output_gradient<C>(), tile), weights, patches);
+      pair_up(sums.view, patches.data(), tile, [](const Region<C>& pixels, const Region<C>& places) {
+        copy<C, D>(places.shape(), places, {pixels, Write::Add});
+      });
+      if (is_low_precision(type) && tile.row_end == shape()[1]) copy<C, D>(own.view.shape(), sums.view, own);
+    });
+  }
+
+  Window window_;
+  Im2colTiling tiling_;
+};
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "slimgrad/detail/graph/selection.hpp"
+#include "slimgrad/policy/update_policy.hpp"
+#include "slimgrad/tensor/module.hpp"
+
+namespace slimgrad::update {
+
+/// Adds each gradient to the one that its parameter stores, for `sg::step` to apply later.
+class Accumulate {
+ public:
+  Accumulate() = default;
+
+  /// Only for these; the rest are frozen for the call.
+  template <Module M>
+  explicit Accumulate(const M& chosen) : selection_(detail::parameters_of(detail::weight_fields(chosen))) {}
+  explicit Accumulate(std::initializer_list<ParameterHandle> chosen) : selection_(detail::parameters_of(chosen)) {}
+
+  // What every update policy may have; see docs/extending.md.
+
+  [[nodiscard]] Intent intend(const detail::ParameterImpl& parameter) const {
+    return {.wanted = selection_.contains(parameter)};
+  }
+
+  template <Real T, Device D>
+  void update(const Gradient<T, D>& /*gradient*/) const {}
+
+ private:
+  friend detail::Access;
+
+  [[nodiscard]] const detail::ParameterImpls& listed() const { return selection_.listed(); }
+
+  detail::Selection selection_;
+};
+
+}  // namespace slimgrad::update

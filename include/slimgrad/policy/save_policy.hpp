@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <concepts>
+#include <memory>
+#include <span>
+
+#include "slimgrad/detail/backend/allocators.hpp"
+#include "slimgrad/detail/core/access.hpp"
+#include "slimgrad/detail/plan/save_tag.hpp"
+
+namespace slimgrad {
+
+/// Sets the `place` of each value, given in forward order. Any answer gives the same numbers.
+template <class Policy>
+concept SavePolicy = requires(const Policy& policy, std::span<save::Value> values) { policy.place(values); };
+
+namespace detail {
+
+/// Such a policy is asked twice: plainly with the others, and then again with an Estimator.
+template <class Policy>
+concept PlacesByEstimate = requires(const Policy& policy, std::span<save::Value> values, Estimator& estimator) {
+  Access::search(policy, values, estimator);
+};
+
+/// Refers to `policy` without owning it.
+template <Device D, SavePolicy Policy>
+SaveTag borrowed_tag(const Policy& policy) {
+  SaveTag tag{.policy = {std::shared_ptr<const void>(), &policy},
+              .device = &device_info<D>,
+              .estimates = PlacesByEstimate<Policy>};
+#ifdef __cpp_rtti
+  tag.type = &typeid(Policy);
+#endif
+  tag.place = [](const void* self, std::span<save::Value> values, [[maybe_unused]] Estimator* estimator) {
+    if constexpr (PlacesByEstimate<Policy>) {
+      if (estimator != nullptr) return Access::search(*static_cast<const Policy*>(self), values, *estimator);
+    }
+    static_cast<const Policy*>(self)->place(values);
+  };
+  tag.equal = []([[maybe_unused]] const void* a, [[maybe_unused]] const void* b) {
+    // Only a policy's own operator counts: a base class's would overlook the rest of its settings.
+    if constexpr (requires {
+                    requires std::convertible_to<decltype(&Policy::operator==), bool (Policy::*)(const Policy&) const>;
+                  }) {
+      return *static_cast<const Policy*>(a) == *static_cast<const Policy*>(b);
+    }
+    return std::is_empty_v<Policy>;
+  };
+  if constexpr (requires { Access::open_store(policy, D{}); }) {
+    tag.open_store = [](const void* self) -> std::unique_ptr<OffloadStore> {
+      return Access::open_store(*static_cast<const Policy*>(self), D{});
+    };
+  }
+  return tag;
+}
+
+/// Equal policies in a row share a tag, so that their regions are planned as one and use one store.
+template <Device D, SavePolicy Policy>
+std::shared_ptr<const SaveTag> owning_tag(Policy policy) {
+  thread_local std::weak_ptr<const SaveTag> latest;
+  if (auto tag = latest.lock(); tag && tag->equal(tag->policy.get(), &policy)) return tag;
+  auto owned = std::make_shared<const Policy>(std::move(policy));
+  auto tag = std::make_shared<SaveTag>(borrowed_tag<D>(*owned));
+  tag->policy = std::move(owned);
+  tag->serial = ++process_wide<"save tag count", std::atomic<std::uint64_t>>();
+  latest = tag;
+  return tag;
+}
+
+}  // namespace detail
+
+}  // namespace slimgrad

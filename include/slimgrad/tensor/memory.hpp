@@ -1,0 +1,47 @@
+#pragma once
+
+// What a program may ask of the memory that tensors live in.
+
+#include <cstddef>
+
+#include "slimgrad/detail/backend/allocators.hpp"
+
+namespace slimgrad {
+
+/// The bytes that tensors hold now. Idle pool memory is not counted.
+template <Device D = Cpu>
+std::size_t live_bytes() {
+  return detail::allocator<D>().live().total;
+}
+
+template <Device D = Cpu>
+std::size_t live_bytes(Category category) {
+  return detail::allocator<D>().live()[category];
+}
+
+/// The bytes that tensors have freed and that are kept for reuse.
+template <Device D = Cpu>
+std::size_t pooled_bytes() {
+  return detail::allocator<D>().idle_bytes() + detail::Backend<D>::system_use().pooled;
+}
+
+/// The system's own figure, or 0 where it has none: the process's resident set, or all that is in use on the GPU.
+template <Device D = Cpu>
+std::size_t system_bytes() {
+  return detail::Backend<D>::system_use().total;
+}
+
+/// Returns idle pool memory to the system, pinned memory included.
+template <Device D = Cpu>
+void trim() {
+  detail::allocator<D>().trim();
+  detail::pinned_allocator<D>().trim();
+}
+
+/// Work that would take `live_bytes` past `bytes` throws OutOfMemory before it starts. 0 lifts the limit.
+template <Device D = Cpu>
+void set_memory_limit(std::size_t bytes) {
+  detail::allocator<D>().set_limit(bytes);
+}
+
+}  // namespace slimgrad

@@ -1,0 +1,154 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <ostream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "slimgrad/detail/profile/entry_points.hpp"
+#include "slimgrad/tensor/module.hpp"
+
+#if !defined(SLIMGRAD_COMPILED) || (defined(SLIMGRAD_CUDA) && !defined(SLIMGRAD_COMPILED_CUDA))
+#include "slimgrad/detail/profile/output.hpp"
+#endif
+
+namespace slimgrad {
+
+struct MemoryProfileOptions {
+  std::string title{};              ///< In the picture and the page.
+  std::size_t max_events = 50'000;  ///< It keeps the latest this many, and as much memory's worth of ops.
+  bool synchronize = false;         ///< Waits for the GPU after each op, which otherwise is timed only as a launch.
+};
+
+template <Device D>
+class MemoryProfile;
+
+namespace detail {
+
+inline namespace engine {
+SLIMGRAD_ENTRY_FOR_DEVICES(start_recorder);
+SLIMGRAD_ENTRY(recorded_events<>);
+SLIMGRAD_ENTRY(profile_text<>);
+SLIMGRAD_ENTRY(write_profiles<>);
+}  // namespace engine
+
+template <Device D>
+profile::Recorder& recorder_of(const MemoryProfile<D>& profile) {
+  if (!Access::inner(profile)) fail<ValueError>("MemoryProfile: it was moved from; use the one that it was moved to");
+  return *Access::inner(profile);
+}
+
+/// Profiles in braces or in a vector.
+struct Profiles {
+  std::vector<profile::Recorder*> recorders;
+
+  template <Device... Ds>
+  Profiles(const MemoryProfile<Ds>&... profiles) : recorders{&recorder_of(profiles)...} {}
+
+  template <Device D>
+  Profiles(const std::vector<MemoryProfile<D>>& profiles) {
+    recorders.reserve(profiles.size());
+    for (const MemoryProfile<D>& profile : profiles) recorders.push_back(&recorder_of(profile));
+  }
+};
+
+}  // namespace detail
+
+/// One page that compares profiles on one scale: `write_html(path, {a, b})`, or a vector of them.
+template <detail::OnDemand Demand = {}>
+void write_html(const std::string& path, const detail::Profiles& profiles) {
+  detail::write_profiles<Demand>(detail::profile::Document::Html, path, profiles.recorders);
+}
+
+/// That page's picture alone.
+template <detail::OnDemand Demand = {}>
+void write_svg(const std::string& path, const detail::Profiles& profiles) {
+  detail::write_profiles<Demand>(detail::profile::Document::Svg, path, profiles.recorders);
+}
+
+/// Records one device's memory until it stops or ends. Every figure includes what was live when it started.
+template <Device D = Cpu>
+class MemoryProfile {
+ public:
+  MemoryProfile() : MemoryProfile(MemoryProfileOptions{}) {}
+
+  explicit MemoryProfile(MemoryProfileOptions options)
+      : inner_(detail::start_recorder<D>(std::move(options.title), options.max_events, options.synchronize)) {}
+
+  template <Module M>
+  explicit MemoryProfile(const M& model, MemoryProfileOptions options = {}) : MemoryProfile(std::move(options)) {
+    add_model(model);
+  }
+
+  /// Names the model's parameters by their field paths, after `name`. It does not keep the model alive.
+  template <Module M>
+  void add_model(const M& model, const std::string& name = {}) {
+    for (const auto& [path, parameter, place] : detail::distinct_fields(detail::all_fields(model))) {
+      recorder().name(parameter->sequence, detail::join({name, name.empty() || path.empty() ? "" : ".", path}));
+    }
+  }
+
+  /// Starts a phase of your own, which lasts until the next call. An empty name only ends it.
+  void phase(std::string name) { recorder().mark(std::move(name)); }
+
+  /// What it has recorded can still be read.
+  void stop() { recorder().stop(); }
+
+  [[nodiscard]] std::size_t peak_bytes() const { return recorder().highest().total; }
+
+  /// The category's own maximum, which need not fall at the overall peak.
+  [[nodiscard]] std::size_t peak_bytes(Category category) const { return recorder().highest()[category]; }
+
+  /// What was live between forward and backward in the latest `sg::backward`, or 0 if there has been none.
+  [[nodiscard]] std::size_t bytes_after_forward() const { return recorder().after_forward().total; }
+  [[nodiscard]] std::size_t bytes_after_forward(Category category) const {
+    return recorder().after_forward()[category];
+  }
+
+  [[nodiscard]] std::vector<MemoryEvent> events() const {
+    std::size_t dropped = 0;
+    return detail::recorded_events(recorder(), dropped);
+  }
+
+  /// How many earlier events have made way for those.
+  [[nodiscard]] std::size_t dropped_events() const {
+    std::size_t dropped = 0;
+    detail::recorded_events(recorder(), dropped);
+    return dropped;
+  }
+
+  /// The categories and the largest buffers at the peak.
+  [[nodiscard]] std::string by_category() const { return text(Text::ByCategory); }
+
+  [[nodiscard]] std::string by_phase() const { return text(Text::ByPhase); }
+
+  /// Each op's inputs and outputs, as buffer ids and categories.
+  [[nodiscard]] std::string by_op() const { return text(Text::ByOp); }
+
+  /// By category, by phase, and beside the pool and the system's figure.
+  friend std::ostream& operator<<(std::ostream& out, const MemoryProfile& profile) {
+    return out << profile.text(Text::Summary);
+  }
+
+  void write_html(const std::string& path) const { slimgrad::write_html(path, {*this}); }
+  void write_svg(const std::string& path) const { slimgrad::write_svg(path, {*this}); }
+
+  /// For Perfetto.
+  void write_trace(const std::string& path) const {
+    detail::write_profiles(detail::profile::Document::Trace, path, detail::Profiles(*this).recorders);
+  }
+
+ private:
+  friend detail::Access;
+
+  using Text = detail::profile::Text;
+
+  [[nodiscard]] detail::profile::Recorder& recorder() const { return detail::recorder_of(*this); }
+  [[nodiscard]] std::string text(Text which) const { return detail::profile_text(recorder(), which); }
+
+  std::unique_ptr<detail::profile::Recorder> inner_;
+};
+
+}  // namespace slimgrad

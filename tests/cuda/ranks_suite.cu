@@ -1,3 +1,0 @@
-#include "distributed/checkpoint_ranks_test.cpp"
-#include "distributed/failure_ranks_test.cpp"
-#include "distributed/training_ranks_test.cpp"

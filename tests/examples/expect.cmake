@@ -1,0 +1,17 @@
+# Runs COMMAND, and fails unless it ends with STATUS and what it prints matches PATTERN. ctest's own patterns would ignore
+# the status.
+execute_process(COMMAND ${COMMAND} RESULT_VARIABLE status OUTPUT_VARIABLE printed ERROR_VARIABLE printed)
+message("${printed}")
+if(NOT status MATCHES "^(${STATUS})$")
+  message(FATAL_ERROR "It ended with '${status}', not with ${STATUS}")
+endif()
+if(NOT printed MATCHES "${PATTERN}")
+  message(FATAL_ERROR "What it printed does not match: ${PATTERN}")
+endif()
+if(PAGE)
+  file(READ ${PAGE} text)
+  string(FIND "${text}" "```text\n${printed}```" position)
+  if(position LESS 0)
+    message(FATAL_ERROR "${PAGE} must show exactly what it printed")
+  endif()
+endif()
