@@ -10,7 +10,7 @@
 #include "slimgrad/detail/io/entry_points.hpp"
 #include "slimgrad/slimgrad.hpp"
 
-// slimgrad::compiled has these files if nlohmann/json was there when it was built.
+// slimgrad::compiled holds the code of these headers if nlohmann/json was found when it was built.
 #ifndef SLIMGRAD_COMPILED_IO
 #include "slimgrad/detail/io/load.hpp"
 #include "slimgrad/detail/io/load_checkpoint.hpp"
@@ -26,30 +26,30 @@ SLIMGRAD_ENTRY(slimgrad::detail::save_checkpoint<>);
 
 namespace slimgrad::io {
 
-/// Gives the model the weights and statistics in a safetensors file, an index of shards, or a folder that has either.
-/// Names and shapes must match unless the options say otherwise. All is checked before the model changes.
+/// Loads the model's weights and running statistics from a safetensors file, an index of shards, or a folder that has
+/// either. Names and shapes must match unless the options say otherwise. Every check runs before the model changes.
 template <Module M>
 LoadReport load(const M& model, const std::filesystem::path& path, const LoadOptions& options = {}) {
   return detail::load_weights(detail::all_fields(model), path, options);
 }
 
-/// One tensor of such a file, converted to T.
+/// Reads one tensor by name from any path that `load` accepts, and converts it to T.
 template <Element T = float, Device D = Cpu>
 Tensor<T, D> read(const std::filesystem::path& path, const std::string& name) {
   return detail::Access::make<Tensor<T, D>>(
       detail::read_tensor(path, name, detail::type_of<T>, detail::device_info<D>));
 }
 
-/// Writes the weights and statistics, a tied one under its first name. An earlier file stays whole until the new one
-/// is.
+/// Writes the model's weights and running statistics as safetensors, a tied weight under its first name. An existing
+/// file stays intact until the new one is complete.
 template <Module M>
 void save(const M& model, const std::filesystem::path& path, const SaveOptions& options = {}) {
   detail::save_weights(detail::all_fields(model), path, options);
 }
 
-/// Writes all that training needs to go on: weights, statistics, optimizer state, stored gradients, the calling
-/// thread's random state, and strings of your own. Once ranks have trained it together, all must call it, and rank 0
-/// writes.
+/// Writes all that is needed to resume training: weights, running statistics, optimizer state, stored gradients, the
+/// calling thread's random state, and strings of your own. After data-parallel training every rank must call it, and
+/// rank 0 writes.
 template <Module M>
 void save_checkpoint(const M& model, const std::filesystem::path& path,
                      const std::map<std::string, std::string>& strings = {}) {
@@ -62,7 +62,7 @@ std::map<std::string, std::string> load_checkpoint(const M& model, const std::fi
   return detail::load_checkpoint(detail::all_fields(model), path);
 }
 
-/// For one rank of a DataParallel policy: it reads only that rank's shard of the optimizer state.
+/// Restores a checkpoint on one rank of a DataParallel policy, reading only that rank's shard of the optimizer state.
 template <Module M, detail::ErasesItself Policy>
 std::map<std::string, std::string> load_checkpoint(const M& model, const std::filesystem::path& path,
                                                    const Policy& policy) {

@@ -17,7 +17,7 @@ class MpiCollectives final : public Collectives {
  public:
   explicit MpiCollectives(MpiGroup& members) : Collectives(members), mpi_(members) { requests_.fill(MPI_REQUEST_NULL); }
 
-  // Each lane goes straight to its rank, which adds them up in `finish`. That sends the fewest bytes and fixes the
+  // Each chunk goes straight to its rank, which sums its chunks in `finish`. That sends the fewest bytes and fixes the
   // order of each sum; MPI_Ireduce_scatter promises neither.
   void start_reduce_scatter(const BucketView& view) override {
     Transfer& transfer = begin(view, true);
@@ -80,12 +80,14 @@ class MpiCollectives final : public Collectives {
 
 }  // namespace detail
 
-/// The ranks of `update::DataParallel` on the CPU: `rank()`, `size()` and `mean(value)`. All of them must construct it.
+/// The process group of `update::DataParallel` on the CPU. It has `rank()`, `size()` and `mean(value)`. Every rank must
+/// construct it.
 class MpiCommunicator : public detail::Communicator<Cpu> {
  public:
-  /// Every process of the job. If nobody has started MPI, this does, and ends it when the program exits.
+  /// Spans every process of the job. If MPI is not initialized, this initializes it, and finalizes it at exit.
   MpiCommunicator() : MpiCommunicator(MPI_COMM_WORLD) {}
 
+  /// Spans the processes of an existing MPI communicator.
   explicit MpiCommunicator(MPI_Comm ranks)
       : Communicator(detail::lasting_for<"MPI collectives", detail::MpiCollectives>(detail::MpiGroup::of(ranks))) {}
 };

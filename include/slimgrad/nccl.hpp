@@ -16,7 +16,7 @@
 namespace slimgrad {
 namespace detail {
 
-/// The ranks meet over MPI, and tensors travel over NCCL, on a stream of their own.
+/// Control messages go over MPI, and tensors over NCCL, on a CUDA stream of their own.
 class NcclCollectives final : public Collectives {
  public:
   explicit NcclCollectives(MpiGroup& members) : Collectives(members) {
@@ -83,7 +83,8 @@ class NcclCollectives final : public Collectives {
     fail<DeviceError>("NCCL could not ", doing, ": ", ncclGetErrorString(status), "; NCCL_DEBUG=WARN says more");
   }
 
-  /// NCCL's fastest collectives want lanes of one length, so they also carry what is unused of each.
+  /// NCCL's fastest collectives need chunks of equal length, so they also send the unused tail of each. That pays only
+  /// if the bucket is nearly full.
   static bool is_nearly_full(const BucketView& view) {
     return 4 * std::accumulate(view.bytes.begin(), view.bytes.end(), std::size_t{0}) >=
            3 * view.stride * view.bytes.size();
@@ -120,8 +121,8 @@ class NcclCollectives final : public Collectives {
 
 }  // namespace detail
 
-/// The ranks of `update::DataParallel` on GPUs, with the members and constructors of MpiCommunicator. Unless a GPU has
-/// been chosen or used already, the ranks of each machine take its GPUs in order.
+/// The process group of `update::DataParallel` on GPUs, with the members and constructors of MpiCommunicator. Unless a
+/// GPU has been chosen or used already, the ranks of each machine take its GPUs in order.
 class NcclCommunicator : public detail::Communicator<Cuda> {
  public:
   NcclCommunicator() : NcclCommunicator(MPI_COMM_WORLD) {}

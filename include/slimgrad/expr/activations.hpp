@@ -9,7 +9,7 @@
 namespace slimgrad {
 namespace detail {
 
-// Beyond this every gate is exactly 0 or 1, so `x` can be held back to keep infinity * 0 from arising.
+// Beyond this every gate is exactly 0 or 1, so `x` can be clamped to avoid infinity * 0.
 inline constexpr double saturation = 1000;
 
 template <Lane V>
@@ -177,27 +177,31 @@ struct HardSwish {
 
 }  // namespace detail
 
+/// 1 / (1 + exp(-x)).
 template <TensorLike X>
 auto sigmoid(const X& x) {
   return detail::combine("sigmoid", detail::Sigmoid{}, x);
 }
 
+/// log(1 + exp(x)), without overflow.
 template <TensorLike X>
 auto softplus(const X& x) {
   return detail::combine("softplus", detail::Softplus{}, x);
 }
 
+/// max(x, 0).
 template <TensorLike X>
 auto relu(const X& x) {
   return detail::combine("relu", detail::Relu{}, x);
 }
 
+/// The exact GELU: x * (1 + erf(x / sqrt(2))) / 2.
 template <TensorLike X>
 auto gelu(const X& x) {
   return detail::combine("gelu", detail::Gelu{}, x);
 }
 
-/// The tanh approximation, as in GPT-2.
+/// GELU's tanh approximation, as in GPT-2: x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))) / 2.
 template <TensorLike X>
 auto gelu_tanh(const X& x) {
   return detail::combine("gelu_tanh", detail::GeluTanh{}, x);
@@ -209,21 +213,25 @@ auto swish(const X& x) {
   return detail::combine("swish", detail::Swish{}, x);
 }
 
+/// x * tanh(softplus(x)).
 template <TensorLike X>
 auto mish(const X& x) {
   return detail::combine("mish", detail::Mish{}, x);
 }
 
+/// x * clamp(x + 3, 0, 6) / 6.
 template <TensorLike X>
 auto hard_swish(const X& x) {
   return detail::combine("hard_swish", detail::HardSwish{}, x);
 }
 
+/// x where x >= 0, and negative_slope * x elsewhere.
 template <TensorLike X>
 auto leaky_relu(const X& x, double negative_slope = 0.01) {
   return detail::combine("leaky_relu", detail::LeakyRelu{negative_slope}, x);
 }
 
+/// x where x > 0, and alpha * (exp(x) - 1) elsewhere.
 template <TensorLike X>
 auto elu(const X& x, double alpha = 1) {
   return detail::combine("elu", detail::Elu{alpha}, x);

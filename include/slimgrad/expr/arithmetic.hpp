@@ -81,6 +81,8 @@ struct Divide {
 
 }  // namespace detail
 
+// Element-wise arithmetic, which broadcasts as in NumPy. Either operand of a binary operator may be a plain number.
+
 template <TensorLike X>
 auto operator-(const X& x) {
   return detail::combine("negate", detail::Negate{}, x);
@@ -110,7 +112,7 @@ auto operator/(const A& a, const B& b) {
   return detail::combine("divide", detail::Divide{}, a, b);
 }
 
-// These point the name at a new Tensor; other copies keep the old value.
+// Compound assignment is not in place: it rebinds `a` to a new Tensor, and other copies keep the old value.
 
 template <Element T, Device D, detail::Term X>
 Tensor<T, D>& operator+=(Tensor<T, D>& a, const X& b) {

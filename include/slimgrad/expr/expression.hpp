@@ -13,7 +13,7 @@
 namespace slimgrad {
 namespace detail {
 
-/// Element-wise maths that has not run yet. It owns its operands, so `auto` never dangles.
+/// An element-wise expression that has not run yet. It owns its operands, so `auto` never dangles.
 template <ExpressionTree Tree, Element T, Device D>
 class Expression : public Readable<Expression<Tree, T, D>, T, D> {
  public:
@@ -39,7 +39,7 @@ concept IsExpression = TensorLike<X> && requires(const X& x) { x.tree; };
 template <class X>
 concept Term = TensorLike<X> || Number<X>;
 
-/// At least one of them is not a plain number.
+/// The arguments of an element-wise function, of which at least one is not a plain number.
 template <class... Xs>
 concept Terms = (Term<Xs> && ...) && (TensorLike<Xs> || ...);
 
@@ -71,7 +71,7 @@ constexpr auto first_tensor_type() {
 template <Term... Xs>
 using FirstTensor = typename decltype(first_tensor_type<Xs...>())::type;
 
-/// Turns an expression that takes more than its share of the size limit into a Tensor.
+/// Turns an argument into a Tensor if it takes more than 1 / Arity of an expression's size limit.
 template <int Arity, Term X>
 decltype(auto) cut_if_large(const X& x) {
   if constexpr (TreeOf<X>::leaves > max_leaves / Arity || TreeOf<X>::nodes > (max_nodes - 1) / Arity) {
@@ -98,7 +98,7 @@ void broadcast_with(std::string_view op, const X& x, Shape& domain) {
   }
 }
 
-/// `function(arguments...)` as an expression. Shapes are checked here and now.
+/// `function(arguments...)` as an expression. Shapes are checked at once, not at evaluation.
 template <std::copy_constructible F, class... Xs>
   requires Terms<Xs...>
 auto combine(std::string_view op, const F& function, const Xs&... arguments) {
@@ -118,7 +118,7 @@ auto combine(std::string_view op, const F& function, const Xs&... arguments) {
   }
 }
 
-/// Reduces `x` to `result`, which has its rank, without storing it.
+/// Reduces `x` to the shape `result`, which must broadcast to that of `x`. An expression is fused in, and not stored.
 template <TensorLike X>
 Edge fold(std::string_view op, const X& x, Fold how, const Shape& result) {
   if constexpr (IsExpression<X>) {
@@ -136,8 +136,8 @@ concept HasValueAndSlope = requires(const F& function, cpu::Simd<float> x) {
 
 }  // namespace detail
 
-/// Applies a function of your own, which fuses like the built-in ones. F has `value(x)` and `slope(x, y)`, where y is
-/// the value; both are templates over a Lane.
+/// Applies an element-wise function of your own, which fuses like the built-in ones. F has `value(x)` and its
+/// derivative `slope(x, y)`, where y is the value; both are templates over a Lane.
 template <std::copy_constructible F, TensorLike X>
 auto elementwise(const F& function, const X& x) {
   static_assert(

@@ -17,10 +17,10 @@ namespace slimgrad::detail {
 inline constexpr int max_leaves = max_column_inputs;
 inline constexpr int max_nodes = 24;
 
-/// What becomes of an expression's elements.
+/// The reduction at the end of an expression, if any.
 enum class Fold : std::uint8_t { None, Sum, Mean, Max };
 
-/// An expression's two kernels, without its type.
+/// An expression's forward and backward kernels, type-erased.
 template <Element T>
 struct FusedKernels {
   int leaves;
@@ -48,8 +48,9 @@ struct SplitAmongMaxima {
   }
 };
 
-/// An element-wise expression as one op, with or without a reduction at its end. Equal operands become one input.
-/// The result has the expression's rank, with length 1 along the reduced axes. A reduction is never stored narrow.
+/// An element-wise expression as one op, with or without a reduction at its end. Equal operands become one input. The
+/// result broadcasts to the expression's shape, with length 1 along the reduced axes. A reduction is never stored in
+/// low precision.
 template <Element T, Device D>
 class FusedOp final : public Op {
  public:
@@ -160,7 +161,7 @@ class FusedOp final : public Op {
     kernels_.forward(tree_.get(), domain, sources.data(), result);
   }
 
-  /// Ties share the gradient evenly. The values come from the forward kernel again, because a compiler may round
+  /// Ties split the gradient evenly. The values come from the forward kernel again, because a compiler may round
   /// them differently inside another one.
   [[gnu::cold]] [[nodiscard]] Region<const T> gradient_of_maxima(const Call& call, const Shape& domain) const {
     const Region<T> values = call.scratch_piece<T>(0, domain);

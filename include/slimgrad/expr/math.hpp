@@ -168,11 +168,13 @@ auto exp(const X& x) {
   return detail::combine("exp", detail::Exp{}, x);
 }
 
+/// The natural logarithm.
 template <TensorLike X>
 auto log(const X& x) {
   return detail::combine("log", detail::Log{}, x);
 }
 
+/// log(1 + x), accurate for x near 0.
 template <TensorLike X>
 auto log1p(const X& x) {
   return detail::combine("log1p", detail::Log1p{}, x);
@@ -183,11 +185,13 @@ auto sqrt(const X& x) {
   return detail::combine("sqrt", detail::Sqrt{}, x);
 }
 
+/// 1 / sqrt(x).
 template <TensorLike X>
 auto rsqrt(const X& x) {
   return detail::combine("rsqrt", detail::Rsqrt{}, x);
 }
 
+/// |x|. Its gradient at 0 is 0.
 template <TensorLike X>
 auto abs(const X& x) {
   return detail::combine("abs", detail::Abs{}, x);
@@ -208,11 +212,13 @@ auto tanh(const X& x) {
   return detail::combine("tanh", detail::Tanh{}, x);
 }
 
+/// The Gauss error function.
 template <TensorLike X>
 auto erf(const X& x) {
   return detail::combine("erf", detail::Erf{}, x);
 }
 
+/// `base` to the power `exponent`, element-wise. Either may be a plain number.
 template <class A, class B>
   requires detail::Terms<A, B>
 auto pow(const A& base, const B& exponent) {

@@ -89,7 +89,7 @@ struct Where {
   }
 };
 
-/// Keeps a condition from asking for a gradient.
+/// The identity with no gradient, which wraps the condition of `where`.
 struct Condition {
   static constexpr bool exact = true;
   static constexpr bool no_gradient = true;
@@ -141,18 +141,21 @@ auto operator>=(const A& a, const B& b) {
   return detail::combine("compare", detail::Compare<detail::Relation::LessEqual>{}, b, a);
 }
 
+/// The element-wise minimum. NaN propagates, and a tie splits the gradient evenly.
 template <class A, class B>
   requires detail::Terms<A, B>
 auto minimum(const A& a, const B& b) {
   return detail::combine("minimum", detail::Minimum{}, a, b);
 }
 
+/// The element-wise maximum. NaN propagates, and a tie splits the gradient evenly.
 template <class A, class B>
   requires detail::Terms<A, B>
 auto maximum(const A& a, const B& b) {
   return detail::combine("maximum", detail::Maximum{}, a, b);
 }
 
+/// min(max(x, low), high). Each bound is a number or a tensor.
 template <TensorLike X, detail::Term Low, detail::Term High>
 auto clamp(const X& x, const Low& low, const High& high) {
   return detail::combine("clamp", detail::Clamp{}, x, low, high);

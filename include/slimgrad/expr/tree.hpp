@@ -170,7 +170,7 @@ struct Evaluate {
   }
 };
 
-/// The backward kernel of a tree: it redoes forward in registers, and returns one gradient for each leaf.
+/// The backward kernel of a tree: it recomputes forward in registers, and returns one gradient for each leaf.
 template <ExpressionTree Tree>
 struct Sweep {
   Tree tree;

@@ -5,7 +5,7 @@
 
 namespace slimgrad::nn {
 
-/// Those of `conv2d`, and whether there is a bias.
+/// The options of `conv2d`, and whether the layer has a bias.
 struct Conv2dOptions {
   Extent stride = 1;
   Extent padding = 0;
@@ -14,7 +14,8 @@ struct Conv2dOptions {
   bool bias = true;
 };
 
-/// On images of [batch, height, width, channels]. The kernel is one number, or `{height, width}`.
+/// A 2-D convolution layer, like torch.nn.Conv2d but channels-last. The kernel is one number, or `{height, width}`.
+/// x: [batch, height, width, inputs] -> [batch, out_height, out_width, outputs]
 template <Real T = float, Device D = Cpu>
 struct Conv2d {
   Parameter<T, D> weight;  ///< [outputs, inputs / groups, height, width]

@@ -5,7 +5,9 @@
 
 namespace slimgrad::nn {
 
-/// It has no parameters, so one type serves every element type and device.
+/// A layer that applies `dropout` in training mode, and is the identity otherwise. It has no parameters, so one type
+/// serves every element type and device.
+/// x: [...] -> [...]
 struct Dropout {
   double p;
   bool training = true;

@@ -5,6 +5,8 @@
 
 namespace slimgrad::nn {
 
+/// A lookup table of `count` vectors, like torch.nn.Embedding. The weight starts as standard normal.
+/// ids: [...] -> [..., size]
 template <Real T = float, Device D = Cpu>
 struct Embedding {
   Parameter<T, D> weight;  ///< [count, size]

@@ -13,14 +13,14 @@ inline Shape layer_shape(std::string_view layer, const Shape& shape) {
   return shape;
 }
 
-/// PyTorch's default for a layer with `fan_in` inputs to each output.
+/// PyTorch's default initializer for a layer with `fan_in` inputs to each output.
 template <Real T, Device D>
 Tensor<T, D> fan_in_uniform(const Shape& shape, Index fan_in) {
   const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
   return Access::make<Tensor<T, D>>(make_edge<Leaf>(type_of<T>, shape, uniform_initializer<T, D>(-bound, bound)));
 }
 
-/// A Parameter that is never trainable and that `parameters` leaves out.
+/// A running statistic (a buffer, in PyTorch): a Parameter that is never trainable and that `parameters` leaves out.
 template <Real T, Device D>
 Parameter<T, D> statistic(const Tensor<T, D>& start) {
   Parameter<T, D> parameter(start);

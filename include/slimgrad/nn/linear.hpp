@@ -11,6 +11,8 @@ struct LinearOptions {
   bool bias = true;
 };
 
+/// A fully connected layer, x weight^T + bias, initialised like torch.nn.Linear.
+/// x: [..., inputs] -> [..., outputs]
 template <Real T = float, Device D = Cpu>
 struct Linear {
   Parameter<T, D> weight;  ///< [outputs, inputs]
@@ -21,7 +23,7 @@ struct Linear {
     if (options.bias) bias = detail::fan_in_uniform<T, D>({outputs}, inputs);
   }
 
-  /// From parameters that exist already. The bias may be empty.
+  /// Takes over an existing weight and bias. The bias may be empty.
   Linear(Parameter<T, D> matrix, Parameter<T, D> offsets) : weight(std::move(matrix)), bias(std::move(offsets)) {}
 
   template <TensorLike X>

@@ -11,11 +11,13 @@ namespace slimgrad::nn {
 
 struct LoraOptions {
   Index rank = 8;
-  double alpha = 8;  ///< The adapters' product counts alpha / rank times.
+  double alpha = 8;  ///< The adapters' output is scaled by alpha / rank.
 };
 
-/// A frozen Linear plus a trainable change of low rank (Hu et al., 2021), which starts at zero. The fields are the
-/// Linear's, so its files still load, and the adapters under PEFT's names.
+/// A LoRA layer (Hu et al., 2021): a frozen Linear plus trainable low-rank adapters, x (weight + alpha / rank * b a)^T
+/// + bias. `b` starts at zero. The weight and bias keep the Linear's field names, so its files still load, and the
+/// adapters have PEFT's names.
+/// x: [..., inputs] -> [..., outputs]
 template <Real T = float, Device D = Cpu>
 struct Lora {
   Parameter<T, D> weight;
@@ -24,6 +26,7 @@ struct Lora {
   Parameter<T, D> b;  ///< [outputs, rank]
   LoraOptions options;
 
+  /// Takes over the parameters of `base`, freezes them, and frees their gradients and optimizer state.
   [[gnu::cold]] explicit Lora(Linear<T, D>&& base, LoraOptions settings = {}) : options(settings) {
     if (options.rank < 1 || !std::isfinite(options.alpha)) {
       detail::fail<ValueError>("Lora: the rank is ", options.rank, " and alpha ", options.alpha,
@@ -48,8 +51,9 @@ struct Lora {
                                          detail::edge_of(b), scale());
   }
 
-  /// Adds the change to the weight and drops the adapters: this layer then works, and saves, as a Linear. The one that
-  /// is returned is tied to it, and still frozen. The weight changes in place, unless others may share it.
+  /// Adds the adapters' update to the weight and drops them: this layer then works, and saves, as a Linear. The
+  /// returned Linear is tied to it, and still frozen. A weight that was ever tied is copied first; any other changes in
+  /// place.
   Linear<T, D> merge() {
     if (a) {
       const Tensor<T, D> scaled = b * scale();

@@ -7,6 +7,8 @@
 
 namespace slimgrad::nn {
 
+/// A layer that applies `layer_norm` over the last axis. The weight starts at 1 and the bias at 0.
+/// x: [..., features] -> [..., features]
 template <Real T = float, Device D = Cpu>
 struct LayerNorm {
   Parameter<T, D> weight;
@@ -31,6 +33,8 @@ struct LayerNorm {
   }
 };
 
+/// A layer that applies `rms_norm` over the last axis. The weight starts at 1.
+/// x: [..., features] -> [..., features]
 template <Real T = float, Device D = Cpu>
 struct RmsNorm {
   Parameter<T, D> weight;
@@ -51,11 +55,12 @@ struct RmsNorm {
 
 struct BatchNormOptions {
   double eps = 1e-5;
-  double momentum = 0.1;
+  double momentum = 0.1;  ///< The weight of the latest batch in the running statistics.
 };
 
-/// Normalises over all axes but the last. The running statistics move once for each call made in training mode, when
-/// its result is first computed.
+/// Batch normalisation over all axes but the last. In training mode it uses the batch's statistics, and updates the
+/// running ones once for each call, when the result is first computed. Otherwise it uses the running ones.
+/// x: [..., features] -> [..., features]
 template <Real T = float, Device D = Cpu>
 struct BatchNorm {
   Parameter<T, D> weight;

@@ -17,12 +17,13 @@ namespace slimgrad {
 
 struct AttentionOptions {
   bool causal = false;  ///< Each step sees itself and earlier ones. The last query is at the last key.
-  double dropout = 0;   ///< Of the weights.
+  double dropout = 0;   ///< The probability of dropping an attention weight.
 };
 
 namespace detail {
 
-/// How the work is cut up. A unit is some key heads of one sequence, and its results depend on no other unit.
+/// How attention is divided among workers. A unit of work is some key heads of one sequence, with their query heads.
+/// Its results depend on no other unit.
 struct AttentionPlan {
   Shape result;
   Index keys;
@@ -51,7 +52,7 @@ struct AttentionPlan {
     if (forced == 0)
       unit_heads =
           items_per_tile(key_heads, group * tiling.rows * tiling.columns * size_of(computed(type)), limits.bytes);
-    // Small work does not repay waking a thread. With fewer units than workers, each product uses the threads.
+    // Small work does not repay waking a thread. With fewer units than workers, each matmul uses the threads.
     if (units() >= limits.workers && (forced > 0 || cost() > 1e6)) workers = limits.workers;
   }
 
@@ -64,7 +65,8 @@ struct AttentionPlan {
     return round_up(tiling.scratch(unit_heads * group, backward) + upcast, 64);
   }
 
-  /// The figures are never narrow, so they start at a multiple of their size, counted in stored elements.
+  /// The size of one softmax statistic, counted in stored elements. The statistics are never in low precision, so they
+  /// start at a multiple of this.
   [[nodiscard]] Index statistic_size() const { return size_of(computed(type)) / size_of(type); }
   [[nodiscard]] Index statistics_at() const { return round_up(result.elements(), statistic_size()); }
   [[nodiscard]] Shape value_shape() const {
@@ -78,8 +80,8 @@ struct AttentionPlan {
   }
 };
 
-/// Inputs: q, k, v and perhaps a mask. Its value is the dense result, followed by the two figures of each row from
-/// which backward gets the weights again. Narrow operands are upcast a unit at a time.
+/// Inputs: q, k, v and an optional mask. Its value is the dense result, followed by each row's two softmax statistics,
+/// from which backward recomputes the weights. Low-precision operands are upcast a unit at a time.
 template <Real T, Device D>
 class Attention final : public Op {
  public:
@@ -129,7 +131,7 @@ class Attention final : public Op {
     T* room;  // What is left of its worker's scratch.
   };
 
-  /// From [batch, time, heads, size].
+  /// A unit's part of an operand: [batch, time, heads, size] -> [key heads, query heads of each, time, size]
   [[nodiscard]] Layout part(const Layout& whole, const Unit& unit) const {
     const Index group = whole.shape[2] / plan_.key_heads;
     Layout own(Shape(unit.heads, group, whole.shape[1], whole.shape[3]));
@@ -145,7 +147,8 @@ class Attention final : public Op {
 
   [[nodiscard]] Region<T> result_of(const Call& call) const { return {call.output<T>().data(), plan_.result}; }
 
-  /// The unit's part as Ts: itself, or else a stand-in that starts as its copy, or as `start` if that is given.
+  /// The unit's part with elements of type T. In low precision that is a temporary in scratch, which holds a copy of
+  /// the part, or `start` in every element if that is given. Otherwise it is the part itself.
   template <class U>
   View<U> upcast(const Region<U>& whole, Unit& unit, std::optional<T> start = std::nullopt) const {
     const Region<U> own = part(whole, unit);
@@ -245,8 +248,11 @@ SLIMGRAD_ENTRY_FOR_FLOATING_POINT(attention);
 
 }  // namespace detail
 
-/// softmax(q k^T / sqrt(head_size)) v on [batch, time, heads, head_size]. No time x time matrix ever exists.
-/// `k` and `v` may have more time steps, or fewer heads, each of which then serves a run of the heads of `q`.
+/// Scaled dot-product attention, softmax(q k^T / sqrt(head_size)) v. It runs in tiles, as FlashAttention does, so the
+/// time x time matrix is never stored. `k` and `v` may have more time steps than `q`, or fewer heads (grouped-query
+/// attention), each of which then serves consecutive heads of `q`.
+/// q: [batch, time, heads, head_size], k: [batch, keys, key_heads, head_size], v: [batch, keys, key_heads, v_size]
+/// -> [batch, time, heads, v_size]
 template <TensorLike Q, TensorLike K, TensorLike V>
 detail::TensorFor<Q> attention(const Q& q, const K& k, const V& v, AttentionOptions options = {}) {
   detail::require_real<Q, K, V>();
@@ -254,7 +260,8 @@ detail::TensorFor<Q> attention(const Q& q, const K& k, const V& v, AttentionOpti
       {detail::edge_of(q), detail::edge_of(k), detail::edge_of(v)}, options));
 }
 
-/// `mask` is [batch, time of k], of any type, with 0 for padding. A query that can see no key gives zeros.
+/// Attention with a key padding mask of any type, in which 0 hides a key. A query that can see no key gives zeros.
+/// mask: [batch, keys]
 template <TensorLike Q, TensorLike K, TensorLike V, TensorLike M>
 detail::TensorFor<Q> attention(const Q& q, const K& k, const V& v, const M& mask, AttentionOptions options = {}) {
   detail::require_real<Q, K, V>();

@@ -1,6 +1,6 @@
 #pragma once
 
-// Attention for some heads of one sequence, a tile of scores at a time (Dao et al., 2022).
+// Attention for some heads of one sequence, a tile of scores at a time: FlashAttention (Dao et al., 2022).
 
 #include <algorithm>
 #include <cstddef>
@@ -20,7 +20,8 @@ struct MaskScores {
   }
 };
 
-/// Raises each row's peak to a new tile's, and gives the factor that brings earlier sums to it.
+/// The online softmax step: raises each row's running maximum to cover a new tile, and gives the factor that rescales
+/// the earlier sums.
 struct RaiseMaximum {
   double scale;
 
@@ -47,7 +48,7 @@ struct Weigh {
   }
 };
 
-/// A row that may see no key has no total, and gives zeros.
+/// A row's softmax statistics. A row that may see no key has a total of 0, and gives zeros.
 struct FinishRow {
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 2> operator()(V maximum, V total) const {
@@ -77,8 +78,8 @@ struct AttentionViews {
   View<const T> q, k, v;
   Region<const T> mask;  // With the keys along its last axis. It may be missing.
   View<T> result;
-  View<T> maxima, inverse_totals;  // Of each row: its largest score, and 1 / the total of its weights.
-  Layout noise;                    // The position of each weight among all of them.
+  View<T> maxima, inverse_totals;  // The softmax statistics: each row's largest score, and 1 / its weights' sum.
+  Layout noise;                    // Each weight's position among all, which fixes its random number for dropout.
 };
 
 template <Real T>
@@ -176,7 +177,7 @@ class AttentionTiles {
     return sliced(view, 2, column_, column_end_);
   }
 
-  /// The last key that a row may see. The last row sees them all.
+  /// One past the last key that the rows before `row` may see under the causal mask. The last row sees every key.
   [[nodiscard]] Index last_key(Index row) const { return row + views_.k.shape()[2] - views_.q.shape()[2]; }
   [[nodiscard]] Index visible_keys() const { return tiling_.causal ? last_key(row_end_) : views_.k.shape()[2]; }
 

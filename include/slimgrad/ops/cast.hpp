@@ -29,7 +29,7 @@ class Cast final : public Op {
 
 inline namespace engine {
 
-/// `x` is computed as From.
+/// From is the type that `x` is computed in: float for bfloat16.
 template <Arithmetic From, Device D>
 Edge cast_edge(const Edge& x, Type to) {
   if (to == Type::Int64) return make_edge<Cast<From, std::int64_t, D>>(x, to);
@@ -39,7 +39,8 @@ SLIMGRAD_ENTRY_FOR_ARITHMETIC(cast_edge);
 
 }  // namespace engine
 
-/// For kernels that need their operands stored as T. Only bfloat16 Tensors are ever not: reductions hold floats.
+/// Casts `edge` if it is not stored as T, for kernels that need that. This happens only to a bfloat16 Tensor that comes
+/// from a reduction, which is stored as float.
 template <Element T, Device D>
 Edge exactly(Edge edge) {
   if constexpr (std::same_as<T, bfloat16>) {
@@ -50,7 +51,8 @@ Edge exactly(Edge edge) {
 
 }  // namespace detail
 
-/// Gradients flow between real types. To integers it rounds toward 0 and saturates, and NaN becomes 0.
+/// Converts the elements to U. Gradients flow between real types. A cast to integers rounds toward 0 and saturates, and
+/// NaN becomes 0.
 template <Element U, TensorLike X>
 Tensor<U, detail::DeviceOf<X>> cast(const X& x) {
   using D = detail::DeviceOf<X>;
@@ -62,7 +64,7 @@ Tensor<U, detail::DeviceOf<X>> cast(const X& x) {
   }
 }
 
-/// With a condition of another type than the branches, such as a mask made from ids.
+/// `where` for a condition whose element type differs from the branches', such as a mask made from ids.
 template <TensorLike C, class A, class B>
   requires detail::DiffersInType<C, A, B>
 auto where(const C& condition, const A& a, const B& b) {

@@ -70,6 +70,7 @@ SLIMGRAD_ENTRY_FOR_ARITHMETIC(concat);
 }  // namespace detail
 
 /// Joins Tensors whose shapes differ only along `axis`.
+/// tensors: [..., n1, ...], [..., n2, ...] -> [..., n1 + n2, ...]
 template <Element T, Device D>
 Tensor<T, D> concat(const std::vector<Tensor<T, D>>& tensors, Index axis) {
   std::vector<detail::Edge> parts;

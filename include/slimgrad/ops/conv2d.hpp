@@ -9,7 +9,7 @@
 
 namespace slimgrad {
 
-/// Each of the first three is one number, or `{height, width}`.
+/// The options of `conv2d`. An Extent is one number, or `{height, width}`.
 struct ConvOptions {
   Extent stride = 1;
   Extent padding = 0;  ///< Zeros on each side.
@@ -70,7 +70,10 @@ SLIMGRAD_ENTRY_FOR_REAL(convolve);
 
 }  // namespace detail
 
-/// Of images [batch, height, width, channels], with PyTorch's weight: [outputs, inputs / groups, height, width].
+/// The 2-D convolution of channels-last images, with the weight in PyTorch's layout. It runs as im2col and matmul, a
+/// tile at a time, unless it is 1 x 1 or depthwise.
+/// x: [batch, height, width, inputs], weight: [outputs, inputs / groups, kernel_height, kernel_width]
+/// -> [batch, out_height, out_width, outputs]
 template <TensorLike X, TensorLike W>
 detail::TensorFor<X> conv2d(const X& x, const W& weight, const ConvOptions& options = {}) {
   detail::require_real<X, W>();
@@ -78,6 +81,8 @@ detail::TensorFor<X> conv2d(const X& x, const W& weight, const ConvOptions& opti
       detail::edge_of(x), detail::edge_of(weight), std::nullopt, options));
 }
 
+/// `conv2d` plus a bias.
+/// bias: [outputs]
 template <TensorLike X, TensorLike W, TensorLike B>
 detail::TensorFor<X> conv2d(const X& x, const W& weight, const B& bias, const ConvOptions& options = {}) {
   detail::require_real<X, W, B>();

@@ -10,7 +10,7 @@ namespace slimgrad {
 
 struct CrossEntropyOptions {
   Reduction reduction = Reduction::Mean;
-  Index ignore_index = -100;
+  Index ignore_index = -100;  ///< A row with this label has a loss of 0, and does not count in the mean.
   double label_smoothing = 0;
 };
 
@@ -40,7 +40,7 @@ struct RowLossGradient {
   }
 };
 
-/// Inputs: the summary of the logits, and a column of labels. It never sees the logits, so they can be streamed.
+/// Inputs: the summary of the logits, and a column of labels. It never sees the logits, so they can stream in slabs.
 template <Real T, Device D>
 class CrossEntropy final : public Op {
  public:
@@ -128,7 +128,8 @@ SLIMGRAD_ENTRY_FOR_FLOATING_POINT(cross_entropy);
 
 }  // namespace detail
 
-/// Over the last axis of `logits`; `labels` has the other axes. If every label is ignored the loss is 0.
+/// The cross-entropy of softmax(logits) against class labels. If every label is ignored the loss is 0.
+/// logits: [..., classes], labels: [...] -> [], or [...] with Reduction::None
 template <TensorLike X, TensorLike L>
 detail::TensorFor<X> cross_entropy(const X& logits, const L& labels, CrossEntropyOptions options = {}) {
   detail::require_real<X>();

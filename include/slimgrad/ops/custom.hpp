@@ -10,18 +10,20 @@
 
 namespace slimgrad {
 
-/// What a custom op's `forward` and `backward` are given. Every view is dense and row-major.
+/// The argument of a custom op's `forward` and `backward`. Every view is dense and row-major.
 template <Real T, Device D = Cpu>
 class OpCall {
  public:
+  /// Input `i`, counted from 0 in the order given to `custom`.
   [[nodiscard]] View<const T> input(int i) const { return detail::stored_as<T>(call_.input<C>(checked(i))); }
 
-  /// Forward must write every element. Backward may read it if the op has `reads_output = true`.
+  /// The op's result. Forward must write every element. Backward may read it if the op has `reads_output = true`.
   [[nodiscard]] View<T> output() const { return detail::stored_as<T>(call_.output<C>()); }
 
+  /// The gradient of the loss with respect to the result, for backward.
   [[nodiscard]] View<const T> output_gradient() const { return detail::stored_as<T>(call_.output_gradient<C>()); }
 
-  /// Add to it. It converts to false if this gradient is not wanted.
+  /// The gradient of input `i`, which backward must add to. It converts to false if this gradient is not wanted.
   [[nodiscard]] View<T> input_gradient(int i) const {
     return detail::stored_as<T>(call_.input_gradient<C>(checked(i)).view);
   }
@@ -88,8 +90,8 @@ class Custom final : public Op {
 
 }  // namespace detail
 
-/// An op of your own: a struct with `shape(input shapes...)`, `forward(OpCall)` and `backward(OpCall)`, all const.
-/// It may run more than once, and must give the same result each time.
+/// Applies an op of your own, like a torch.autograd.Function: a struct with `shape(input shapes...)`, `forward(OpCall)`
+/// and `backward(OpCall)`, all const. It may be recomputed, so it must give the same result each time.
 template <std::copy_constructible F, TensorLike X, TensorLike... Rest>
 detail::TensorFor<X> custom(const F& op, const X& first, const Rest&... rest) {
   detail::require_real<X, Rest...>();

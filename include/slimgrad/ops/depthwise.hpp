@@ -9,7 +9,7 @@
 namespace slimgrad::detail {
 
 /// A convolution in which each channel has one filter of its own, so it can be part of a chain.
-/// Inputs: images whose channels are neighbours, the weight, and perhaps a bias.
+/// Inputs: images whose channels are contiguous, the weight, and an optional bias.
 template <Real T, Device D>
 class Depthwise final : public Op {
  public:

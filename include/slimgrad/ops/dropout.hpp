@@ -61,7 +61,8 @@ SLIMGRAD_ENTRY_FOR_FLOATING_POINT(drop);
 
 }  // namespace detail
 
-/// Zeroes each element with probability `p`, and scales the rest by 1 / (1 - p).
+/// Zeroes each element with probability `p`, and scales the rest by 1 / (1 - p). The mask is never stored.
+/// x: [...] -> [...]
 template <TensorLike X>
 detail::TensorFor<X> dropout(const X& x, double p) {
   detail::require_real<X>();

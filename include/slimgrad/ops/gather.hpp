@@ -58,7 +58,7 @@ class Gather final : public Op {
   [[nodiscard]] int cut_axis(Cut /*cut*/, int input) const override { return input == 0 ? 1 : uncut; }
 
  private:
-  /// Ids repeat, so the gradient of a narrow table is summed in scratch, this many positions at a time.
+  /// Ids may repeat, so the gradient of a low-precision table is summed in scratch, this many positions at a time.
   static Index summed_at_once(const Edge& table, int axis) {
     if (!is_low_precision(table.node->type)) return 0;
     return items_per_tile(table.shape()[axis], column_bytes(table.shape(), axis, type_of<T>),
@@ -109,7 +109,9 @@ SLIMGRAD_ENTRY_FOR_ARITHMETIC(embedding);
 
 }  // namespace detail
 
-/// PyTorch's gather: the result has the shape of `ids`, and along `axis` takes the positions that they hold.
+/// Picks elements along `axis`, as torch.gather does: for axis 1, result[i][j] = x[i][ids[i][j]]. An id out of range
+/// throws when the op runs.
+/// x: [..., n, ...], ids: [..., k, ...] -> the shape of ids
 template <TensorLike X, TensorLike I>
 detail::TensorFor<X> gather(const X& x, Index axis, const I& ids) {
   detail::require_ids<X, I>();
@@ -118,7 +120,8 @@ detail::TensorFor<X> gather(const X& x, Index axis, const I& ids) {
       detail::gather<detail::ComputedOf<X>, detail::DeviceOf<X>>(detail::edge_of(x), axis, detail::edge_of(ids)));
 }
 
-/// The rows of `table` that `ids` name: the shape of `ids` with one more axis.
+/// Looks up the rows of `table` that `ids` name. An id out of range throws when the op runs.
+/// table: [count, size], ids: [...] -> [..., size]
 template <TensorLike X, TensorLike I>
 detail::TensorFor<X> embedding(const X& table, const I& ids) {
   detail::require_ids<X, I>();

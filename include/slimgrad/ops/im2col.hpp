@@ -1,6 +1,6 @@
 #pragma once
 
-// A convolution as matrix products. The window's contents are laid out as rows, a tile of outputs at a time.
+// Convolution by im2col: each window's contents (a patch) become a row of a matmul, a tile of outputs at a time.
 
 #include <algorithm>
 #include <utility>
@@ -13,7 +13,7 @@
 namespace slimgrad::detail {
 
 /// A tile is some whole images, or else some rows of one. If the weight is small, workers take runs of images, in tiles
-/// that stay in their caches. Otherwise tiles are large and run in turn, and each product uses the threads.
+/// that stay in their caches. Otherwise tiles are large and run in turn, and each matmul uses the threads.
 struct Im2colTiling {
   Index groups;
   Index depth;  // Of one group's patch: its taps, each with its channels.
@@ -21,7 +21,7 @@ struct Im2colTiling {
   Index images;
   int workers;
   // The scratch has each worker's patches, then each one's weights in the order of a patch, then each one's images.
-  // Forward needs only the first weights, and only a narrow gradient needs the images.
+  // Forward needs only the first weights, and only a low-precision gradient needs the images.
   Index patch_bytes;
   Index weight_bytes;
   Index image_bytes;
@@ -46,7 +46,7 @@ struct Im2colTiling {
   [[nodiscard]] std::size_t images_at(int worker) const { return weights_at(workers) + worker * image_bytes; }
 };
 
-/// Inputs: images, the weight, and perhaps a bias.
+/// Inputs: images, the weight, and an optional bias.
 template <Real T, Device D>
 class Im2colConvolution final : public Op {
  public:
@@ -64,7 +64,7 @@ class Im2colConvolution final : public Op {
   void forward(const Call& call) const override {
     const Region<const C> weights = reordered_weights(call);
     const Region<const C> bias = call.inputs.size() > 2 ? call.input<C>(2) : Region<const C>();
-    // A product's own bias would repeat for every group.
+    // The matmul's own bias would repeat for every group.
     const bool starts = bias && tiling_.groups > 1;
     if (starts) copy<C, D>(shape(), bias, call.output<C>());
     for_each_tile([&](const Tile& tile) {
@@ -97,7 +97,7 @@ class Im2colConvolution final : public Op {
 
   struct Tile {
     int worker;
-    bool opens;  // It has the worker's first images.
+    bool opens;  // Whether it has the worker's first images.
     Index image;
     Index image_end;
     Index row;
@@ -119,14 +119,14 @@ class Im2colConvolution final : public Op {
     return {static_cast<char*>(call.scratch) + at, type_of<S>};
   }
 
-  /// [groups, filters of each, depth]
+  /// A worker's weights in scratch, in the order of a patch: [groups, filters of each, depth]
   template <Real S>
   [[nodiscard]] Region<C> weights_in(const Call& call, int worker) const {
     return {room<S>(call, tiling_.weights_at(worker)),
             Shape(tiling_.groups, shape()[3] / tiling_.groups, tiling_.depth)};
   }
 
-  /// Those, with the axes of the weight.
+  /// Views the result of `weights_in` with the axes of the op's weight.
   [[nodiscard]] Region<C> as_weight(const Region<C>& reordered) const {
     const Shape& weight = inputs[1].shape();
     return {reordered.data(),
@@ -138,7 +138,7 @@ class Im2colConvolution final : public Op {
     return weights_in<T>(call, 0);
   }
 
-  /// A tile's part of dense pixels, as [groups, pixels, the group's share of each].
+  /// A tile's part of dense pixels, as [groups, pixels, the group's part of each pixel].
   template <class U>
   [[nodiscard]] Region<U> by_group(Address<U> first, const Tile& tile, Index pixel_size) const {
     const Index pixels = (tile.image_end - tile.image) * (tile.row_end - tile.row) * shape()[2];
@@ -177,7 +177,7 @@ class Im2colConvolution final : public Op {
     return patches;
   }
 
-  /// Windows overlap, so a narrow gradient is summed in scratch until its images are done.
+  /// Windows overlap, so a low-precision gradient is summed in scratch until its images are done.
   void differentiate_images(const Call& call, const Target<C>& x) const {
     const Region<const C> weights = reordered_weights(call);
     for_each_tile([&](const Tile& tile) {

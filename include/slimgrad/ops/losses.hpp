@@ -9,6 +9,7 @@
 
 namespace slimgrad {
 
+/// How a loss combines its terms. None returns them all.
 enum class Reduction : std::uint8_t { Mean, Sum, None };
 
 struct LossOptions {
@@ -54,13 +55,15 @@ TensorFor<A> loss(std::string_view op, const F& function, const A& a, const B& b
 
 }  // namespace detail
 
-/// Mean squared error.
+/// The mean squared error: (prediction - target)^2, reduced. The shapes must be equal, since losses do not broadcast.
+/// prediction, target: [...] -> [], or [...] with Reduction::None
 template <TensorLike A, TensorLike B>
 detail::TensorFor<A> mse(const A& prediction, const B& target, LossOptions options = {}) {
   return detail::loss("mse", detail::SquaredError{}, prediction, target, options.reduction);
 }
 
-/// Binary cross-entropy of sigmoid(logits) against targets from 0 to 1.
+/// The binary cross-entropy of sigmoid(logits) against targets from 0 to 1. The shapes must be equal.
+/// logits, target: [...] -> [], or [...] with Reduction::None
 template <TensorLike A, TensorLike B>
 detail::TensorFor<A> bce_with_logits(const A& logits, const B& target, LossOptions options = {}) {
   return detail::loss("bce_with_logits", detail::BinaryCrossEntropy{}, logits, target, options.reduction);

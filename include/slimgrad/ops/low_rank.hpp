@@ -1,7 +1,7 @@
 #pragma once
 
-// x (w + b a)^T without the sum of the weights. A chain starts and ends at one op, so the two products that touch the
-// wider side are one: those that make the result if it is the wider, and otherwise those that read x.
+// LoRA's x (w + b a)^T, without forming w + b a. A chain starts and ends at a single op, so the two matmuls on the
+// wider side are one op: the two that read x if x is wider than the result, and otherwise the two that make the result.
 
 #include <algorithm>
 #include <optional>
@@ -16,7 +16,7 @@ namespace slimgrad::detail {
 
 inline namespace engine {
 
-/// weight += left * right, some rows at a time, and rounded like an update.
+/// weight += matmul(left, right), a few rows at a time. A bfloat16 weight is rounded stochastically, as in an update.
 template <Real T, Device D>
 void add_matmul(const Edge& left, const Edge& right, ParameterImpl& weight) {
   using C = Computed<T>;
@@ -34,7 +34,7 @@ void add_matmul(const Edge& left, const Edge& right, ParameterImpl& weight) {
 }
 SLIMGRAD_ENTRY_FOR_REAL(add_matmul);
 
-/// linear(x, w, bias) + linear(scale * linear(x, a), b), for adapters that fit the weight.
+/// linear(x, w, bias) + linear(scale * linear(x, a), b), where the caller has checked the adapters' shapes.
 template <Real T, Device D>
 Tensor<T, D> low_rank_linear(Edge input, const Edge& w, const std::optional<Edge>& bias, const Edge& a, const Edge& b,
                              double scale) {

@@ -28,17 +28,17 @@ std::vector<Edge> exactly(std::vector<Edge> operands) {
   return operands;
 }
 
-/// One product in a Matmul, as the positions of its two factors among the inputs.
+/// One matmul within a Matmul op, as the positions of its two factors among the inputs.
 struct MatmulTerm {
   int left;
   int right;
 };
 
-/// How a Matmul's products make its result. Forward runs the terms in order, and backward in reverse.
+/// How a Matmul's terms make its result. Forward runs the terms in order, and backward in reverse.
 struct MatmulForm {
   MatmulTerm terms[2];
   int term_count;
-  int bias;           // Its position, if there are that many inputs.
+  int bias;           // The position of the bias among the inputs, if there are that many.
   bool side_by_side;  // Each term has its own columns of the result. Otherwise they are summed.
 };
 
@@ -52,7 +52,7 @@ inline constexpr MatmulForm sum_of_products{{{2, 3}, {0, 1}}, 2, 4, false};
 /// The columns of x * w, followed by those of x * a.
 inline constexpr MatmulForm products_side_by_side{{{0, 1}, {0, 2}}, 2, 3, true};
 
-/// Matrix products over the last two axes. Only `one_product` may have further axes.
+/// One or two matmuls over the last two axes. Only the form `one_product` may have batch axes.
 template <Real T, Device D>
 class Matmul final : public Op {
  public:
@@ -142,7 +142,7 @@ class Matmul final : public Op {
   const MatmulForm& form_;
 };
 
-/// `x` of any rank times a matrix, as one product over all of its rows.
+/// `x` of any rank times a matrix, as one matmul over all of its rows.
 template <Real T, Device D>
 Edge times_matrix(std::string_view name, Edge x, Edge matrix, std::optional<Edge> bias) {
   const Shape shape = with_length(x.shape(), -1, matrix.shape()[1]);
@@ -212,7 +212,9 @@ SLIMGRAD_ENTRY_FOR_REAL(matmul);
 
 }  // namespace detail
 
-/// NumPy's matmul: the last two axes multiply, the others broadcast, and a vector counts as a row or a column.
+/// The matrix product, by NumPy's rules: batch axes broadcast, and a vector counts as a row on the left or a column on
+/// the right.
+/// a: [..., m, k], b: [..., k, n] -> [..., m, n]
 template <TensorLike A, TensorLike B>
 detail::TensorFor<A> matmul(const A& a, const B& b) {
   detail::require_real<A, B>();
@@ -221,7 +223,8 @@ detail::TensorFor<A> matmul(const A& a, const B& b) {
       detail::matmul<detail::ScalarOf<A>, detail::DeviceOf<A>>(std::move(left), detail::edge_of(b)));
 }
 
-/// x * transpose(weight) over the last axis of x, with a weight of shape [outputs, inputs].
+/// The linear map x weight^T, over the last axis of `x`.
+/// x: [..., inputs], weight: [outputs, inputs] -> [..., outputs]
 template <TensorLike X, TensorLike W>
 detail::TensorFor<X> linear(const X& x, const W& weight) {
   detail::require_real<X, W>();
@@ -229,6 +232,8 @@ detail::TensorFor<X> linear(const X& x, const W& weight) {
       detail::linear<detail::ScalarOf<X>, detail::DeviceOf<X>>(detail::edge_of(x), detail::edge_of(weight), {}));
 }
 
+/// The affine map x weight^T + bias.
+/// x: [..., inputs], weight: [outputs, inputs], bias: [outputs] -> [..., outputs]
 template <TensorLike X, TensorLike W, TensorLike B>
 detail::TensorFor<X> linear(const X& x, const W& weight, const B& bias) {
   detail::require_real<X, W, B>();

@@ -52,7 +52,7 @@ struct RunningStatistics {
   double momentum;
 };
 
-/// The moments are a value of their own, so a save policy can keep them while it redoes the normalised matrix.
+/// The moments are a value of their own, so a save policy can keep them while it recomputes the normalised matrix.
 /// No gradient flows through them: Normalize accounts for it.
 template <Real T, Device D>
 class Moments final : public Op {

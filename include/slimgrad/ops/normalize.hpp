@@ -16,7 +16,7 @@ struct LayerNormOptions {
 };
 
 struct RmsNormOptions {
-  std::optional<double> eps = std::nullopt;  ///< By default the machine epsilon of the type, as in PyTorch.
+  std::optional<double> eps = std::nullopt;  ///< By default the machine epsilon of double, or else of float.
 };
 
 namespace detail {
@@ -55,7 +55,7 @@ struct NormalizeGradient {
   }
 };
 
-/// Inputs: a matrix, its Moments, a weight and perhaps a bias.
+/// Inputs: a matrix, its Moments, a weight and an optional bias.
 template <Real T, Device D>
 class Normalize final : public Op {
  public:
@@ -149,7 +149,8 @@ SLIMGRAD_ENTRY_FOR_FLOATING_POINT(normalize);
 
 }  // namespace detail
 
-/// Over the last axis.
+/// Layer normalisation over the last axis: (x - mean) / sqrt(variance + eps) * weight + bias.
+/// x: [..., n], weight, bias: [n] -> [..., n]
 template <TensorLike X, TensorLike W, TensorLike B>
 detail::TensorFor<X> layer_norm(const X& x, const W& weight, const B& bias, LayerNormOptions options = {}) {
   detail::require_real<X, W, B>();
@@ -158,7 +159,8 @@ detail::TensorFor<X> layer_norm(const X& x, const W& weight, const B& bias, Laye
       detail::edge_of(bias)));
 }
 
-/// Over the last axis.
+/// RMS normalisation over the last axis: x / sqrt(mean(x^2) + eps) * weight.
+/// x: [..., n], weight: [n] -> [..., n]
 template <TensorLike X, TensorLike W>
 detail::TensorFor<X> rms_norm(const X& x, const W& weight, RmsNormOptions options = {}) {
   detail::require_real<X, W>();

@@ -31,7 +31,7 @@ struct Larger {
   }
 };
 
-/// An input's share of its window's gradient, and what is left for later taps.
+/// Gives a window's gradient to its first maximum. Returns this input's part, and what is left for later taps.
 struct RouteGradient {
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 2> operator()(V x, V maximum, V left) const {
@@ -42,7 +42,7 @@ struct RouteGradient {
 
 enum class Pooling : std::uint8_t { Max, Mean, MeanOfInside };
 
-/// It takes a few images at a time, which stay in the cache while every tap passes over them.
+/// Max or average pooling. It takes a few images at a time, which stay in the cache while every tap passes over them.
 template <Real T, Device D>
 class Pool2d final : public Op {
  public:
@@ -75,7 +75,7 @@ class Pool2d final : public Op {
   }
   [[nodiscard]] int cut_axis(Cut /*cut*/, int /*input*/) const override { return 3; }
 
-  /// Windows overlap, so a narrow gradient is summed in scratch.
+  /// Windows overlap, so a low-precision gradient is summed in scratch.
   void backward(const Call& call) const override {
     const Source<T> divisor = count_terms(call);
     const Target<T> whole = call.input_gradient<T>(0);
@@ -100,7 +100,7 @@ class Pool2d final : public Op {
     return items_per_tile(x[0], column_bytes(x, 0, type_of<T>), Backend<D>::slab_limits().most_bytes / 8);
   }
 
-  /// The counts of terms take the room of one image's outputs, so that a slab's share of the scratch holds them too.
+  /// The divisors are given the space of one image's outputs, so that a slab's fraction of the scratch holds them too.
   static Traits describe(std::string_view name, Pooling pooling, const Window& window, const Edge& x) {
     const Shape result = window.result(x.shape(), x.shape()[3]);
     checked_elements(name, result);
@@ -167,12 +167,15 @@ TensorFor<X> pool(std::string_view op, Pooling pooling, const X& x, Extent kerne
 
 }  // namespace detail
 
-/// Of images [batch, height, width, channels]. NaN wins, and the first of several largest gets the gradient.
+/// The maximum of each window of channels-last images. NaN propagates, and the first of a tie gets the gradient.
+/// x: [batch, height, width, channels] -> [batch, out_height, out_width, channels]
 template <TensorLike X>
 detail::TensorFor<X> max_pool2d(const X& x, Extent kernel, const MaxPoolOptions& options = {}) {
   return detail::pool("max_pool2d", detail::Pooling::Max, x, kernel, options.stride, options.padding, options.dilation);
 }
 
+/// The mean of each window of channels-last images.
+/// x: [batch, height, width, channels] -> [batch, out_height, out_width, channels]
 template <TensorLike X>
 detail::TensorFor<X> avg_pool2d(const X& x, Extent kernel, const AvgPoolOptions& options = {}) {
   return detail::pool("avg_pool2d", options.count_include_pad ? detail::Pooling::Mean : detail::Pooling::MeanOfInside,

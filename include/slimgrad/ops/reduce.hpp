@@ -64,7 +64,7 @@ TensorFor<X> reduce_axes(std::string_view op, const X& x, Fold how, const Axes& 
   return tensor_like<X>(relabelled(fold(op, x, how, shapes.kept), options.keepdim ? shapes.kept : shapes.dropped));
 }
 
-/// Along the last axis.
+/// The position of the maximum along the last axis.
 template <Element T, Device D>
 class Argmax final : public Op {
  public:
@@ -92,40 +92,52 @@ SLIMGRAD_ENTRY_FOR_ARITHMETIC(argmax);
 
 }  // namespace detail
 
+/// The sum of all elements. Like `mean` and `max`, it fuses with an element-wise expression, which is never stored.
+/// x: [...] -> []
 template <TensorLike X>
 detail::TensorFor<X> sum(const X& x) {
   return detail::reduce_all("sum", x, detail::Fold::Sum);
 }
 
+/// The sum over one axis or several, as in `sum(x, {0, 2})`.
+/// x: [..., n, ...] -> [..., ...], or [..., 1, ...] with keepdim
 template <TensorLike X>
 detail::TensorFor<X> sum(const X& x, const detail::Axes& axes, ReduceOptions options = {}) {
   return detail::reduce_axes("sum", x, detail::Fold::Sum, axes, options);
 }
 
+/// The mean of all elements.
+/// x: [...] -> []
 template <TensorLike X>
 detail::TensorFor<X> mean(const X& x) {
   detail::require_real<X>();
   return detail::reduce_all("mean", x, detail::Fold::Mean);
 }
 
+/// The mean over one axis or several.
+/// x: [..., n, ...] -> [..., ...], or [..., 1, ...] with keepdim
 template <TensorLike X>
 detail::TensorFor<X> mean(const X& x, const detail::Axes& axes, ReduceOptions options = {}) {
   detail::require_real<X>();
   return detail::reduce_axes("mean", x, detail::Fold::Mean, axes, options);
 }
 
-/// NaN wins, and ties share the gradient evenly.
+/// The largest element. NaN propagates, and ties split the gradient evenly.
+/// x: [...] -> []
 template <TensorLike X>
 detail::TensorFor<X> max(const X& x) {
   return detail::reduce_all("max", x, detail::Fold::Max);
 }
 
+/// The maximum over one axis or several, like torch.amax: it returns no positions.
+/// x: [..., n, ...] -> [..., ...], or [..., 1, ...] with keepdim
 template <TensorLike X>
 detail::TensorFor<X> max(const X& x, const detail::Axes& axes, ReduceOptions options = {}) {
   return detail::reduce_axes("max", x, detail::Fold::Max, axes, options);
 }
 
-/// The position of the first largest element, or of the first NaN.
+/// The position along `axis` of the first largest element, or of the first NaN.
+/// x: [..., n, ...] -> [..., ...], or [..., 1, ...] with keepdim
 template <TensorLike X>
 Tensor<std::int64_t, detail::DeviceOf<X>> argmax(const X& x, Index axis, ReduceOptions options = {}) {
   using D = detail::DeviceOf<X>;
@@ -133,7 +145,8 @@ Tensor<std::int64_t, detail::DeviceOf<X>> argmax(const X& x, Index axis, ReduceO
       detail::argmax<detail::ComputedOf<X>, D>(detail::edge_of(x), axis, options));
 }
 
-/// As a position among all the elements in row-major order.
+/// The row-major position of the first largest of all elements, or of the first NaN.
+/// x: [...] -> []
 template <TensorLike X>
 Tensor<std::int64_t, detail::DeviceOf<X>> argmax(const X& x) {
   return argmax(reshape(x, {x.size()}), 0);

@@ -9,7 +9,7 @@
 namespace slimgrad {
 
 struct RopeOptions {
-  double theta = 10'000;
+  double theta = 10'000;  ///< The base of the frequencies: pair i turns by theta^(-2i / head_size) for each position.
   bool interleaved = false;  ///< Pairs neighbours. Otherwise each feature pairs with the one half a head further on.
   Index offset = 0;          ///< The position of the first time step.
 };
@@ -107,7 +107,8 @@ SLIMGRAD_ENTRY_FOR_FLOATING_POINT(rope);
 
 }  // namespace detail
 
-/// Rotary position embedding (Su et al., 2021) of [batch, time, heads, head_size].
+/// Rotary position embedding (RoPE; Su et al., 2021). The head size must be even.
+/// x: [batch, time, heads, head_size] -> the same shape
 template <TensorLike X>
 detail::TensorFor<X> rope(const X& x, RopeOptions options = {}) {
   detail::require_real<X>();

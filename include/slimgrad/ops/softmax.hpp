@@ -39,7 +39,7 @@ struct Logarithm {
   }
 };
 
-/// The peak and the rest of the log-sum are taken off in turn, since their sum would round the rest away.
+/// The maximum and `log_total` are subtracted in turn, since adding them first could round `log_total` away.
 struct LogProbability {
   template <Lane V>
   SLIMGRAD_FN V operator()(V x, V maximum, V log_total) const {
@@ -125,14 +125,16 @@ SLIMGRAD_ENTRY_FOR_FLOATING_POINT(softmax);
 
 }  // namespace detail
 
-/// Over the last axis.
+/// The softmax over the last axis: exp(x) / sum(exp(x)).
+/// x: [..., n] -> [..., n]
 template <TensorLike X>
 detail::TensorFor<X> softmax(const X& x) {
   detail::require_real<X>();
   return detail::tensor_like<X>(detail::softmax<detail::ComputedOf<X>, detail::DeviceOf<X>>(detail::edge_of(x), false));
 }
 
-/// Over the last axis.
+/// The logarithm of the softmax over the last axis, computed stably as x - logsumexp(x).
+/// x: [..., n] -> [..., n]
 template <TensorLike X>
 detail::TensorFor<X> log_softmax(const X& x) {
   detail::require_real<X>();

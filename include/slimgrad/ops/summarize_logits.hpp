@@ -8,7 +8,7 @@
 namespace slimgrad::detail {
 
 /// All that a cross-entropy needs to know about a row of logits, as the columns of a [rows, 4] matrix.
-/// Peak + LogTotal is the log-sum-exp. The peak counts as a constant, so LogTotal carries all of its gradient.
+/// Maximum + LogTotal is the log-sum-exp. Maximum counts as a constant, so LogTotal carries all of its gradient.
 enum RowSummary : std::uint8_t { Maximum, LogTotal, Labelled, LogitSum, SummaryWidth };
 
 template <class T>
@@ -16,7 +16,7 @@ Region<T> column(const Region<T>& summary, RowSummary which) {
   return sliced(summary, 1, which, which + 1);
 }
 
-/// The summary of two runs of columns, from theirs.
+/// Combines the summaries of two ranges of columns into that of both.
 struct JoinSummaries {
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 4> operator()(V maximum, V log_total, V other_maximum, V other_log_total, V labelled,
@@ -43,7 +43,7 @@ struct LabelCorrection {
   }
 };
 
-/// Inputs: logits and a column of labels.
+/// Computes the RowSummary of each row. Inputs: logits and a column of labels.
 template <Real T, Device D>
 class SummarizeLogits final : public Op {
  public:

@@ -32,7 +32,7 @@ SLIMGRAD_ENTRY_FOR_ARITHMETIC(reshaped);
 
 }  // namespace engine
 
-/// Folds all axes but the last into one.
+/// Flattens all axes but the last into one.
 template <Element T, Device D>
 Edge as_matrix(Edge edge) {
   const Shape shape(drop_last(edge.shape()).elements(), edge.shape()[-1]);
@@ -64,14 +64,16 @@ inline Shape with_inferred_length(const Shape& from, Shape wanted) {
 
 }  // namespace detail
 
-/// One length may be -1, which stands for whatever is left.
+/// The same elements in row-major order, with another shape. One length may be -1, and is then inferred. It is a view
+/// where strides allow, and otherwise a copy.
 template <TensorLike X>
 detail::TensorFor<X> reshape(const X& x, const Shape& shape) {
   return detail::tensor_like<X>(detail::reshaped<detail::ComputedOf<X>, detail::DeviceOf<X>>(
       detail::edge_of(x), detail::with_inferred_length(x.shape(), shape)));
 }
 
-/// Swaps two axes.
+/// A view with axes `a` and `b` swapped.
+/// x: [..., m, ..., n, ...] -> [..., n, ..., m, ...]
 template <TensorLike X>
 detail::TensorFor<X> transpose(const X& x, Index a, Index b) {
   const detail::Edge& edge = detail::edge_of(x);
@@ -79,7 +81,9 @@ detail::TensorFor<X> transpose(const X& x, Index a, Index b) {
                                                                    detail::checked_axis("transpose", x.shape(), b))));
 }
 
-/// Positions from `begin` up to but not including `end`. Negative ones count from the end.
+/// A view of the positions from `begin` up to but not including `end` along `axis`. Negative positions count from the
+/// end. Unlike in Python, a range that is out of bounds throws.
+/// x: [..., n, ...] -> [..., end - begin, ...]
 template <TensorLike X>
 detail::TensorFor<X> slice(const X& x, Index axis, Index begin, Index end) {
   const int position = detail::checked_axis("slice", x.shape(), axis);

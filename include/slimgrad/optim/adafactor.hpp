@@ -12,7 +12,7 @@
 namespace slimgrad {
 namespace detail {
 
-/// The terms that the averages of a row and of a column take in.
+/// What one gradient element adds to the moving averages of its row and of its column.
 struct FactorIntake {
   double gradient_scale;
   double row_factor;
@@ -47,7 +47,7 @@ struct FactoredSquares : FactoredDirection {
   }
 };
 
-/// The step is relative to the size of the weights, and shrinks if the direction's is above `d`.
+/// The step size. It is relative to the RMS of the weights, and shrinks if the RMS of the direction is above `d`.
 struct RelativeStep {
   double inverse_count;  // 1 / the number of weights
   double rate;
@@ -72,8 +72,8 @@ struct FactoredUpdate : FactoredDirection {
 
 }  // namespace detail
 
-/// torch.optim.Adafactor (Shazeer and Stern, 2018). A matrix's state is one number for each row and each column.
-/// A step depends on the whole gradient, so this rule is never fed slabs.
+/// The rule of torch.optim.Adafactor (Shazeer and Stern, 2018). A matrix's state is one number for each row and each
+/// column. An update depends on the whole gradient, so this rule is never given slabs.
 struct Adafactor {
   double lr = 1e-2;
   double beta2_decay = -0.8;

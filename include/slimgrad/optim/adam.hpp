@@ -84,10 +84,10 @@ struct AdamRule {
 
 }  // namespace detail
 
-/// torch.optim.Adam: `{.lr, .beta1, .beta2, .eps, .weight_decay}`.
+/// The rule of torch.optim.Adam: `{.lr, .beta1, .beta2, .eps, .weight_decay}`.
 using Adam = detail::AdamRule<false>;
 
-/// torch.optim.AdamW, with the same fields.
+/// The rule of torch.optim.AdamW: Adam's fields, with decoupled weight decay that defaults to 0.01.
 using AdamW = detail::AdamRule<true>;
 
 SLIMGRAD_ENTRY_FOR_RULE(Adam);

@@ -1,8 +1,8 @@
 #pragma once
 
-// Moments in a byte each, scaled block by block (Dettmers et al., 2022); docs/files.md gives the code. The mean is
-// stored over the root of the square, a ratio that is of one size for large and small gradients alike. Both round
-// stochastically, since the square moves by far less than a code's width in most steps.
+// Adam's moments, quantized to a byte each with block-wise scales (Dettmers et al., 2022); docs/files.md gives the
+// encoding. The first moment is stored divided by the root of the second, a ratio that has the same magnitude for large
+// and small gradients. Both round stochastically, since most updates move the second by far less than one code.
 
 #include <array>
 #include <string_view>
@@ -13,12 +13,12 @@
 namespace slimgrad {
 namespace detail {
 
-/// Both passes over a block start by decoding its moments and moving them.
+/// Both passes over a block start by decoding its moments and updating them.
 struct CodedMoments {
   AdamKernel adam;
   double gradient_scale;
 
-  /// The mean and the square.
+  /// The first and second moments, from their codes and their block's scales.
   template <Lane V>
   SLIMGRAD_FN static Lanes<V, 2> decoded(V ratio_code, V root_code, V ratio_max, V root_max) {
     const V root = root_code * root_code * V(1.0 / (255 * 255)) * root_max;
@@ -56,8 +56,8 @@ struct UpdateCodedMoments : CodedMoments {
 
 }  // namespace detail
 
-/// AdamW with a quarter of its state: about two bytes for each weight. Tensors of under 4,096 elements are updated as
-/// by AdamW.
+/// 8-bit AdamW, with a quarter of AdamW's state: about two bytes for each weight. Parameters of under 4,096 elements
+/// are updated as by AdamW.
 struct AdamW8bit {
   double lr = 1e-3;
   double beta1 = 0.9;
@@ -113,7 +113,7 @@ struct AdamW8bit {
     return {.grain = block, .scratch = 2 * detail::ceil_div(shape.elements(), block)};
   }
 
-  /// The site's places are [runs, blocks, elements].
+  /// `site.place` and `site.state_place` are [runs, blocks, elements].
   template <detail::Arithmetic T, Device D>
   static void update_blocks(const detail::CodedMoments& moments, const detail::UpdateSite& site,
                             detail::Address<const T> first_gradient) {

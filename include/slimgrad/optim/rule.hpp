@@ -14,7 +14,7 @@ namespace slimgrad {
 
 namespace detail {
 
-/// What the library's own rules know besides the views.
+/// What the library's own rules get beyond the public members of RuleCall.
 struct UpdateSite {
   const ParameterImpl* parameter;
   Layout place;        // Of the weight's view, within the parameter.
@@ -39,7 +39,7 @@ struct InPlaceKernel {
 
 }  // namespace detail
 
-/// One parameter's update, as a rule sees it.
+/// The argument of a rule's `apply`: one parameter's weight, gradient and optimizer state, or one slab of them.
 template <Real T, Device D = Cpu>
 class RuleCall {
  public:
@@ -47,18 +47,18 @@ class RuleCall {
 
   View<T> weight;
   View<const T> gradient;
-  double gradient_scale = 1;            ///< From clipping. `each` applies it.
+  double gradient_scale = 1;            ///< The clipping factor. `each` applies it; `gradient` is unscaled.
   std::int64_t step = 1;                ///< 1 at the update that creates the state.
-  std::span<const View<Number>> state;  ///< In the order declared.
+  std::span<const View<Number>> state;  ///< In the order that the rule's `state(shape)` declares.
 
-  /// `weight(indices...) = value`, but rounded stochastically to bfloat16.
+  /// Sets `weight(indices...) = value`, with stochastic rounding if the weight is bfloat16.
   template <std::integral... Indices>
   void store(Number value, Indices... indices) const {
     detail::Address<Number>(weight.data()).set(&weight(indices...) - weight.data(), value, inner_.rounding());
   }
 
-  /// One fused pass of `kernel(V& weight, V gradient, V&... state)` over lanes, with the first `States` buffers.
-  /// It computes a bfloat16 weight in float, and rounds it stochastically.
+  /// Runs `kernel(V& weight, V gradient, V&... state)` over all elements in one fused pass, where V is a Lane, with the
+  /// first `States` state buffers. A bfloat16 weight is computed in float and rounded stochastically.
   template <int States = 0, std::copy_constructible Kernel>
   void each(const Kernel& kernel) const {
     for (int i = 0; i < States; ++i) {
@@ -95,7 +95,8 @@ concept AppliesOn = requires(const R& rule, const RuleCall<T, D>& call) { rule.a
 
 }  // namespace detail
 
-/// An optimizer's settings and formula; parameters own the state. `name` tells one rule's state from another's.
+/// An optimizer's settings and formula; parameters own the state. `state(shape)` declares the state buffers,
+/// `apply(RuleCall)` updates one parameter, and `name` tells one rule's state from another's.
 /// A rule may also have `check()`, which throws for bad settings before a step starts, and
 /// `static constexpr bool takes_slabs = true` if updating parts of a weight in turn gives the same result.
 template <class R>

@@ -11,7 +11,7 @@ namespace detail {
 struct SgdKernel {
   double lr;
   double momentum;
-  double intake;  // The share of the gradient that enters the velocity.
+  double intake;  // The fraction of the gradient that enters the velocity.
   double weight_decay;
   double sign;
   bool nesterov;
@@ -36,7 +36,7 @@ struct SgdKernel {
 
 }  // namespace detail
 
-/// torch.optim.SGD.
+/// The rule of torch.optim.SGD. It has state only if `momentum` is not 0.
 struct Sgd {
   double lr = 1e-3;
   double momentum = 0;

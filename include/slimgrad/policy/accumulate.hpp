@@ -8,17 +8,18 @@
 
 namespace slimgrad::update {
 
-/// Adds each gradient to the one that its parameter stores, for `sg::step` to apply later.
+/// The default update policy, and PyTorch's behaviour: it adds each gradient to the one that its parameter stores, for
+/// `sg::step` to apply later.
 class Accumulate {
  public:
   Accumulate() = default;
 
-  /// Only for these; the rest are frozen for the call.
+  /// Accumulates only for the chosen parameters; the rest are frozen for the call.
   template <Module M>
   explicit Accumulate(const M& chosen) : selection_(detail::parameters_of(detail::weight_fields(chosen))) {}
   explicit Accumulate(std::initializer_list<ParameterHandle> chosen) : selection_(detail::parameters_of(chosen)) {}
 
-  // What every update policy may have; see docs/extending.md.
+  // The UpdatePolicy interface; see docs/extending.md.
 
   [[nodiscard]] Intent intend(const detail::ParameterImpl& parameter) const {
     return {.wanted = selection_.contains(parameter)};

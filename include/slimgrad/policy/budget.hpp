@@ -10,8 +10,9 @@
 
 namespace slimgrad::save {
 
-/// The cheapest mix of keeping, recomputing and offloading, by a fixed cost model, that holds `live_bytes` to `bytes`.
-/// If none does, the step throws OutOfMemory before it runs, with the `smallest_budget` that would do.
+/// A save policy that picks the cheapest mix of keeping, recomputing and offloading, by a fixed cost model, that keeps
+/// `live_bytes` within `bytes`. If none does, the step throws OutOfMemory before it runs, with the `smallest_budget`
+/// that would do.
 struct Budget {
   std::size_t bytes;
 
@@ -21,7 +22,7 @@ struct Budget {
       detail::fail<ValueError>("Budget: the size is ", most, " bytes but must be at least 0");
   }
 
-  /// How its values count while another Budget, in a tag, is choosing.
+  /// The provisional placement of this Budget's values, used while another Budget, given to `saving`, is searching.
   static void place(std::span<Value> values) { Recompute::place(values); }
 
   bool operator==(const Budget&) const = default;

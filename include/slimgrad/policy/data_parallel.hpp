@@ -20,7 +20,7 @@ template <Device D, UpdatePolicy Inner>
 class ErasedParallelPolicy final : public ErasedPolicy<D, Inner> {
  public:
   Collectives& collectives;
-  std::optional<ParameterImpls> fields;  // Of the model, in a step with no graph.
+  std::optional<ParameterImpls> fields;  // All of the model's fields. Set only by `sg::step`, which has no graph.
 
   ErasedParallelPolicy(Collectives& ranks, Inner& inner) : ErasedPolicy<D, Inner>(inner), collectives(ranks) {}
 
@@ -34,9 +34,9 @@ class ErasedParallelPolicy final : public ErasedPolicy<D, Inner> {
 
 namespace update {
 
-/// Gives `inner` the mean of all ranks' gradients. Under InBackward each rank keeps the optimizer state of its own
-/// shard of the weights, as in ZeRO, updates that shard, and gets the rest from the others. An lvalue policy is
-/// referred to.
+/// The update policy for data-parallel training: it gives `inner` the mean of all ranks' gradients. Under InBackward
+/// each rank keeps the optimizer state of its own shard of the weights, as in ZeRO, updates that shard, and gets the
+/// rest from the others. An lvalue `inner` is held by reference.
 template <Device D, detail::HeldPolicy Inner>
 class DataParallel {
  public:
@@ -59,8 +59,8 @@ DataParallel(const detail::Communicator<D>&, Inner&&) -> DataParallel<D, Inner>;
 
 }  // namespace update
 
-/// Makes all of the model the same on every rank, averages any gradients that the ranks have stored, and gives those to
-/// the inner policy.
+/// The data-parallel `step`: makes the whole model the same on every rank, averages any gradients that the ranks have
+/// stored, and gives those to the inner policy. Every rank must call it.
 template <Module M, Device D, detail::HeldPolicy Inner>
 void step(const M& model, const update::DataParallel<D, Inner>& policy) {
   auto erased = detail::erase<D>(policy);

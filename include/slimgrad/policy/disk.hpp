@@ -29,7 +29,8 @@ SLIMGRAD_ENTRY_FOR_DEVICES(open_file_store);
 
 namespace save {
 
-/// Saved values wait in a private temporary file in `folder`, written and fetched ahead in the background.
+/// A save policy that offloads saved activations to a private temporary file in `folder`. They are written and
+/// prefetched in the background.
 struct Disk {
   std::string folder;
 

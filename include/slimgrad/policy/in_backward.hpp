@@ -25,8 +25,8 @@ struct Group {
 
 }  // namespace detail
 
-/// Some parameters (a list, a module or one Parameter) and their rule. An lvalue rule is referred to, so later changes
-/// to its settings count; an rvalue is owned.
+/// A parameter group for `InBackward` or `step`: some parameters (a list, a module or one Parameter) and their rule. An
+/// lvalue rule is held by reference, so later changes to its settings take effect; an rvalue is owned.
 template <Module M, detail::HeldRule R>
 detail::Group<R> group(const M& chosen, R&& rule) {
   return {detail::Selection(detail::parameters_of(detail::weight_fields(chosen))), std::forward<R>(rule)};
@@ -39,16 +39,17 @@ detail::Group<R> group(std::initializer_list<ParameterHandle> chosen, R&& rule) 
 
 namespace update {
 
-/// Runs each parameter's rule the moment its gradient is complete, and frees the gradient.
+/// An update policy that fuses the optimizer step into backward: it runs each parameter's rule as soon as its gradient
+/// is complete, and frees the gradient.
 template <detail::HeldRule... Rules>
 class InBackward {
  public:
-  /// One rule for every parameter.
+  /// Uses one rule for every parameter.
   template <detail::HeldRule R>
     requires(sizeof...(Rules) == 1)
   explicit InBackward(R&& rule) : groups_(detail::Group<Rules>{{}, std::forward<R>(rule)}...) {}
 
-  /// A parameter in none of the groups is frozen for the call.
+  /// Uses each group's rule. A parameter in none of the groups is frozen for the call.
   explicit InBackward(detail::Group<Rules>... groups) : groups_(std::move(groups)...) {
     for_each_group([this](const auto& group) {
       for (const auto& parameter : group.selection.listed()) {
@@ -70,7 +71,7 @@ class InBackward {
     return clipped;
   }
 
-  // What every update policy may have; see docs/extending.md.
+  // The UpdatePolicy interface; see docs/extending.md.
 
   [[nodiscard]] std::optional<double> max_norm() const { return max_norm_; }
 

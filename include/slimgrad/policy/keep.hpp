@@ -7,7 +7,8 @@
 
 namespace slimgrad::save {
 
-/// Stores what is expensive to compute, and recomputes a cheap value when its operands are stored anyway.
+/// The default save policy. It stores what is expensive to compute, and recomputes a cheap value when its operands are
+/// stored anyway.
 struct Keep {
   static void place(std::span<Value> values) { detail::place_to_keep(values); }
 };

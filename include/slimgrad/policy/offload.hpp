@@ -8,9 +8,10 @@
 
 namespace slimgrad::save {
 
-/// What Keep would keep on the GPU waits in the host's memory, and travels beside the kernels. On the CPU it is Keep.
+/// A save policy that offloads to host memory what Keep would store on the GPU. The copies overlap with the kernels. On
+/// the CPU it is the same as Keep.
 struct Offload {
-  bool pinned = true;  ///< Without it no memory is locked, but the host waits for the copies.
+  bool pinned = true;  ///< Whether to use page-locked memory. Without it the host waits for the copies.
 
   static void place(std::span<Value> values) {
     Keep::place(values);

@@ -7,8 +7,8 @@
 
 namespace slimgrad::save {
 
-/// Gradient checkpointing with no annotations: it stores a few small values and recomputes the rest, for about one more
-/// forward pass.
+/// A save policy that does gradient checkpointing with no annotations: it stores a few small values and recomputes the
+/// rest, for about one more forward pass.
 struct Recompute {
   static void place(std::span<Value> values) { detail::place_to_recompute(values); }
 };

@@ -11,19 +11,21 @@
 
 namespace slimgrad {
 
-/// Sets the `place` of each value, given in forward order. Any answer gives the same numbers.
+/// A save policy decides whether each value that backward needs is kept, recomputed or offloaded. Its `place(values)`
+/// gets them in forward order, and sets the `place` of each. Every choice gives the same numbers.
 template <class Policy>
 concept SavePolicy = requires(const Policy& policy, std::span<save::Value> values) { policy.place(values); };
 
 namespace detail {
 
-/// Such a policy is asked twice: plainly with the others, and then again with an Estimator.
+/// A policy that searches, as Budget does. It is asked twice: through `place` along with the other policies, and then
+/// through `search` with an Estimator.
 template <class Policy>
 concept PlacesByEstimate = requires(const Policy& policy, std::span<save::Value> values, Estimator& estimator) {
   Access::search(policy, values, estimator);
 };
 
-/// Refers to `policy` without owning it.
+/// A type-erased save policy, which refers to `policy` without owning it.
 template <Device D, SavePolicy Policy>
 SaveTag borrowed_tag(const Policy& policy) {
   SaveTag tag{.policy = {std::shared_ptr<const void>(), &policy},
@@ -55,7 +57,8 @@ SaveTag borrowed_tag(const Policy& policy) {
   return tag;
 }
 
-/// Equal policies in a row share a tag, so that their regions are planned as one and use one store.
+/// A type-erased save policy that owns `policy`. Consecutive equal policies get the same tag, so that their regions are
+/// planned as one and use one offload store.
 template <Device D, SavePolicy Policy>
 std::shared_ptr<const SaveTag> owning_tag(Policy policy) {
   thread_local std::weak_ptr<const SaveTag> latest;

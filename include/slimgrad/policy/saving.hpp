@@ -24,8 +24,8 @@ class SaveScope {
 
 }  // namespace detail
 
-/// Returns the Tensor of `build()`. The values that it built are placed by `policy`, whatever `backward` is given.
-/// The innermost call wins.
+/// Applies a save policy to one region of the model, and returns the result of `build()` as a Tensor. The values built
+/// inside are placed by `policy`, whatever `backward` is given. When calls nest, the innermost wins.
 template <SavePolicy Policy, std::invocable Build>
   requires TensorLike<std::invoke_result_t<Build>>
 detail::TensorFor<std::invoke_result_t<Build>> saving(Policy policy, Build&& build) {

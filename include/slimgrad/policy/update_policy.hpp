@@ -10,7 +10,7 @@ namespace slimgrad {
 
 namespace update {
 
-/// What an update policy means to do with one parameter, said before anything runs.
+/// What an update policy will do with one parameter, declared before anything runs.
 struct Intent {
   bool wanted = true;             ///< If not, the parameter is frozen for this call.
   bool keeps_gradient = true;     ///< Whether the gradient is still stored afterwards.
@@ -21,7 +21,7 @@ struct Intent {
 template <Real T, Device D>
 class Gradient {
  public:
-  /// It may be changed in place.
+  /// The gradient's elements, which the policy may change in place.
   [[nodiscard]] View<T> values() const { return {static_cast<T*>(inner_.values), inner_.place.shape}; }
 
   /// The factor that clipping asks for. It has not been applied to `values()`.
@@ -43,21 +43,22 @@ namespace detail {
 template <class Policy, class D, class T = float>
 concept UpdatesOn = requires(Policy& policy, const update::Gradient<T, D>& gradient) { policy.update(gradient); };
 
-/// Such a policy has no `update`, and makes its own AnyUpdatePolicy.
+/// A policy that has no `update` and makes its own AnyUpdatePolicy, as DataParallel does.
 template <class Policy>
 concept ErasesItself = requires(Policy& policy) { Access::erased(policy); };
 
 }  // namespace detail
 
-/// `update` is called once for each parameter that has a gradient. Unless the policy also has
-/// `Intent intend(const auto& parameter)`, every trainable parameter is wanted and its gradient stays stored.
+/// An update policy decides what `backward` does with gradients. Its `update(Gradient)` is called once for each
+/// parameter that has one. Unless the policy also has `Intent intend(const auto& parameter)`, every trainable parameter
+/// is wanted and its gradient stays stored.
 template <class Policy>
 concept UpdatePolicy =
     detail::UpdatesOn<Policy, Cpu> || detail::UpdatesOn<Policy, Cuda> || detail::ErasesItself<Policy>;
 
 namespace detail {
 
-/// All of a step that is compiled for an update policy's type. It refers to the policy.
+/// A type-erased reference to an update policy. It is the only part of a step that is compiled for the policy's type.
 template <Device D, UpdatePolicy Policy>
 class ErasedPolicy : public AnyUpdatePolicy {
  public:

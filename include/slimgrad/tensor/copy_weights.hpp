@@ -5,8 +5,8 @@
 
 namespace slimgrad::inline SLIMGRAD_DEVICES {
 
-/// Moves each weight and statistic of `to` that `fraction` of the way to the one in `from`: a copy at 1, a moving
-/// average below it. Gradients and optimizer state stay as they are.
+/// Sets each weight and running statistic to `to + fraction * (from - to)`: a copy at 1, and an exponential moving
+/// average below it. The fields must match. Gradients and optimizer state stay as they are.
 template <Module From, Module To>
 void copy_weights(const From& from, To& to, double fraction = 1) {
   detail::require_fraction("copy_weights", "the fraction", fraction);

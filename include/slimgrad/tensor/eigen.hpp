@@ -6,8 +6,8 @@
 
 namespace slimgrad {
 
-/// Copies a matrix, array or Eigen expression of any storage order. A type that is a vector at compile time gives one
-/// axis, and any other gives two.
+/// Copies an Eigen matrix, array or expression of any storage order into a Tensor. A type that is a vector at compile
+/// time gives one axis, and any other gives two.
 template <Device D = Cpu, class Derived>
   requires Element<typename Derived::Scalar>
 Tensor<typename Derived::Scalar, D> from_eigen(const Eigen::DenseBase<Derived>& matrix) {
@@ -17,7 +17,8 @@ Tensor<typename Derived::Scalar, D> from_eigen(const Eigen::DenseBase<Derived>& 
   return Tensor<T, D>::from(std::span(rows.data(), rows.size()), shape);
 }
 
-/// Copies into a row-major matrix. One axis gives a column, and a scalar gives 1 x 1. bfloat16 gives float.
+/// Copies `x` into a row-major Eigen matrix. bfloat16 is upcast to float.
+/// x: [m, n] -> m x n; [n] -> n x 1; [] -> 1 x 1
 template <TensorLike X>
 Eigen::Matrix<detail::ComputedOf<X>, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> to_eigen(const X& x) {
   const Shape shape = x.shape();

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a program may ask of the memory that tensors live in.
+// Statistics and limits of each device's tensor memory.
 
 #include <cstddef>
 
@@ -14,6 +14,7 @@ std::size_t live_bytes() {
   return detail::allocator<D>().live().total;
 }
 
+/// The bytes that one category, such as gradients or activations, holds now.
 template <Device D = Cpu>
 std::size_t live_bytes(Category category) {
   return detail::allocator<D>().live()[category];
@@ -25,7 +26,8 @@ std::size_t pooled_bytes() {
   return detail::allocator<D>().idle_bytes() + detail::Backend<D>::system_use().pooled;
 }
 
-/// The system's own figure, or 0 where it has none: the process's resident set, or all that is in use on the GPU.
+/// The bytes in use as the system reports them: the process's resident set, or all that is in use on the GPU. It is 0
+/// where the system does not say.
 template <Device D = Cpu>
 std::size_t system_bytes() {
   return detail::Backend<D>::system_use().total;
@@ -38,7 +40,7 @@ void trim() {
   detail::pinned_allocator<D>().trim();
 }
 
-/// Work that would take `live_bytes` past `bytes` throws OutOfMemory before it starts. 0 lifts the limit.
+/// Limits `live_bytes`: work that would exceed `bytes` throws OutOfMemory before it starts. 0 lifts the limit.
 template <Device D = Cpu>
 void set_memory_limit(std::size_t bytes) {
   detail::allocator<D>().set_limit(bytes);

@@ -16,7 +16,7 @@
 namespace slimgrad {
 namespace detail {
 
-/// What `fields` is given. It is called with each field's name and the field.
+/// The argument of a module's `fields`. It is called with each field's name and the field.
 template <class Visit>
 concept FieldVisitor = std::is_class_v<std::remove_cvref_t<Visit>>;
 
@@ -46,6 +46,7 @@ inline constexpr bool has_fields_or_holds_parameters<std::optional<X>> = has_fie
 template <class X>
 concept Module = detail::has_fields_or_holds_parameters<std::remove_cvref_t<X>>;
 
+/// A parameter and its dotted path in the model.
 using NamedParameter = std::pair<std::string, ParameterHandle>;
 
 namespace detail {
@@ -90,7 +91,7 @@ Fields all_fields(const M& model) {
   return view_of(model).fields;
 }
 
-/// Each once, and no statistics.
+/// The model's parameters, a tied one only once, without running statistics.
 template <Module M>
 Fields weight_fields(const M& model) {
   Fields fields = distinct_fields(all_fields(model));
@@ -114,7 +115,8 @@ inline ParameterImpls parameters_of(std::initializer_list<ParameterHandle> handl
 
 }  // namespace detail
 
-/// In field order, named as `blocks.0.up.weight`; a tied one under its first name; no statistics.
+/// The model's parameters in field order, with names such as `blocks.0.up.weight`. A tied one appears once, under its
+/// first name. Running statistics are left out.
 template <Module M>
 std::vector<NamedParameter> named_parameters(const M& model) {
   std::vector<NamedParameter> named;
@@ -124,6 +126,7 @@ std::vector<NamedParameter> named_parameters(const M& model) {
   return named;
 }
 
+/// The model's parameters, as `named_parameters` lists them but without the names.
 template <Module M>
 std::vector<ParameterHandle> parameters(const M& model) {
   std::vector<ParameterHandle> handles;
@@ -132,23 +135,25 @@ std::vector<ParameterHandle> parameters(const M& model) {
   return handles;
 }
 
-/// Sets the `bool training` of every module that has one.
+/// Switches between training and evaluation mode, by setting the `bool training` of every module that has one.
 template <Module M>
 void set_training(M& model, bool training) {
   for (const auto& mode : detail::view_of(model).modes) *mode.second = training;
 }
 
+/// Freezes or unfreezes every parameter of the model, like PyTorch's `requires_grad_`.
 template <Module M>
 void set_trainable(const M& model, bool trainable) {
   for (const detail::Field& field : detail::all_fields(model)) field.parameter->set_trainable(trainable);
 }
 
+/// Frees the model's stored gradients, like PyTorch's `zero_grad`.
 template <Module M>
 void clear_grad(const M& model) {
   for (const detail::Field& field : detail::weight_fields(model)) field.parameter->gradient = {};
 }
 
-/// Frees the optimizer state and restarts the step counts, so that any rule may follow, on any ranks.
+/// Frees the optimizer state and resets the step counts, so that training may go on with another rule or other ranks.
 template <Module M>
 void clear_state(const M& model) {
   for (const detail::Field& field : detail::all_fields(model)) {

@@ -8,14 +8,15 @@
 
 namespace slimgrad {
 
-/// A leaf that can change. It owns its value, gradient and optimizer state, and is shared only by `tied()`.
+/// A mutable leaf of the graph, such as a weight. It owns its value, gradient and optimizer state. It is move-only, and
+/// is shared only through `tied()`.
 template <Element T = float, Device D = Cpu>
 class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
  public:
   /// Holds nothing, like the bias of a Linear that has none. Module helpers skip it.
   Parameter() = default;
 
-  /// Evaluates `value` at once, unless it is a constant or random fill.
+  /// Evaluates `value` at once, unless it is a lazy initializer such as `zeros` or `randn`.
   Parameter(Tensor<T, D> value)
       : impl_(std::make_shared<detail::ParameterImpl>(detail::type_of<T>, value.shape(), detail::device_info<D>)) {
     detail::assign_parameter<T, D>(*impl_, detail::edge_of(value));
@@ -30,7 +31,7 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
   Parameter& operator=(const Parameter&) = delete;  // Share on purpose with tied(), or copy with assign().
   [[gnu::noinline]] ~Parameter() = default;
 
-  /// What replaces a statistic becomes one.
+  /// A Parameter that is assigned over a running statistic becomes a running statistic too.
   Parameter& operator=(Parameter&& other) noexcept {
     if (impl_ && impl_->statistic && other.impl_) other.impl_->make_statistic();
     impl_ = std::move(other.impl_);
@@ -45,9 +46,10 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
   /// Replaces the value. The gradient and the optimizer state stay.
   void assign(Tensor<T, D> value) { detail::assign_parameter<T, D>(*impl(), detail::edge_of(value)); }
 
+  /// Whether a gradient is stored.
   [[nodiscard]] bool has_grad() const { return impl_ && impl_->gradient; }
 
-  /// A copy of the stored gradient.
+  /// A copy of the stored gradient. Throws ValueError if there is none.
   [[nodiscard]] Tensor<T, D> grad() const {
     if (!has_grad()) {
       detail::fail<ValueError>("grad: the parameter of shape ", shape(), " has no gradient; only backward with ",
@@ -58,13 +60,14 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
         detail::type_of<T>, shape(), detail::copy_of<T, D>(stored, impl_->purpose(Category::Activation, "grad"))));
   }
 
+  /// Frees the stored gradient.
   void clear_grad() { impl()->gradient = {}; }
 
-  /// Statistics and integers are never trainable.
+  /// Freezes or unfreezes the parameter. Running statistics and integers are never trainable.
   void set_trainable(bool trainable) { impl()->set_trainable(trainable); }
   [[nodiscard]] bool trainable() const { return impl_ && impl_->trainable; }
 
-  /// The same parameter under a second name.
+  /// A second Parameter with the same value, gradient and optimizer state, for weight tying.
   [[nodiscard]] Parameter tied() const {
     impl()->was_tied = true;
     return {detail::Access{}, impl()};
@@ -88,7 +91,7 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
 template <TensorLike X>
 Parameter(const X&) -> Parameter<detail::ScalarOf<X>, detail::DeviceOf<X>>;
 
-/// A Parameter of any type, as `sg::parameters` lists them.
+/// A shared reference to a Parameter of any element type and device, as `sg::parameters` returns.
 class ParameterHandle {
  public:
   template <Element T, Device D>
@@ -100,6 +103,7 @@ class ParameterHandle {
   [[nodiscard]] bool has_grad() const { return static_cast<bool>(impl_->gradient); }
   void set_trainable(bool trainable) const { impl_->set_trainable(trainable); }
 
+  /// Replaces the value. `value` must have the parameter's element type and device.
   template <TensorLike X>
   void assign(X&& value) const {
     as<detail::ScalarOf<X>, detail::DeviceOf<X>>().assign(std::forward<X>(value));

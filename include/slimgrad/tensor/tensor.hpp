@@ -24,7 +24,8 @@ concept NumberRange = requires(const Values& values) {
 
 }  // namespace detail
 
-/// A value that never changes, or the recipe for one. Copies are cheap and share it.
+/// An immutable array, evaluated lazily: until its value is needed it holds only the recipe, the graph that computes
+/// it. Copies are cheap and refer to the same value.
 template <Element T = float, Device D = Cpu>
 class Tensor : public detail::Readable<Tensor<T, D>, T, D> {
  public:
@@ -57,21 +58,21 @@ class Tensor : public detail::Readable<Tensor<T, D>, T, D> {
     return from(std::span(values.begin(), values.size()), shape);
   }
 
-  // These take no memory until they are first used.
+  // These five are lazy initializers: they take no memory until they are first used.
   static Tensor zeros(const Shape& shape) { return filled("zeros", shape, detail::constant_initializer<T, D>(0)); }
   static Tensor ones(const Shape& shape) { return filled("ones", shape, detail::constant_initializer<T, D>(1)); }
   static Tensor full(const Shape& shape, T value) {
     return filled("full", shape, detail::constant_initializer<T, D>(value));
   }
 
-  /// Uniform in [0, 1).
+  /// Random numbers, uniform in [0, 1).
   static Tensor rand(const Shape& shape)
     requires Real<T>
   {
     return filled("rand", shape, detail::uniform_initializer<T, D>(0, 1));
   }
 
-  /// Standard normal.
+  /// Random numbers from the standard normal distribution.
   static Tensor randn(const Shape& shape)
     requires Real<T>
   {
@@ -123,7 +124,7 @@ constexpr void require_tensor() {
 
 }  // namespace detail
 
-/// Computes several Tensors in one pass, so that what they share is computed once.
+/// Evaluates several Tensors in one pass, so that their common intermediates are computed once.
 template <TensorLike First, TensorLike... Rest>
 void compute(const First& first, const Rest&... rest) {
   detail::require_same_device<First, Rest...>();
@@ -132,6 +133,7 @@ void compute(const First& first, const Rest&... rest) {
   detail::read<detail::DeviceOf<First>>(std::array{detail::edge_of(first), detail::edge_of(rest)...});
 }
 
+/// Evaluates a vector of Tensors in one pass.
 template <Element T, Device D>
 void compute(const std::vector<Tensor<T, D>>& tensors) {
   std::vector<detail::Edge> roots;
@@ -140,7 +142,7 @@ void compute(const std::vector<Tensor<T, D>>& tensors) {
   detail::read<D>(roots);
 }
 
-/// The value of `x` as a new leaf on device `To`.
+/// Copies the value of `x` to device `To`. The result is a new leaf, so no gradient flows back to `x`.
 template <Device To, TensorLike X>
 Tensor<detail::ScalarOf<X>, To> to(const X& x) {
   using T = detail::ScalarOf<X>;

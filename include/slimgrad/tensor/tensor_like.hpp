@@ -69,7 +69,7 @@ constexpr void require_ids() {
   require_same_device<X, Labels>();
 }
 
-/// Prints nested rows, with the middle of each long axis left out of a large tensor.
+/// Prints nested rows. For a large tensor, it leaves out the middle of each long axis.
 template <Element T>
 void print_values(std::ostream& out, const T* values, const Layout& layout, int axis = 0) {
   if (axis == layout.shape.rank()) {
@@ -90,16 +90,18 @@ void print_values(std::ostream& out, const T* values, const Layout& layout, int 
   out << ']';
 }
 
-/// The ways to get values out, for every TensorLike. Each of them runs whatever the value still needs.
+/// The base of every TensorLike, with the members that read values. A read first evaluates whatever is still pending.
 template <class Derived, Element T, Device D>
 class Readable : public TensorBase {
  public:
   using Scalar = T;
   using DeviceType = D;
 
+  /// The number of elements.
   [[nodiscard]] Index size() const { return self().shape().elements(); }
 
-  /// A float for bfloat16, so that a loss or a sum keeps the precision that it was computed with.
+  /// The value of a tensor with one element. For bfloat16 it is a float, so that a loss or a sum keeps the precision
+  /// that it was computed with.
   [[nodiscard]] Computed<T> item() const {
     if (size() != 1) fail<ShapeError>("item: shape ", self().shape(), " has ", size(), " elements but must have 1");
     const Edge& edge = Access::edge(self());
@@ -108,6 +110,7 @@ class Readable : public TensorBase {
     return value;
   }
 
+  /// The elements in row-major order, copied to the host.
   [[nodiscard]] std::vector<T> to_vector() const {
     const Edge& edge = Access::edge(self());
     const auto view = read_view<T, D>(edge);
@@ -116,6 +119,7 @@ class Readable : public TensorBase {
     return values;
   }
 
+  /// Copies the elements in row-major order into host memory of exactly that size.
   void copy_to(std::span<T> values) const {
     if (std::ssize(values) != size()) {
       fail<ShapeError>("copy_to: the span has ", values.size(), " elements but shape ", self().shape(), " has ",

@@ -8,7 +8,8 @@
 namespace slimgrad {
 
 /// Moves a module into one with the same fields, on another device or of another real type: values, gradients,
-/// optimizer state, ties, frozen flags, statistics and training modes. It frees as it goes, and leaves `from` empty.
+/// optimizer state, ties, frozen flags, running statistics and training modes. It frees `from` as it goes, and leaves
+/// it empty.
 template <Module From, Module To>
   requires(!std::is_const_v<std::remove_reference_t<From>> && !std::is_const_v<To>)
 void transfer(From&& from, To& to) {

@@ -13,7 +13,7 @@
 
 namespace slimgrad::detail {
 
-/// Plans a step that ran out of memory under other policies, to say which would fit.
+/// Replans a step that ran out of memory, under other policies, to say which of them would fit.
 template <Device D>
 class Advice final : UpdateRequirements {
  public:
@@ -59,7 +59,8 @@ class Advice final : UpdateRequirements {
     return found;
   }
 
-  /// The first step makes the rule's state as it goes, but later ones hold it throughout, so that is what counts.
+  /// The first step allocates the optimizer state as it goes, but later steps hold it throughout, so it is counted as
+  /// live from the start.
   [[nodiscard]] UpdateIntent intend(const ParameterImpl& parameter) const override {
     UpdateIntent intent = actual_.intend(parameter);
     if (!intent.wanted) return intent;

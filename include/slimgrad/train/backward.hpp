@@ -89,8 +89,8 @@ auto with_roots(const X& objective, Use use) {
 
 }  // namespace detail
 
-/// Pass this to `backward` as the loss, to have `tensors` (Tensors, or vectors of them) computed in the same pass and
-/// readable after the update.
+/// Bundles a loss with other `tensors` (Tensors, or vectors of them), such as logits for a metric. Pass the result to
+/// `backward` as the loss: they are then computed in the same pass, and can be read after the update.
 template <TensorLike X, detail::Keepable... Kept>
 detail::Keeping<detail::ScalarOf<X>, detail::DeviceOf<X>> keeping(const X& loss, const Kept&... tensors) {
   std::vector<detail::Edge> roots{detail::edge_of(detail::TensorFor<X>(loss))};
@@ -98,7 +98,9 @@ detail::Keeping<detail::ScalarOf<X>, detail::DeviceOf<X>> keeping(const X& loss,
   return {std::move(roots)};
 }
 
-/// Runs forward and backward, and returns the loss as a constant Tensor.
+/// Runs the forward and backward passes of a loss with one element, and returns the loss as a constant Tensor. `save`
+/// decides how activations are kept for backward, and `update` what is done with each gradient. By default gradients
+/// accumulate in the parameters, as in PyTorch.
 template <detail::Objective X, class Save = save::Keep, class Update = update::Accumulate>
 auto backward(const X& loss, const Save& save = {}, Update&& update = {}) {
   using Policy = std::remove_reference_t<Update>;

@@ -7,7 +7,7 @@
 
 namespace slimgrad::inline SLIMGRAD_DEVICES {
 
-/// Scales the stored gradients down to a joint norm of at most `max`, and returns the norm that they had.
+/// Scales the stored gradients down to a total L2 norm of at most `max`, and returns the norm that they had.
 template <Module M>
 double clip_grad_norm(const M& model, double max) {
   constexpr std::string_view who = "clip_grad_norm";

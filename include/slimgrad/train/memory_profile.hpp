@@ -17,8 +17,8 @@
 namespace slimgrad {
 
 struct MemoryProfileOptions {
-  std::string title{};              ///< In the picture and the page.
-  std::size_t max_events = 50'000;  ///< It keeps the latest this many, and as much memory's worth of ops.
+  std::string title{};              ///< The title of the SVG chart and the HTML page.
+  std::size_t max_events = 50'000;  ///< How many of the latest events to keep. Op records get as much memory again.
   bool synchronize = false;         ///< Waits for the GPU after each op, which otherwise is timed only as a launch.
 };
 
@@ -56,19 +56,20 @@ struct Profiles {
 
 }  // namespace detail
 
-/// One page that compares profiles on one scale: `write_html(path, {a, b})`, or a vector of them.
+/// Writes one HTML page that compares profiles on one scale: `write_html(path, {a, b})`, or a vector of them.
 template <detail::OnDemand Demand = {}>
 void write_html(const std::string& path, const detail::Profiles& profiles) {
   detail::write_profiles<Demand>(detail::profile::Document::Html, path, profiles.recorders);
 }
 
-/// That page's picture alone.
+/// Writes the chart of `write_html` alone, as an SVG file.
 template <detail::OnDemand Demand = {}>
 void write_svg(const std::string& path, const detail::Profiles& profiles) {
   detail::write_profiles<Demand>(detail::profile::Document::Svg, path, profiles.recorders);
 }
 
-/// Records one device's memory until it stops or ends. Every figure includes what was live when it started.
+/// A memory profiler. It records one device's tensor memory from its construction until `stop()` or its destruction.
+/// Every byte count includes what was live when it started.
 template <Device D = Cpu>
 class MemoryProfile {
  public:
@@ -77,12 +78,13 @@ class MemoryProfile {
   explicit MemoryProfile(MemoryProfileOptions options)
       : inner_(detail::start_recorder<D>(std::move(options.title), options.max_events, options.synchronize)) {}
 
+  /// Starts recording, and names the model's parameters as `add_model` does.
   template <Module M>
   explicit MemoryProfile(const M& model, MemoryProfileOptions options = {}) : MemoryProfile(std::move(options)) {
     add_model(model);
   }
 
-  /// Names the model's parameters by their field paths, after `name`. It does not keep the model alive.
+  /// Names the model's parameters by their field paths, prefixed with `name`. It does not keep the model alive.
   template <Module M>
   void add_model(const M& model, const std::string& name = {}) {
     for (const auto& [path, parameter, place] : detail::distinct_fields(detail::all_fields(model))) {
@@ -93,49 +95,53 @@ class MemoryProfile {
   /// Starts a phase of your own, which lasts until the next call. An empty name only ends it.
   void phase(std::string name) { recorder().mark(std::move(name)); }
 
-  /// What it has recorded can still be read.
+  /// Stops recording. The results can still be read.
   void stop() { recorder().stop(); }
 
+  /// The peak of `live_bytes` while recording.
   [[nodiscard]] std::size_t peak_bytes() const { return recorder().highest().total; }
 
   /// The category's own maximum, which need not fall at the overall peak.
   [[nodiscard]] std::size_t peak_bytes(Category category) const { return recorder().highest()[category]; }
 
-  /// What was live between forward and backward in the latest `sg::backward`, or 0 if there has been none.
+  /// The bytes live between forward and backward in the latest `sg::backward`, or 0 if there has been none.
   [[nodiscard]] std::size_t bytes_after_forward() const { return recorder().after_forward().total; }
   [[nodiscard]] std::size_t bytes_after_forward(Category category) const {
     return recorder().after_forward()[category];
   }
 
+  /// The latest memory events, at most `max_events` of them.
   [[nodiscard]] std::vector<MemoryEvent> events() const {
     std::size_t dropped = 0;
     return detail::recorded_events(recorder(), dropped);
   }
 
-  /// How many earlier events have made way for those.
+  /// How many earlier events were dropped to stay within `max_events`.
   [[nodiscard]] std::size_t dropped_events() const {
     std::size_t dropped = 0;
     detail::recorded_events(recorder(), dropped);
     return dropped;
   }
 
-  /// The categories and the largest buffers at the peak.
+  /// A text report of the categories and the largest buffers at the peak.
   [[nodiscard]] std::string by_category() const { return text(Text::ByCategory); }
 
+  /// A text report of the memory in each phase.
   [[nodiscard]] std::string by_phase() const { return text(Text::ByPhase); }
 
-  /// Each op's inputs and outputs, as buffer ids and categories.
+  /// A text report of each op's inputs and outputs, as buffer ids and categories.
   [[nodiscard]] std::string by_op() const { return text(Text::ByOp); }
 
-  /// By category, by phase, and beside the pool and the system's figure.
+  /// Prints a summary: by category, by phase, and compared with the pool and with what the system reports.
   friend std::ostream& operator<<(std::ostream& out, const MemoryProfile& profile) {
     return out << profile.text(Text::Summary);
   }
 
+  /// Writes this profile as an HTML page, or its chart alone as an SVG file.
   void write_html(const std::string& path) const { slimgrad::write_html(path, {*this}); }
   void write_svg(const std::string& path) const { slimgrad::write_svg(path, {*this}); }
 
-  /// For Perfetto.
+  /// Writes a trace file that Perfetto opens.
   void write_trace(const std::string& path) const {
     detail::write_profiles(detail::profile::Document::Trace, path, detail::Profiles(*this).recorders);
   }

@@ -10,10 +10,11 @@
 
 namespace slimgrad {
 
-/// Printed, it lists what is live at the peak and why, and which chains stream.
+/// The predicted memory of a step, from `sg::plan`. Printed, it lists what is live at the peak and why, and which
+/// chains are streamed in slabs.
 class Plan {
  public:
-  std::size_t peak_bytes = 0;  ///< Of `live_bytes`, if the step ran now.
+  std::size_t peak_bytes = 0;  ///< The peak of `live_bytes`, if the step ran now.
 
   Plan() = default;
 
@@ -69,7 +70,7 @@ Plan schedule_of(const X& loss, const Save& save, Update update) {
 
 }  // namespace detail
 
-/// What `backward` would do with the same arguments. It runs nothing, and allocates no tensor, not even the weights.
+/// Predicts what `backward` would do with the same arguments. It runs nothing and allocates no tensor, even a weight.
 template <detail::Objective X, class Save = save::Keep, class Update = update::Accumulate>
 Plan plan(const X& loss, const Save& save = {}, Update&& update = {}) {
   detail::require_policies<Save, std::remove_reference_t<Update>>();

@@ -26,7 +26,7 @@ inline List<const DeviceInfo*> devices_with_gradients(const ParameterImpls& para
 
 inline namespace SLIMGRAD_DEVICES {
 
-/// Applies each group's rule to the stored gradients, and frees them.
+/// The optimizer step for parameter groups: applies each group's rule to its stored gradients, and frees them.
 template <detail::HeldRule... Rules>
 void step(detail::Group<Rules>... groups) {
   const update::InBackward<Rules...> policy(std::move(groups)...);
@@ -50,7 +50,7 @@ void step(detail::Group<Rules>... groups) {
   }
 }
 
-/// Applies one rule to all the stored gradients of a model, and frees them.
+/// The optimizer step: applies one rule to all the stored gradients of a model, and frees them.
 template <Module M, Rule R>
 void step(const M& model, const R& rule) {
   step(group(model, rule));
