@@ -20,7 +20,7 @@ Allocator& allocator() {
 }
 SLIMGRAD_ENTRY_FOR_DEVICES(allocator);
 
-/// Host memory that the device can reach. It does not count toward any device's live bytes.
+/// Pinned host memory that the device can reach. It does not count toward any device's live bytes.
 template <Device D>
 Allocator& pinned_allocator() {
   constexpr GlobalName name = std::same_as<D, Cpu> ? "CPU pinned allocator" : "GPU pinned allocator";

@@ -14,7 +14,7 @@ struct Backend;
 /// What the system says of a device's memory.
 struct SystemUse {
   std::size_t total = 0;
-  std::size_t pooled = 0;  // In a pool of the device's own.
+  std::size_t pooled = 0;  // Idle bytes in the device's own pool.
 };
 
 }  // namespace slimgrad::detail

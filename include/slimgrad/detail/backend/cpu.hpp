@@ -77,8 +77,8 @@ struct Backend<Cpu> {
   }
 
   /// c = a * b over the last two axes; the others broadcast, and are summed where `c` does.
-  /// A bias has one element for each column, and needs Write::Assign. Each sum is rounded to a narrow `c` once, but
-  /// one over the batch is rounded after every product.
+  /// A bias has one element for each column, and needs Write::Assign. If `c` is in low precision, each dot product is
+  /// rounded once, but a sum over the batch is rounded after every matmul.
   template <Real T>
   static void gemm(const View<const T>& a, const View<const T>& b, const Target<Computed<T>>& c,
                    const View<const T>& bias = {}) {
@@ -93,7 +93,7 @@ struct Backend<Cpu> {
   }
 
   /// Convolves each channel with its own weights, of [channels, 1, height, width]; or `backwards`, takes a gradient
-  /// from the outputs to the inputs. The channels of a pixel are neighbours. A bias needs Write::Assign.
+  /// from the outputs to the inputs. The channels of a pixel are contiguous. A bias needs Write::Assign.
   template <Real T>
   static void depthwise(const Window& window, bool backwards, const View<const T>& from, const View<const T>& weight,
                         const View<const T>& bias, const Target<Computed<T>>& to) {
@@ -101,7 +101,7 @@ struct Backend<Cpu> {
                                                                          stored_as<T>(to.view), to.write == Write::Add);
   }
 
-  /// The gradient of those weights.
+  /// The gradient of a depthwise convolution's weights.
   template <Real T>
   static void depthwise_weight(const Window& window, const View<const T>& x, const View<const T>& gradient,
                                const Target<Computed<T>>& to) {
@@ -120,10 +120,10 @@ struct Backend<Cpu> {
     cpu::fastest_primitive<Primitive::ScatterAdd, cpu::scatter_add<T>, T>()(picked, ids, table);
   }
 
-  /// Notes an id that is neither ignored nor from 0 to `limit - 1`, if there is one. `bad` is in pinned memory.
+  /// Records in `bad` an id that is neither ignored nor from 0 to `limit - 1`, if there is one. `bad` is pinned.
   static void find_bad_id(const Ids& ids, Index limit, BadId& bad) { cpu::find_bad_id(ids, limit, bad); }
 
-  /// The first largest element (or NaN) along the last axis, whose length in `positions` is 1.
+  /// The position of the first maximum (or NaN) along the last axis, whose length in `positions` is 1.
   template <Element T>
   static void argmax(const Region<const T>& x, const View<std::int64_t>& positions) {
     cpu::fastest_primitive<Primitive::Argmax, cpu::argmax<T>, T>()(x, positions);

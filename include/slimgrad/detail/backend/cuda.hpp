@@ -41,7 +41,7 @@ struct Backend<Cuda> {
   static void synchronize() { cuda::wait_for(cuda::context().stream); }
 
   /// A slab must be large enough for its kernels to outlast their launches. cuBLAS may choose its method by an
-  /// operand's alignment, so a slab has that of a buffer, wherever it is stored.
+  /// operand's alignment, so a slab is aligned like a buffer, wherever it is stored.
   static SlabLimits slab_limits() {
     return {.bytes = 32 << 20, .least_columns = 1024, .most_bytes = 64 << 20, .alignment = 256, .workers = 1};
   }
@@ -119,7 +119,8 @@ inline void set_gpu(int index) {
   detail::cuda::settings().chosen_device = index;
 }
 
-/// Lets float products round their operands to 10 bits of fraction, for the speed of tensor cores. It starts off.
+/// Lets float matmuls use TF32, which rounds their operands to 10 bits of fraction, for the speed of tensor cores. It
+/// is off by default.
 inline void set_tf32(bool allowed) { detail::cuda::settings().uses_tf32 = allowed; }
 
 /// The stream that all of slimgrad's kernels run on. A custom op must launch its own there.

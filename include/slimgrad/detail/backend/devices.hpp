@@ -17,7 +17,7 @@
 
 namespace slimgrad {
 
-/// For a device that this compiler cannot build. The base keeps further errors away.
+/// The fallback for a device that this compiler cannot build. The base class prevents follow-on errors.
 template <Device D>
 struct detail::Backend : detail::Backend<Cpu> {
   static_assert(std::is_same_v<D, Cpu>,

@@ -15,8 +15,8 @@ namespace slimgrad::detail {
 template <class D>
 concept HasSideCopies = Device<D> && !std::same_as<D, Cpu>;
 
-/// Lays values end to end in chunks of host memory. All chunks have one size, so the pool can serve any later step
-/// with them, and less than one is wasted.
+/// Offloads saved values to the host, end to end in chunks. All chunks have one size, so the pool can serve any later
+/// step with them, and less than one is wasted.
 template <HasSideCopies D>
 class HostStore final : public OffloadStore {
  public:

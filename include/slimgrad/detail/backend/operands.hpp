@@ -38,20 +38,20 @@ struct Source {
   Source(RandomKey noise, const Layout& positions) : kind(Kind::Noise), layout(positions), key(noise) {}
 };
 
-/// How results meet what a target holds. Where a target broadcasts, Store and Add sum the results that fall on one
-/// element, and AssignMax takes the largest (or NaN).
+/// How results are combined with what a target holds. Where a target broadcasts, Assign and Add sum the results that
+/// fall on one element, and AssignMax takes the maximum (or NaN).
 enum class Write : std::uint8_t { Assign, Add, AssignMax };
 
-/// Where a search for the largest starts.
+/// The identity of a maximum.
 template <Element T>
 inline constexpr T below_all = Real<T> ? -std::numeric_limits<T>::infinity() : std::numeric_limits<T>::lowest();
 
-/// What a primitive writes. One without data is skipped.
+/// What a primitive writes. A Target without data is skipped.
 template <Arithmetic T>
 struct Target {
   Region<T> view;
   Write write = Write::Assign;
-  StochasticRounding rounding;  // For a narrow type, and only in a `map` that does not reduce to it.
+  StochasticRounding rounding;  // For a low-precision type, and only in a `map` that does not reduce to it.
 
   Target() = default;
 
@@ -80,7 +80,7 @@ struct IdRange {
   IdRange(const Ids& ids, Index positions)
       : first(ids.first), count(positions), ignores(ids.ignored.has_value()), ignored(ids.ignored.value_or(0)) {}
 
-  /// -1 for an id that is ignored or outside.
+  /// The id's position in the table, or -1 if it is ignored or outside.
   SLIMGRAD_FN Index position(Index id) const {
     return (ignores && id == ignored) || id < first || id - first >= count ? -1 : id - first;
   }
@@ -93,14 +93,14 @@ struct BadId {
   Index id = 0;
 };
 
-/// What a device wants of slabs. Widths follow from shapes and all but the last of these, so threads do not change
-/// them.
+/// A device's limits on slabs. Slab widths depend on shapes and on these, but not on `workers`, so the number of
+/// threads does not change them.
 struct SlabLimits {
-  Index bytes;          // Of a slab that stays in the cache.
-  Index least_columns;  // Below this, products lose speed.
-  Index most_bytes;  // Very tall columns give that speed up, or a slab would be as large as what it is meant to save.
-  Index alignment;   // Of a slab's first byte.
-  int workers;       // How many slabs can run at once.
+  Index bytes;          // The size of a slab that stays in the cache.
+  Index least_columns;  // Below this, matmuls lose speed.
+  Index most_bytes;     // Overrides least_columns, or a very tall slab would be as large as what it is meant to save.
+  Index alignment;      // Of a slab's first byte.
+  int workers;          // How many slabs can run at once.
 };
 
 }  // namespace slimgrad::detail

@@ -20,13 +20,13 @@ struct Tap {
 
   [[nodiscard]] Index index() const { return row * window.across.kernel + column; }
 
-  /// Their part of a view of the outputs, which starts at `first_row`.
+  /// This tap's part of `all`, a view of the outputs that starts at `first_row`.
   template <class T, class Pointer>
   [[nodiscard]] View<T, Pointer> outputs(const View<T, Pointer>& all) const {
     return sliced(sliced(all, 1, down.begin - first_row, down.end - first_row), 2, across.begin, across.end);
   }
 
-  /// The input that the tap reads for each of them.
+  /// The input that the tap reads for each of those outputs.
   template <class T, class Pointer>
   [[nodiscard]] View<T, Pointer> inputs(const View<T, Pointer>& all) const {
     Layout part = all.layout();
@@ -39,7 +39,8 @@ struct Tap {
   }
 };
 
-/// In row-major order, for the output rows from `first` to `end`. A tap that meets only padding is left out.
+/// Visits the taps in row-major order, for the output rows from `first` to `end`. A tap that covers only padding is
+/// left out.
 template <std::invocable<const Tap&> Visit>
 void for_each_tap(const Window& window, Index first, Index end, Visit visit) {
   for (Index row = 0; row < window.down.kernel; ++row) {

@@ -4,8 +4,8 @@
 
 namespace slimgrad::detail {
 
-/// The engine's only way in to the public classes. Each of them keeps these members private, and names this as a
-/// friend. A call is well-formed only for a class that has the member, so concepts can test for it.
+/// The engine's only way to reach the private members of the public classes, each of which names it as a friend. A call
+/// is well-formed only for a class that has the member, so concepts can test for it.
 struct Access {
   /// Calls the constructor that takes an Access first.
   template <class X, class... Arguments>

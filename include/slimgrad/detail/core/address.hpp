@@ -9,8 +9,8 @@
 
 namespace slimgrad::detail {
 
-/// Stochastic rounding. An element's noise follows from the key and its place in the whole buffer, so neither slabs nor
-/// threads nor the device change it, and a checkpoint needs only the count that the key was made from.
+/// An element's rounding noise depends only on the key and on its position in the whole buffer. So slabs, threads and
+/// the device do not change it, and a checkpoint needs only the count that the key was made from.
 struct StochasticRounding {
   bool on = false;
   std::uint32_t key = 0;
@@ -19,7 +19,7 @@ struct StochasticRounding {
     return {true, scrambled(scrambled(static_cast<std::uint32_t>(count)) + salt)};
   }
 
-  /// For the elements from `offset` on.
+  /// The same noise, for a view that starts at element `offset`.
   [[nodiscard]] SLIMGRAD_FN StochasticRounding from(Index offset) const {
     return {on, key + static_cast<std::uint32_t>(offset)};
   }
@@ -49,8 +49,8 @@ SLIMGRAD_FN std::uint8_t to_byte(float value, std::uint16_t noise) {
   return static_cast<std::uint8_t>((static_cast<std::int32_t>(value * 65536) + noise) >> 16);
 }
 
-/// A pointer to elements that are computed as T, and may be stored in a narrower type. That is known only at run time,
-/// so one compiled kernel serves float, bfloat16 and any mixture of them.
+/// A pointer to elements that are computed as T, and may be stored in low precision. The stored type is known only at
+/// run time, so one compiled kernel serves float, bfloat16 and any mixture of them.
 template <class T>
   requires Arithmetic<std::remove_const_t<T>>
 struct Address {

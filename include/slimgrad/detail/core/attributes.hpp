@@ -1,6 +1,6 @@
 #pragma once
 
-// What the compilers are told about kernels.
+// Compiler attributes and pragmas, spelled for g++, clang and nvcc.
 
 #if defined(__CUDACC__) && !defined(SLIMGRAD_CUDA)
 #define SLIMGRAD_CUDA

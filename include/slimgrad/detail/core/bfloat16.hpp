@@ -29,7 +29,7 @@ struct bfloat16 {  // NOLINT(readability-identifier-naming): it stands beside fl
     return result;
   }
 
-  /// With evenly random `noise`, the nearer neighbour is the likelier by so much that the mean is `value`.
+  /// Stochastic rounding: with uniformly random `noise`, the expected value of the result is `value`.
   SLIMGRAD_FN static bfloat16 stochastic(float value, std::uint16_t noise) {
     return from_bits(cut(word_of(value), noise));
   }
@@ -53,7 +53,7 @@ struct bfloat16 {  // NOLINT(readability-identifier-naming): it stands beside fl
     return word;
   }
 
-  /// The carry could turn a NaN into a number, so a NaN is only made quiet.
+  /// Adds `push` and keeps the upper half. The addition could turn a NaN into a number, so a NaN is only made quiet.
   SLIMGRAD_FN static std::uint16_t cut(std::uint32_t word, std::uint32_t push) {
     const bool is_nan = static_cast<std::int32_t>(word & 0x7FFFFFFFU) > 0x7F800000;
     return static_cast<std::uint16_t>((is_nan ? word | 0x400000U : word + push) >> 16);

@@ -56,7 +56,7 @@ inline constexpr Type type_of = std::same_as<T, float>      ? Type::Float
                                 : std::same_as<T, bfloat16> ? Type::Bfloat16
                                                             : Type::Int64;
 
-/// How a Type lies in memory. Elements are stored in blocks, of one element for every type so far.
+/// The storage format of a Type. Elements are stored in blocks; every current format has one element per block.
 struct FormatInfo {
   const char* name;
   Index block_elements;
@@ -82,7 +82,7 @@ SLIMGRAD_FN constexpr FormatInfo format_of(Type type) {
 /// The bytes of one element, for code that addresses elements one by one.
 SLIMGRAD_FN constexpr Index size_of(Type type) { return format_of(type).block_bytes; }
 
-/// The size of a buffer of this many elements.
+/// The size in bytes of a buffer of this many elements.
 constexpr std::size_t bytes_of(Type type, Index elements) {
   const FormatInfo format = format_of(type);
   return (elements + format.block_elements - 1) / format.block_elements * format.block_bytes;

@@ -19,7 +19,7 @@
 #endif
 #endif
 
-/// Lists one that does. Only the GPU's tests compile those apart.
+/// Lists one instantiation that computes on the GPU. Only the GPU tests compile those separately.
 #ifndef SLIMGRAD_GPU_ENTRY
 #ifdef SLIMGRAD_COMPILED_CUDA
 #define SLIMGRAD_GPU_ENTRY SLIMGRAD_DECLARE_ENTRY
@@ -58,7 +58,7 @@
 
 namespace slimgrad::detail {
 
-/// The parameter of an entry point that needs none. As a template, it is still compiled only where it is called.
+/// A dummy template parameter. It makes an entry point a template, which is compiled only where it is called.
 enum class OnDemand : bool {};
 
 }  // namespace slimgrad::detail

@@ -63,7 +63,7 @@ namespace detail {
 template <class T>
 concept Printable = requires(std::ostream& out, const T& value) { out << value; };
 
-/// Anything printable, by reference. It spares the compiler a copy of the formatting code for every message.
+/// One part of a message: a type-erased reference to anything printable, so that the formatting code is compiled once.
 class Part {
  public:
   Part(const char* text)

@@ -10,7 +10,7 @@ namespace slimgrad::detail {
 
 using Strides = std::array<Index, max_rank>;
 
-/// Where a tensor's elements lie in a buffer. No two elements share a place.
+/// Where a tensor's elements lie in a buffer. No two elements overlap.
 struct Layout {
   Shape shape;
   Strides strides{};
@@ -117,7 +117,7 @@ inline std::array<int, max_rank> memory_order(const Layout& layout) {
   return compact;
 }
 
-/// Steps through a shape in row-major order.
+/// A multi-dimensional index that counts through a shape in row-major order.
 class Odometer {
  public:
   explicit Odometer(const Shape& shape, Index start = 0) : shape_(shape) {

@@ -11,8 +11,8 @@
 
 namespace slimgrad::detail {
 
-/// A growing array of plain data whose first few items need no allocation. Planning a step uses a dozen element types:
-/// as std::vector they add seconds to the build of every file that trains, and their allocations dominate a small step.
+/// A small vector of plain data. Its first few items need no allocation. Planning a step uses a dozen element types: as
+/// std::vector they add seconds to the build of every file that trains, and their allocations dominate a small step.
 template <class T>
   requires std::is_trivially_copyable_v<T>
 class List {
@@ -89,7 +89,7 @@ class List {
   Index capacity_ = inline_capacity;
 };
 
-/// It compiles to a fraction of std::sort.
+/// Used in place of std::sort because it compiles to far less code.
 template <class T, std::predicate<T, T> Less>
 void heap_sort(List<T>& list, Less less) {
   std::make_heap(list.begin(), list.end(), less);

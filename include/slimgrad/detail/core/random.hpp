@@ -7,7 +7,8 @@
 namespace slimgrad {
 namespace detail {
 
-/// Names an endless sequence of random words, any of which can be computed alone.
+/// The key of a counter-based generator. It names an endless sequence of random 32-bit words, any of which can be
+/// computed on its own.
 struct RandomKey {
   std::uint64_t seed = 0;
   std::uint64_t draw = 0;
@@ -41,7 +42,7 @@ struct RandomBlocks {
   }
 };
 
-/// In [0, 1). The float is the double cut short, so one seed gives both types the same model.
+/// Maps random bits to [0, 1). The float is the double truncated, so one seed gives both types the same model.
 template <Real T>
 SLIMGRAD_FN T to_uniform(std::uint32_t word) {
   if constexpr (std::same_as<T, float>) {

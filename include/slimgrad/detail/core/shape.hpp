@@ -82,7 +82,7 @@ class Shape {
 
 namespace detail {
 
-/// The number of elements, for a shape that a tensor can have.
+/// The number of elements. Throws if a length is negative or the shape is too large.
 [[gnu::noinline]] inline Index checked_elements(std::string_view op, const Shape& shape) {
   Index count = 1;
   for (const Index length : shape) {
@@ -127,7 +127,7 @@ inline Shape with_length(Shape shape, Index axis, Index length) {
   return shape;
 }
 
-/// NumPy's rule.
+/// The shape that `a` and `b` broadcast to, by NumPy's rule.
 [[gnu::noinline]] inline Shape broadcast(std::string_view op, const Shape& a, const Shape& b) {
   if (a == b) return a;
   Shape result = a.rank() >= b.rank() ? a : b;

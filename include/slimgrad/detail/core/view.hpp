@@ -23,7 +23,7 @@ class View {
   template <class U, std::convertible_to<Pointer> Other>
   View(const View<U, Other>& other) : data_(other.data()), layout_(other.layout()) {}
 
-  /// False for a gradient that nobody wants.
+  /// False for a null view, such as that of a gradient that is not needed.
   explicit operator bool() const { return static_cast<bool>(data_); }
 
   [[nodiscard]] Pointer data() const { return data_; }
@@ -32,7 +32,7 @@ class View {
   [[nodiscard]] Index stride(int axis) const { return layout_.strides[axis < 0 ? axis + shape().rank() : axis]; }
   [[nodiscard]] const detail::Layout& layout() const { return layout_; }
 
-  /// One index for each axis. Only for memory that the host can read.
+  /// Takes one index for each axis. The memory must be readable by the host.
   template <std::integral... Indices>
   T& operator()(Indices... indices) const {
     Index offset = 0;
@@ -52,7 +52,7 @@ namespace detail {
 template <class T>
 using Region = View<T, Address<T>>;
 
-/// The elements of a region as they are stored, which must be as S.
+/// A typed view of a region, whose elements must be stored as S.
 template <Element S, class T>
 auto stored_as(const Region<T>& region) {
   return View<typename Address<T>::template Like<S>>(region.data().template as<S>(), region.layout());

@@ -39,7 +39,8 @@ struct Slide {
   Index inputs;
   Index outputs;
 
-  /// The position that a tap joins to `position`, or -1 if there is none: from an output to an input, or `backwards`.
+  /// The input position that `tap` reads for the output at `position` or, if `backwards`, the output that reads the
+  /// input at `position`. It is -1 if there is none.
   [[nodiscard]] SLIMGRAD_FN Index partner(Index position, Index tap, bool backwards) const {
     const Index shift = tap * dilation - padding;
     if (backwards && (position - shift) % stride != 0) return -1;
@@ -54,7 +55,7 @@ struct Slide {
     Index input;
   };
 
-  /// Among the outputs from `first` to `last`.
+  /// The Reach of `tap` among the outputs from `first` up to `last`.
   [[nodiscard]] Reach reach(Index tap, Index first, Index last) const {
     const Index shift = tap * dilation - padding;
     const auto first_at = [&](Index input) {

@@ -17,14 +17,14 @@ namespace slimgrad::detail {
 struct ReducedArray {
   int id = 0;
   Type type = Type::Float;
-  ShardSpec shard{};       // Which rank takes the mean of each element.
-  void* result = nullptr;  // What each rank then writes to its elements of this, all the others get too.
+  ShardSpec shard{};       // Which rank receives the mean of each element.
+  void* result = nullptr;  // If set, each rank's shard of this array is all-gathered afterwards.
   bool in_one_piece = false;
 };
 
 class MeanReceiver {
  public:
-  /// `means` are dense, and of the shipment's type.
+  /// `means` are dense, and of the array's type.
   virtual void receive(const ReducedArray& array, const ShardPart& piece, void* means) = 0;
 
  protected:
@@ -40,12 +40,12 @@ struct ScaledSum {
   }
 };
 
-/// A ring of buckets. While one fills, two are being reduced and one gathered. Ranks that send the same parts in the
-/// same order start the same transfers, whatever their timing.
+/// A ring of gradient buckets, as in PyTorch's DDP. While one fills, two are being reduce-scattered and one
+/// all-gathered. Ranks that send the same parts in the same order start the same collectives, whatever their timing.
 template <Device D>
 class Buckets {
  public:
-  /// The ring takes an eighth of the bytes that a step averages, within bounds.
+  /// The size of one rank's chunk, such that the ring takes an eighth of the bytes that a step averages, within bounds.
   static std::size_t chunk_bytes_for(std::size_t step_bytes, int ranks) {
     const std::size_t ring = std::min(step_bytes / 8, std::size_t{on_host ? 16 : 128} << 20);
     return std::max<std::size_t>(ring / bytes_for(least_chunk, ranks), 1) * least_chunk;
@@ -65,7 +65,7 @@ class Buckets {
     }
   }
 
-  /// Copies in this rank's term for the elements at `place`: the sum of `a` and `b`, which are dense or null.
+  /// Copies in this rank's contribution for the elements at `place`: the sum of `a` and `b`, which are dense or null.
   void send(const ReducedArray& array, const Layout& place, void* a, void* b = nullptr) {
     // How a part is cut does not depend on what came before it, so neither do the sums of squares of its pieces.
     const Index most = chunk_bytes_ / (array.in_one_piece ? 1 : 4) / size_of(computed(array.type));
@@ -91,7 +91,7 @@ class Buckets {
     ReducedArray array;
     ShardRange range;
 
-    /// It keeps floats aligned.
+    /// The bytes of a part in the all-gather, padded to keep floats aligned.
     [[nodiscard]] int result_bytes(const ShardPart& piece) const {
       return array.result != nullptr ? static_cast<int>(round_up(piece.shape.elements() * size_of(array.type), 4)) : 0;
     }
@@ -150,7 +150,8 @@ class Buckets {
     if (filling_ - gathering_ > depth - 1) unpack(bucket(gathering_++));
   }
 
-  /// Hands over this rank's means. The lanes are free by then, and take the results.
+  /// Waits for the reduce-scatter, and delivers this rank's means. The chunks are then free, and are reused to
+  /// all-gather the results.
   void settle(Bucket& reduced) {
     BucketView& view = reduced.view;
     collectives_.finish(view);

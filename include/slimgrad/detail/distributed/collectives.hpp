@@ -10,17 +10,17 @@
 
 namespace slimgrad::detail {
 
-/// A bucket's memory, with one lane for each rank. It must stay as it is until its transfer has finished.
+/// A bucket's memory, with one chunk for each rank. It must stay as it is until its transfer has finished.
 struct BucketView {
-  int number = 0;  // Buckets that travel at once have different ones.
+  int number = 0;  // Buckets that are in flight together have different numbers.
   char* chunks = nullptr;
-  char* sums = nullptr;  // Room for one lane, or on the host for one from each rank.
+  char* sums = nullptr;  // Room for one chunk, or on the host for one from each rank.
   std::size_t stride = 0;
-  std::vector<int> bytes{};  // In use, of each lane.
+  std::vector<int> bytes{};  // The bytes in use in each chunk.
   Type type = Type::Float;
 };
 
-/// All that differs between MPI and NCCL. Every rank starts the same transfers in the same order.
+/// All that differs between MPI and NCCL. Every rank starts the same collectives in the same order.
 class Collectives {
  public:
   static constexpr int most_buckets = 4;
@@ -32,19 +32,19 @@ class Collectives {
   Collectives& operator=(const Collectives&) = delete;
   virtual ~Collectives() = default;
 
-  /// Rank r's `sums` will start with the sum of everyone's lane r.
+  /// When it finishes, rank r's `sums` starts with the sum of every rank's chunk r.
   virtual void start_reduce_scatter(const BucketView& view) = 0;
 
-  /// Everyone's lane r will be rank r's.
+  /// When it finishes, every rank's chunk r is a copy of rank r's.
   virtual void start_all_gather(const BucketView& view) = 0;
 
   /// Kernels that start after this see the bucket's transfer complete.
   virtual void finish(const BucketView& view) = 0;
 
-  /// Lets transfers move on, if they need the host for that. It never waits.
+  /// Lets transfers make progress, if they need the host for that. It never waits.
   virtual void poll() {}
 
-  /// It is ordered like a kernel.
+  /// The broadcast is ordered with the device's kernels, as if it were one.
   virtual void broadcast(void* data, std::size_t bytes, int root) = 0;
 };
 
@@ -55,7 +55,7 @@ class Communicator {
   [[nodiscard]] int rank() const { return inner_->group.rank; }
   [[nodiscard]] int size() const { return inner_->group.size; }
 
-  /// Of every rank's `value`, such as its loss. All must call it, and all get the same bits.
+  /// The mean of every rank's `value`, such as its loss. All ranks must call it, and all get the same bits.
   [[nodiscard]] double mean(double value) const {
     return inner_->group.sum(ProcessGroup::MessageKind::Mean, value) / size();
   }

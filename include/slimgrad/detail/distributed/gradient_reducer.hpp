@@ -11,12 +11,12 @@
 
 namespace slimgrad::detail {
 
-/// One parameter's part in a step of all ranks.
+/// How a data-parallel step handles one parameter.
 struct Route {
   ParameterImpl* parameter;
   ShardingStrategy strategy;
   ShardSpec shard;
-  bool is_used;  // By this rank's step, which may then read it until it hands it over, or ends.
+  bool is_used;  // Whether this rank's pass uses it. If so, it may be read until it is handed over or the pass ends.
 };
 
 /// Takes one pass's gradients, and sends them in the order that the ranks have agreed on. The means go to `updater`
@@ -65,7 +65,7 @@ class GradientReducer final : public GradientConsumer, MeanReceiver {
   [[nodiscard]] bool takes_turns() const override { return true; }
   void poll() override { collectives_.poll(); }
 
-  /// After the pass. Returns this rank's share of the squared norm, if that is what it measures.
+  /// Call this after the pass. If the pass was measuring, it returns this rank's partial sum of the squared norm.
   double finish() {
     while (next_ < std::ssize(routes_)) send_whole(next_++);
     buckets_->drain();
@@ -85,7 +85,8 @@ class GradientReducer final : public GradientConsumer, MeanReceiver {
     bool is_ready = false;
   };
 
-  /// Whether all ranks get its mean gradient. That is also how one that is too large for a lane reaches its owner.
+  /// Whether the mean gradient goes to all ranks (an all-reduce). An Owned gradient that is too large for a chunk also
+  /// reaches its owner that way.
   [[nodiscard]] bool is_spread(const Route& route) const {
     const std::size_t bytes = route.shard.elements * size_of(computed(route.parameter->type));
     return route.strategy.sharding == Sharding::Replicated ||

@@ -36,7 +36,7 @@ inline void check_mpi(int status, std::string_view doing) {
 
 class MpiGroup final : public ProcessGroup {
  public:
-  /// A copy of the user's, so that no message is mistaken for one of theirs.
+  /// A duplicate of the user's communicator, so that our messages cannot be mistaken for theirs.
   MPI_Comm comm = MPI_COMM_NULL;
 
   /// The one process group with these ranks. The first call for them is collective.
@@ -51,7 +51,7 @@ class MpiGroup final : public ProcessGroup {
     return *groups().emplace_back(new MpiGroup(ranks));
   }
 
-  // It must not be the blocking call, which would not match a farewell.
+  // It must be non-blocking: MPI_Allgather would not match the MPI_Iallgather of a rank in `announce_exit`.
   void all_gather(const void* own, std::size_t bytes, void* all) override {
     const int count = static_cast<int>(bytes);
     MPI_Request request = MPI_REQUEST_NULL;
@@ -66,7 +66,7 @@ class MpiGroup final : public ProcessGroup {
           "collect optimizer state");
   }
 
-  /// After an error, MPI promises nothing.
+  /// After an error MPI's state is undefined, so the group is abandoned.
   void check(int status, std::string_view doing) {
     if (status != MPI_SUCCESS) abandon("MPI has failed");
     check_mpi(status, doing);
@@ -122,7 +122,7 @@ class MpiGroup final : public ProcessGroup {
     MPI_Abort(MPI_COMM_WORLD, exit_status() != 0 ? exit_status() : 1);
   }
 
-  /// A rank that ends attends one more all-gather of each process group, so that none waits for it for ever.
+  /// A rank that exits joins one more all-gather in each process group, so that no other rank waits for it for ever.
   static int announce_exit(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*state*/) {
     const ControlMessage message{.kind = MessageKind::Leave};
     std::vector<std::vector<ControlMessage>> heard;

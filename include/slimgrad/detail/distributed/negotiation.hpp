@@ -9,7 +9,8 @@
 
 namespace slimgrad::detail {
 
-/// Throws unless every rank's members are rank 0's. All ranks find the same fault.
+/// Throws unless every rank has the same members (see `ParameterInfo::is_member`) as rank 0. All ranks find the same
+/// mismatch.
 template <Device D>
 void check_members(const std::vector<ParameterInfos>& ranks, const ParameterTable<D>& table, bool are_listed) {
   const auto member = [](const ParameterInfos& infos, std::size_t i) {
@@ -34,7 +35,7 @@ void check_members(const std::vector<ParameterInfos>& ranks, const ParameterTabl
   }
 }
 
-/// Tells the other ranks of this one's step, and returns what all will do.
+/// Exchanges this rank's parameter table with the others, and returns the order that all will follow.
 template <Device D>
 ReductionOrder negotiate(const ParameterTable<D>& table, const ShardedPolicy<D>& policy) {
   enum Number : std::uint8_t { ClaimsDigest, ClaimCount, Older, Newer, HasNames };
@@ -69,7 +70,8 @@ ReductionOrder negotiate(const ParameterTable<D>& table, const ShardedPolicy<D>&
       ranks.emplace_back(all.data() + rank * most, all.data() + rank * most + messages[rank].numbers[ClaimCount]);
     check_members(ranks, table, !policy.listed.empty());
   }
-  // Names count from the first parameter. A rank may hold others of its own, made either before that or after it.
+  // An unlisted parameter's name is its distance from the first parameter in order of construction. A rank may hold
+  // extra parameters of its own, made either before the first or after it.
   if (!(has_names && all_have(HasNames)) && !all_have(Older) && !all_have(Newer))
     fail<ValueError>("DataParallel: the ranks use different parameters; list them all with sg::group");
   return ReductionOrder(ranks);

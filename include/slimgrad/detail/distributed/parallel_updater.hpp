@@ -14,17 +14,18 @@
 
 namespace slimgrad::detail {
 
-/// One rank's part in a step of all. Whatever throws before the end of forward is known to all before any update.
+/// One rank's side of a data-parallel step. An error before the end of forward reaches all ranks before any update.
 template <Device D>
 class ParallelUpdater final : public Updater {
  public:
-  /// `inner` has begun its step.
+  /// `inner.begin_step()` must have been called.
   ParallelUpdater(Collectives& collectives, AnyUpdatePolicy& inner, const ParameterImpls& fields)
       : collectives_(collectives), inner_(inner), policy_(inner, collectives.group, fields) {}
 
   [[nodiscard]] const UpdateRequirements& requirements() const override { return policy_; }
 
-  /// The ranks compare their plans. If they would cut a gradient into different slabs, all plan again without those.
+  /// The ranks compare their plans. If they would cut a gradient into different slabs, all plan again with that
+  /// gradient whole.
   bool accept(const PlannedStep& step) override {
     const ParameterTable<D>& table = table_.emplace(step.graph, step.schedules.real, policy_);
     const ReductionOrder& reduction = reduction_.emplace(negotiate(table, policy_));
@@ -79,7 +80,8 @@ class ParallelUpdater final : public Updater {
     }
   }
 
-  /// Where graphs differ: the state of what only other ranks use, and gradients that are early for their turn.
+  /// The extra bytes needed where the ranks' graphs differ: the state of parameters that only other ranks use, and
+  /// gradients that are ready before their turn.
   [[nodiscard]] std::size_t count_unplanned(const ParameterTable<D>& table, const ReductionOrder& reduction) const {
     std::size_t bytes = 0;
     std::int32_t latest = -1;
@@ -95,7 +97,7 @@ class ParallelUpdater final : public Updater {
     return bytes;
   }
 
-  /// For state that was made or loaded whole.
+  /// Reduces optimizer state that was made or loaded whole to this rank's shard.
   void keep_only_shard(const Route& route) {
     OptimizerState& state = route.parameter->state;
     if (!route.strategy.has_rule() || !route.shard || state.partition || state.buffers.empty()) return;
@@ -120,11 +122,12 @@ class ParallelUpdater final : public Updater {
     state = std::move(kept);
   }
 
-  /// Versions stay, so that the recipes of this step are still good.
+  /// Broadcasts rank 0's value of each parameter that may differ between ranks. Versions do not change, so this step's
+  /// recipes do not go stale.
   void start_alike(const ParameterTable<D>& table, const ReductionOrder& reduction) {
     if (reduction.broadcast.empty()) return;
-    // Gradients that were stored before the ranks first met must come from rank 0's weights. Those of another seed or
-    // file differ in their first bytes too.
+    // Gradients that were stored before the ranks first synchronised must come from rank 0's weights. Comparing the
+    // first bytes is enough, since weights from another seed or file differ there too.
     Digest sample;
     bool has_gradients = false;
     for (const auto& start : reduction.broadcast) {
@@ -173,7 +176,7 @@ class ParallelUpdater final : public Updater {
 
 inline namespace engine {
 
-/// `fields` have a part in the step even if the policy does not list them.
+/// `fields` take part in the step even if the policy does not list them.
 template <Device D>
 void with_parallel_updater(Collectives& collectives, AnyUpdatePolicy& inner, const ParameterImpls& fields, bool runs,
                            FunctionRef<void(Updater&)> use) {

@@ -11,8 +11,8 @@
 
 namespace slimgrad::detail {
 
-/// The parameters of one rank's step, and what it claims of each. A parameter has no name of its own, so it is known by
-/// its place in the policy's lists or, failing that, by when it was constructed.
+/// The parameters of one rank's step, and a ParameterInfo for each. A parameter has no name of its own, so it is known
+/// by its place in the policy's lists or, failing that, by when it was constructed.
 template <Device D>
 class ParameterTable {
  public:
@@ -22,7 +22,7 @@ class ParameterTable {
   };
 
   std::vector<Entry> entries;  // The members first.
-  ParameterInfos infos;        // One for each.
+  ParameterInfos infos;        // One for each entry.
 
   ParameterTable(const Graph& graph, const Schedule& schedule, const ShardedPolicy<D>& policy) : policy_(policy) {
     for (const auto& parameter : policy.listed) enrol(*parameter, true);
@@ -78,7 +78,8 @@ class ParameterTable {
     const bool is_known = sync.group == &policy_.group;
 
     const std::uint64_t changes = parameter.version - sync.version;
-    // Statistics that steps outside the process group have moved are averaged, like those that this one moves.
+    // Running statistics that steps outside the process group have changed are averaged, like those that this step
+    // changes.
     const bool has_moved = is_known && parameter.statistic && changes > 0 && changes == parameter.edits - sync.edits;
     return infos.emplace_back(ParameterInfo{.name = name,
                                             .signature = signature.value,
@@ -94,7 +95,7 @@ class ParameterTable {
     if (info.turn < 0) info.turn = turns_++;
   }
 
-  /// The weights of one chain take turns slab by slab, so each digest covers them all.
+  /// The slabs of one chain's weights are sent interleaved, so each weight's digest covers them all.
   void note_slabs(const Graph& graph, int v) {
     const Chain& chain = graph.chains[graph.vertices[v].chain];
     Digest slabs;

@@ -19,7 +19,7 @@
 
 namespace slimgrad::detail {
 
-/// Tells values apart across processes (FNV-1a).
+/// A hash (FNV-1a) for comparing values across processes.
 struct Digest {
   std::uint64_t value = 0xCBF29CE484222325;
 
@@ -42,17 +42,17 @@ struct Digest {
 /// This process's rank in the whole job, once it has made a communicator.
 inline std::atomic<std::uint64_t>& process_rank() { return process_wide<"process rank", std::atomic<std::uint64_t>>(); }
 
-/// The processes that train one model. Every joint action starts with a all-gather, at which a rank that has failed,
-/// has left, or is doing something else makes all of them throw rather than wait. A process group lasts as long as the
-/// process.
+/// The processes that train one model. Every collective operation starts with an all-gather of control messages. If a
+/// rank has failed, has left, or is doing something else, all ranks throw there rather than hang. A process group lasts
+/// as long as the process.
 class ProcessGroup {
  public:
   enum class MessageKind : std::uint8_t { Plan, Start, Forward, Norm, Checkpoint, Mean, Connect, Failure, Leave };
 
-  /// What a rank says at a all-gather.
+  /// What a rank sends in the all-gather that starts a collective operation.
   struct ControlMessage {
     MessageKind kind = MessageKind::Leave;
-    std::uint8_t error = 0;  // For a Failure, with its text. Then `numbers` are the error's fields.
+    std::uint8_t error = 0;  // The error type of a Failure, whose message is in `text` and fields in `numbers`.
     char text[462] = {};
     std::uint64_t numbers[5] = {};
     double real = 0;
@@ -72,7 +72,7 @@ class ProcessGroup {
   /// On rank 0, `all` gets `bytes[r]` from each rank r, end to end.
   virtual void gather(const void* own, std::span<const int> bytes, void* all) = 0;
 
-  /// Returns every rank's word.
+  /// Returns every rank's message. Throws if a rank reports a failure, has left, or sends another kind.
   std::vector<ControlMessage> all_gather(const ControlMessage& own) {
     std::vector<ControlMessage> messages = exchange(own);
     for (int r = 0; r < size; ++r) {
@@ -93,8 +93,7 @@ class ProcessGroup {
     return total;
   }
 
-  /// Runs work that ends with a all-gather. If it throws here, the others throw at the all-gather that they come to
-  /// next.
+  /// Runs work that ends with an all-gather. If it throws on this rank, the others throw at their next all-gather.
   template <std::invocable Work>
   void together(const Work& work) {
     all_know_ = false;
@@ -106,7 +105,8 @@ class ProcessGroup {
     }
   }
 
-  /// For a failure between all-gathers, when the others cannot be told. Transfers may still be using `memory`.
+  /// Closes the group after a failure between all-gathers, when the other ranks cannot be told. It keeps `memory`
+  /// alive, since transfers may still be using it.
   void abandon(std::string why, std::shared_ptr<void> memory = nullptr) {
     close(std::move(why));
     is_abandoned_ = true;
@@ -192,7 +192,7 @@ class ProcessGroup {
     Errors::raise(message, join({"rank ", from, ": ", static_cast<const char*>(message.text)}));
   }
 
-  bool all_know_ = false;  // Of the error that is being thrown.
+  bool all_know_ = false;  // Whether all ranks know of the error that is being thrown.
   bool is_abandoned_ = false;
   std::uint64_t rounds_ = 0;
   std::string trouble_;

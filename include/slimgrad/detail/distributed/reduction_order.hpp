@@ -1,6 +1,6 @@
 #pragma once
 
-// From what each rank means to do in a step, to what all of them will do. It is a pure function of the claims.
+// Derives what all ranks will do in a step from what each has planned. It is a pure function of their ParameterInfos.
 
 #include <algorithm>
 #include <cstdint>
@@ -11,33 +11,33 @@
 
 namespace slimgrad::detail {
 
-/// What one rank says of one parameter. It has no padding, since it travels as bytes.
+/// What one rank reports about one parameter. It has no padding, since it is sent as bytes.
 struct ParameterInfo {
   std::int64_t name = 0;
-  std::uint64_t signature = 0;  // Of what must be equal: shape, type, rule and state.
+  std::uint64_t signature = 0;  // A digest of what must be equal: shape, type, rule and state.
   std::uint64_t slabs = 0;      // A digest of how its gradient is cut, or 0 if that comes whole.
   std::uint64_t edits = 0;
   std::uint64_t known_as = 0;  // The name that an earlier step gave it, or 0.
-  std::int32_t turn = -1;      // When the step has done with it, or -1 if it has no part in the step.
-  bool is_member = false;      // All ranks must claim it. The others are frozen, or statistics.
+  std::int32_t turn = -1;      // The order in which the step finishes with it, or -1 if the step does not use it.
+  bool is_member = false;      // All ranks must have it. Non-members are frozen, or are running statistics.
   bool has_gradient = false;
-  bool moves = false;   // It is a statistic that the step changes.
-  bool unsure = false;  // Its value may not be the other ranks'.
+  bool moves = false;   // It is a running statistic that the step changes.
+  bool unsure = false;  // Its value may differ from the other ranks'.
 };
 
 using ParameterInfos = std::vector<ParameterInfo>;
 
-/// Parameters are given by name.
+/// What all ranks will do in a step. Parameters are identified by `ParameterInfo::name`.
 struct ReductionOrder {
   struct Start {
     std::int64_t name;
     std::uint64_t edits;
-    bool was_known;  // To every rank, from an earlier step.
+    bool was_known;  // Whether every rank knows it from an earlier step.
   };
 
   std::vector<Start> broadcast;        // These first take rank 0's value.
-  std::vector<std::int64_t> order;     // Those that have a gradient on any rank, in the order in which they travel.
-  std::vector<std::int64_t> averaged;  // Statistics that all ranks have, and that move on any.
+  std::vector<std::int64_t> order;     // Those that have a gradient on any rank, in the order in which they are sent.
+  std::vector<std::int64_t> averaged;  // Statistics that all ranks have, and that change on any.
   std::vector<std::int64_t> whole;     // If there are any, plan again without slabs for them.
 
   /// The members must be the same on all ranks.
@@ -76,7 +76,7 @@ struct ReductionOrder {
     all.same_slabs = all.same_slabs && info.slabs == all.first.slabs;
   }
 
-  /// Rank 0's order. What it lacks goes after whatever comes before it on the first rank that has it.
+  /// Starts from rank 0's order. A parameter that it lacks goes after its predecessor on the first rank that has it.
   void merge_orders(std::span<const ParameterInfos> ranks) {
     std::list<std::int64_t> merged;
     std::unordered_map<std::int64_t, std::list<std::int64_t>::iterator> placed;

@@ -45,8 +45,8 @@ struct ShardPart {
   }
 };
 
-/// Calls `visit` with shard ranges that cover `place`, whose axes are in memory order. No piece has over `most`
-/// elements.
+/// Calls `visit` with shard ranges that cover `place`, whose axes are in memory order. No ShardPart has more than
+/// `most` elements.
 template <std::invocable<const ShardRange&> Visit>
 void for_each_shard_range(const Layout& place, const ShardSpec& shard, Index most, Visit visit) {
   if (place.shape.elements() == 0) return;

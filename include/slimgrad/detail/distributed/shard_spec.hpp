@@ -9,8 +9,8 @@ namespace slimgrad::detail {
 
 class ProcessGroup;
 
-/// How an array is dealt to the ranks of a process group: `unit` elements to each in turn, starting with rank `first`.
-/// A rank keeps its units end to end. By default one process has it all.
+/// How an array is sharded over the ranks of a process group, block-cyclically: `unit` elements to each in turn,
+/// starting with rank `first`. A rank stores its units end to end. By default one process has it all.
 struct ShardSpec {
   ProcessGroup* group = nullptr;
   int rank = 0;
@@ -22,7 +22,8 @@ struct ShardSpec {
 
   explicit operator bool() const { return group != nullptr; }
 
-  /// Whole rows if they come out even, for then a slab of rows or of columns has a regular part for every rank.
+  /// Chooses the unit: a whole row if rows divide evenly enough, since a slab of rows or of columns then has a regular
+  /// part for every rank.
   static Index even_unit(const Shape& shape, Index grain, int ranks) {
     const Index count = shape.elements();
     const auto is_even = [&](Index length) { return count % (length * ranks) == 0 || count / length / ranks >= 32; };
@@ -46,7 +47,7 @@ struct ShardSpec {
     return (index / unit * ranks + (rank - first + ranks) % ranks) * unit + index % unit;
   }
 
-  /// For a buffer of the parameter's state.
+  /// The ShardSpec of one buffer of the parameter's optimizer state.
   [[nodiscard]] ShardSpec of_state(const Shape& state) const {
     ShardSpec result = *this;
     result.elements = state.elements();
@@ -55,7 +56,7 @@ struct ShardSpec {
     return result;
   }
 
-  /// What this rank holds of a buffer of state.
+  /// The shape of this rank's shard of a state buffer.
   [[nodiscard]] Shape held(const Shape& state) const {
     return group != nullptr ? Shape(of_state(state).before(rank, state.elements())) : state;
   }
@@ -80,7 +81,7 @@ inline Partition partition_for(const ShardSpec& shard) {
   return shard ? std::make_shared<ShardedPartition>(shard) : nullptr;
 }
 
-/// False if this process has all of the state.
+/// The result converts to false if this process has all of the state.
 inline ShardSpec shard_of(const OptimizerState& state) {
   return state.partition ? static_cast<const ShardedPartition&>(*state.partition).shard : ShardSpec();
 }

@@ -11,21 +11,21 @@
 
 namespace slimgrad::detail {
 
-/// What the policy inside a DataParallel requires on one of several ranks.
+/// The update requirements of the policy inside a DataParallel, as they are on one rank.
 template <Device D>
 class ShardedPolicy final : public UpdateRequirements {
  public:
-  /// What is held throughout backward.
+  /// The sizes of the buffers that are held throughout backward.
   struct Room {
     std::size_t chunk_bytes;
     std::size_t scratch_bytes;
   };
 
   ProcessGroup& group;
-  ParameterImpls listed;                           // The parameters that it names, if it does.
+  ParameterImpls listed;                           // The parameters that the policy lists, if any.
   std::unordered_set<const ParameterImpl*> whole;  // Those whose slabs the ranks could not agree on.
 
-  /// `inner` has begun its step. `fields` are treated as if it listed them.
+  /// `inner.begin_step()` must have been called. `fields` are treated as if it listed them.
   ShardedPolicy(const AnyUpdatePolicy& inner, ProcessGroup& members, const ParameterImpls& fields)
       : UpdateRequirements(inner), group(members), listed(inner.listed()), inner_(inner) {
     for (const auto& parameter : fields) {
@@ -42,7 +42,7 @@ class ShardedPolicy final : public UpdateRequirements {
     return strategy_under(inner_, parameter);
   }
 
-  /// Until a share has been dealt, this counts the state of the largest.
+  /// Until a parameter's shards have been assigned, this counts the state of the largest shard.
   [[nodiscard]] UpdateIntent intend(const ParameterImpl& parameter) const override {
     const ShardingStrategy chosen = strategy(parameter);
     UpdateIntent intent = chosen.intent;
@@ -61,7 +61,7 @@ class ShardedPolicy final : public UpdateRequirements {
     return intent;
   }
 
-  /// It follows from the parameters that all ranks must have in common.
+  /// The sizes depend only on parameters that all ranks must have, so they are the same on all.
   [[nodiscard]] Room room(const Graph& graph) const {
     std::size_t bytes = 0;
     std::size_t scratch = 0;

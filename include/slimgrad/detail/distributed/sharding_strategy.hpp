@@ -1,6 +1,6 @@
 #pragma once
 
-// What DataParallel does with each parameter, and which rank has which part of its state.
+// What DataParallel does with each parameter, and which rank has which shard of its optimizer state, as in ZeRO.
 
 #include <algorithm>
 #include <cstdint>
@@ -15,7 +15,7 @@ namespace slimgrad::detail {
 
 enum class Sharding : std::uint8_t {
   Frozen,
-  Divided,     // Each rank updates its share.
+  Divided,     // Each rank updates its shard.
   Owned,       // The rule needs it whole, so one rank updates it.
   Replicated,  // The inner policy has no rules, and every rank gives it the whole mean.
   Statistic,   // Its value is averaged after the step.
@@ -28,7 +28,7 @@ struct ShardingStrategy {
 
   [[nodiscard]] bool has_rule() const { return sharding == Sharding::Divided || sharding == Sharding::Owned; }
 
-  /// With rank 0 first, whose part is then the largest.
+  /// A ShardSpec that starts at rank 0, whose shard is then the largest.
   [[nodiscard]] ShardSpec shard(const ParameterImpl& parameter, ProcessGroup& group) const {
     const Index elements = parameter.shape().elements();
     const Index unit = sharding == Sharding::Owned ? std::max<Index>(elements, 1)
@@ -48,12 +48,13 @@ inline ShardingStrategy strategy_under(const AnyUpdatePolicy& policy, const Para
   return {intent.takes_slabs ? Sharding::Divided : Sharding::Owned, intent, std::move(*rule)};
 }
 
-/// Starts each new share at the rank that has the least so far. Ranks that ask in one order get the same answers.
+/// Balances the load by starting each new ShardSpec at the rank that holds the least so far. Ranks that ask in the same
+/// order get the same answers.
 class Partitioner {
  public:
   explicit Partitioner(ProcessGroup& group) : group_(group), loads_(group.size) {}
 
-  /// The share that the parameter has, or else a new one.
+  /// The ShardSpec that the parameter's state has, or else a new one.
   ShardSpec assign(const ParameterImpl& parameter, const ShardingStrategy& strategy, bool afresh = false) {
     ShardSpec shard = shard_of(parameter.state);
     if (afresh || !shard || !strategy.has_rule()) {

@@ -28,7 +28,7 @@ void blend_into(ParameterImpl& source, ParameterImpl& target, double fraction) {
   if (target.is_vacant())
     target.set(Buffer(target.device.allocator(), target.bytes(), target.purpose(Category::Parameter, "copy_weights")));
   const Region<T> to = target.edit<T>();
-  ++target.version;  // As after `assign`, so that ranks do not take it for a step of their own.
+  ++target.version;  // As in `assign_parameter`, so that DataParallel does not mistake it for an update.
   if constexpr (Real<T>) {
     if (fraction < 1)
       return map<T, D>(Blend{fraction}, to.shape(), {from, to}, {{to, Write::Assign, target.rounding()}});
@@ -38,8 +38,8 @@ void blend_into(ParameterImpl& source, ParameterImpl& target, double fraction) {
 
 inline namespace engine {
 
-/// Gives the parameter the value of `edge`, whose Tensor is about to go. A lazy initializer stays one, and a buffer
-/// that nothing else holds is taken over.
+/// Gives the parameter the value of `edge`, whose Tensor is about to be destroyed. A lazy initializer stays lazy, and a
+/// buffer that nothing else holds is taken over.
 template <Element T, Device D>
 [[gnu::cold]] void assign_parameter(ParameterImpl& parameter, const Edge& edge) {
   if (edge.shape() != parameter.shape()) {

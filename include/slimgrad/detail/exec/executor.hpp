@@ -14,7 +14,7 @@
 
 namespace slimgrad::detail {
 
-/// Holds the buffers of one pass and carries out its steps. If the pass is abandoned, they are freed with it.
+/// Holds the buffers of one pass and runs its instructions. If the pass is abandoned, the buffers are freed with it.
 template <Device D>
 class Executor {
  public:
@@ -64,7 +64,7 @@ class Executor {
   }
 
  private:
-  /// The pointers outlast the buffers by one step when another vertex takes a buffer over.
+  /// One vertex's buffers. When another vertex reuses a buffer, the raw pointer stays valid for that instruction.
   struct Cell {
     Buffer value;
     Buffer gradient;
@@ -219,7 +219,7 @@ class Executor {
   Checks checks_{device_info<D>};
   std::vector<Cell> cells_;
   std::vector<std::unique_ptr<OffloadStore>>
-      stores_;  // After the cells, so that transfers end before their buffers go.
+      stores_;  // Declared after the cells, so that transfers end before their buffers are freed.
   List<Operand> operands_;
 };
 

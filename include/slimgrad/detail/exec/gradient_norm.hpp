@@ -53,7 +53,7 @@ class SquaredNorm final : public GradientConsumer {
     const void* value;
   };
 
-  /// Each worker has its own, so that the order of addition is fixed.
+  /// Each worker has its own partial sums, so that the order of addition is fixed.
   struct Tally {
     ReadbackBuffer readback{device_info<D>};
     List<Term> terms;
@@ -72,7 +72,7 @@ class SquaredNorm final : public GradientConsumer {
   std::vector<Tally> tallies_;
 };
 
-/// The factor that brings `norm` down to `most`, as PyTorch computes it.
+/// The factor that brings `norm` down to `most`, as PyTorch's `clip_grad_norm_` computes it.
 inline double clip_factor(std::string_view who, double norm, double most) {
   if (!std::isfinite(norm)) {
     fail<NonFiniteError>(who, ": the norm of the gradients is ", norm, " but must be finite; nothing was changed");

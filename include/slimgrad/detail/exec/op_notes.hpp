@@ -1,6 +1,6 @@
 #pragma once
 
-// Describes a step that has just run to the profiles that are watching.
+// Describes an op that has just run to the profiles that are watching.
 
 #include <string>
 
@@ -31,7 +31,7 @@ inline Category value_category(const Vertex& vertex) {
   note.finish(op_name(graph, v).append(redone ? " again" : ""));
 }
 
-/// A weight whose gradient is streamed is updated inside the step, unless the pass is only `measuring`.
+/// A weight whose gradient is streamed is updated inside the op's backward, unless the pass is only `measuring`.
 [[gnu::cold]] inline void note_backward(OpNote& note, const Graph& graph, int v, int only, const Call& call,
                                         bool measuring) {
   bool updates = false;

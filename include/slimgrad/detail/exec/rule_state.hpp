@@ -1,6 +1,6 @@
 #pragma once
 
-// Planning and allocating a rule's state.
+// Planning and allocating a rule's optimizer state.
 
 #include <string>
 #include <string_view>
@@ -25,7 +25,7 @@ namespace detail {
 /// What only the library's own rules can ask for.
 struct RuleLayout {
   Index grain = 1;    // Some of the state has one number for this many weights.
-  Index scratch = 0;  // Numbers that it needs during the update.
+  Index scratch = 0;  // The elements of scratch that it needs during the update.
 };
 
 /// What a rule wants for one parameter, without the rule's type.
@@ -84,7 +84,7 @@ template <Device D>
   parameter.state = {std::string(rule), 0, {}};
 }
 
-/// Allocates whatever state is missing, counts the step, and readies the value to change.
+/// Allocates whatever state is missing, counts the step, and prepares the value to change.
 template <Device D>
 [[gnu::noinline]] void begin_update(ParameterImpl& parameter, const RuleSpec& rule,
                                     const Partition& partition = nullptr) {
@@ -109,7 +109,7 @@ template <Device D>
 
 inline namespace engine {
 
-/// Only a rule that says so, and whose state lines up with the weight, is fed slabs.
+/// A rule is given slabs only if it accepts them and its state lines up with the weight.
 template <OnDemand = {}>
 UpdateIntent intent_of_rule(const RuleSpec& rule, const ParameterImpl& parameter) {
   bool lines_up = true;
@@ -122,8 +122,8 @@ UpdateIntent intent_of_rule(const RuleSpec& rule, const ParameterImpl& parameter
 }
 SLIMGRAD_ENTRY(intent_of_rule<>);
 
-/// Readies the parameter unless that has been done, and calls `apply` with the part's views of the state. A buffer that
-/// cannot be viewed as Ts has a null one.
+/// Calls `begin_update` unless that has been done, and then `apply` with the part's views of the state. A buffer that
+/// cannot be viewed as Ts gets a null view.
 template <std::floating_point T, Device D>
 void update_with_state(const RuleSpec& rule, const GradientSlab& part,
                        FunctionRef<void(std::span<const View<T>>)> apply) {

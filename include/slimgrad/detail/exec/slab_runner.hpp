@@ -11,8 +11,8 @@
 
 namespace slimgrad::detail {
 
-/// Runs one vertex's chain, forward or backward. Workers take consecutive runs of slabs, and what they add up to is
-/// joined in their order.
+/// Runs one vertex's chain, forward or backward. Each worker takes a range of slabs, and the workers' partial sums are
+/// merged in a fixed order.
 template <Device D>
 class SlabRunner {
  public:
@@ -24,7 +24,7 @@ class SlabRunner {
         members_(graph.members.begin() + chain_.first_member),
         last_(chain_.member_count - 1) {}
 
-  /// The first run fills the saved intermediates, and a later one reads them.
+  /// The first run writes the saved intermediates, and a recomputation reads them.
   void forward(bool first_run) const {
     const InputSet members = first_run ? all_inputs : graph_.chain_work(vertex_, input_bit(last_)).members;
     const std::size_t stride = chain_.traits.forward_scratch / chain_.workers;
@@ -38,7 +38,7 @@ class SlabRunner {
       copy<float, D>(total.layout->shape, total.value_view<float>(), call_.output<float>());
   }
 
-  /// Weights get their slabs last, when nothing in the slab reads them again.
+  /// A streamed weight's gradient is handed over last in each slab, when nothing in that slab reads the weight again.
   void backward(GradientConsumer& consumer) const {
     const InputSet members = chain_.only_input < 0 ? graph_.chain_backward_work(vertex_).members : 0;
     const std::size_t stride = chain_.traits.backward_scratch / chain_.workers;
@@ -81,7 +81,7 @@ class SlabRunner {
     tiling().template for_each<D>([&](const WorkTile& tile) { visit({tile, scratch() + tile.worker * stride}); });
   }
 
-  /// The workers make a slab each, and then the calling thread hands those over.
+  /// In each round the workers compute one slab each, and then the calling thread hands those to the consumer.
   template <std::invocable<const Slab&> Make>
   [[gnu::cold]] void in_rounds(std::size_t stride, Make make, GradientConsumer& consumer) const {
     for (Index round = 0; round < tiling().rounds(); ++round) {
@@ -126,7 +126,7 @@ class SlabRunner {
     const Member& member = members_[m];
     piece.value_layout = piece.gradient_layout = Layout(with_length(whole.shape, -1, slab.end - slab.first));
     void* stored = member.intermediate < 0 ? nullptr : call_.inputs[member.intermediate].value;
-    // A saved intermediate holds one dense slab after another, unless its effect will read it whole.
+    // A saved intermediate holds one dense slab after another, unless committing running statistics will read it whole.
     if (stored != nullptr && member.op->has_effect()) {
       piece.value_layout = cut(slab, whole, whole.shape.rank() - 1);
     } else if (stored != nullptr) {
@@ -216,7 +216,7 @@ class SlabRunner {
     with_computed(bind.type, [&]<Real T>(T) { fill<T, D>(bind.gradient_view<T>(), 0); });
   }
 
-  /// They are joined where the first worker added up its own.
+  /// Adds the workers' partial sums of an uncut gradient, accumulating where worker 0 did.
   [[gnu::cold]] void add_partial_sums(const ChainOperand& operand, std::size_t stride) const {
     const Type type = call_.inputs[operand.input].type;
     with_computed(type, [&]<Real T>(T) {

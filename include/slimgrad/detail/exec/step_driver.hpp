@@ -59,8 +59,8 @@ void run_step(std::span<const Edge> roots, const SaveTag& save, AnyUpdatePolicy&
 }
 SLIMGRAD_ENTRY_FOR_DEVICES(run_step);
 
-/// A step with no forward or backward: it gives the policy the gradients that are stored on D.
-/// Unless it `runs`, it only checks that it could.
+/// A step with no forward or backward: it gives the policy the gradients that are stored on D. If `runs` is false, it
+/// only checks that the step could run.
 template <Device D>
 void apply_stored_gradients(const ParameterImpls& stored, AnyUpdatePolicy& policy, bool runs) {
   Graph graph;

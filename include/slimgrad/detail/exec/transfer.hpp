@@ -13,7 +13,8 @@
 
 namespace slimgrad::detail {
 
-/// Whatever can fail for a reason that is known beforehand happens in the constructor, which changes neither module.
+/// Implements sg::transfer. Everything that can be checked or reserved beforehand is done in the constructor, which
+/// changes neither module.
 template <Device Host>
 class Transfer {
  public:
@@ -31,7 +32,7 @@ class Transfer {
   }
 
   void run() {
-    // A parameter that loses its place to a tie is only let go of, since another module may share it.
+    // A target parameter that a tie replaces is released but not emptied, since another module may share it.
     for (const Move& move : moves_) move.to.vacate();
     for (std::size_t i = 0; i < to_.fields.size(); ++i) {
       if (to_.fields[i].place != nullptr) *to_.fields[i].place = target_of_.at(from_.fields[i].parameter.get());
@@ -55,7 +56,7 @@ class Transfer {
     Buffer value{};
     Buffer gradient{};
     OptimizerState state{};
-    std::vector<BufferMove> buffers{};  // Empty if the buffers only change hands.
+    std::vector<BufferMove> buffers{};  // Empty if the buffers are handed over without a copy.
   };
 
   struct Room {
@@ -69,7 +70,7 @@ class Transfer {
     return own.tally;
   }
 
-  /// The target keeps its parameters where it can, so that handles to it stay good.
+  /// The target keeps its parameters where it can, so that handles to it stay valid.
   void pair_parameters() {
     std::unordered_set<const ParameterImpl*> sources;
     for (const Field& field : from_.fields) sources.insert(field.parameter.get());
@@ -119,7 +120,7 @@ class Transfer {
     for (std::size_t i = 0; i < from.state.buffers.size(); ++i) {
       StateBuffer& state = move.state.buffers[i];
       if (state.type != Type::Byte) state.type = computed(to.type);
-      if (state.type == from.state.buffers[i].type && from.device == to.device) continue;  // It only changes hands.
+      if (state.type == from.state.buffers[i].type && from.device == to.device) continue;  // It needs no copy.
       state.buffer = {};
       add(from.state.buffers[i].buffer, state.buffer,
           i < to.state.buffers.size() ? to.state.buffers[i].buffer : Buffer(),
@@ -143,13 +144,13 @@ class Transfer {
     for (const auto& [device, tally] : rooms_) {
       if (device == nullptr) continue;
       device->allocator().require_room("this transfer", tally.growth());
-      // Others use the GPU too, so only asking tells. Its pool keeps what it is granted.
+      // Other programs use the GPU too, so only a trial allocation tells. The GPU's pool keeps the memory afterwards.
       if (!device->is_host && tally.growth() > 0)
         const Buffer trial(device->allocator(), tally.growth(), BufferMove::temporary(tally.growth()));
     }
   }
 
-  /// On one device the two ends never add up to more than the larger, and a piece.
+  /// Simulates one move. On one device, source and target together never exceed the larger of them plus one piece.
   void follow(const BufferMove& buffer, std::size_t added) {
     room(*buffer.from.device).follow({.freed = buffer.from.buffer->bytes()});
     room(*buffer.to.device).follow({added});
@@ -170,7 +171,7 @@ class Transfer {
     }
     const bool copied = !move.buffers.empty();
     if (!copied && from.is_pending()) {
-      to.set(*from.initializer());  // NOLINT(bugprone-unchecked-optional-access): what is pending has a fill
+      to.set(*from.initializer());  // NOLINT(bugprone-unchecked-optional-access): a pending leaf has one
     } else {
       to.set(std::move(copied ? move.value : from.value));
     }

@@ -21,7 +21,7 @@ class Alias : public Op {
 
   [[nodiscard]] Needs needs(int /*input*/) const override { return {.differentiable = passes_gradient}; }
 
-  /// A detach that has a value, or whose operand has, becomes a constant with no recipe.
+  /// Turns a detach into a constant with no recipe, once it or its operand has a value.
   [[gnu::noinline]] void settle() {
     if (passes_gradient || inputs.empty()) return;
     if (!value && !inputs[0].node->is_leaf()) value = inputs[0].node->value;

@@ -11,8 +11,8 @@ class Checks;
 
 /// The two ways in which an op can run on a slab of columns.
 enum class Cut : std::uint8_t {
-  Result,  // It makes those columns of its result.
-  Terms,   // It takes those columns of its first input, and stores or adds their part of the whole result.
+  Result,  // It computes those columns of its result.
+  Terms,   // It reads those columns of its first input, and assigns or adds their partial sum to the result.
 };
 
 /// One operand of a running op.
@@ -22,8 +22,8 @@ struct Operand {
   void* value = nullptr;     // Null in backward, unless the op declared that it reads it.
   void* gradient = nullptr;  // Null unless this call is to produce it.
   Write write = Write::Assign;
-  const Layout* gradient_layout = nullptr;  // If it is not the value's.
-  Type gradient_type = type;                // It is wider while slabs add to it.
+  const Layout* gradient_layout = nullptr;  // Null if the gradient has the value's layout.
+  Type gradient_type = type;                // Upcast while slabs accumulate into it.
 
   template <Arithmetic T>
   [[gnu::noinline]] [[nodiscard]] Region<T> value_view() const {
@@ -41,7 +41,7 @@ struct Call {
   std::span<const Operand> inputs;
   Operand result;
   void* scratch = nullptr;
-  Index first_column = 0;  // Where the slab starts, if the views are of one.
+  Index first_column = 0;  // Where the slab starts, if the op runs on a slab.
   Cut cut = Cut::Result;
   Checks* checks = nullptr;  // Null if these operands have been checked already.
 
@@ -52,7 +52,7 @@ struct Call {
 
   [[nodiscard]] View<const std::int64_t> ids(int i) const { return stored_as<std::int64_t>(input<std::int64_t>(i)); }
 
-  /// A constant stands in for an input that is absent or was not kept.
+  /// Input `i`, or the constant `otherwise` if that input is absent or was not saved.
   template <Arithmetic T>
   [[gnu::noinline]] [[nodiscard]] Source<T> input_or(int i, T otherwise) const {
     return i < std::ssize(inputs) && inputs[i].value ? Source<T>(input<T>(i)) : Source<T>(otherwise);

@@ -6,8 +6,8 @@
 
 namespace slimgrad::detail {
 
-/// What a pass must learn from the device before it changes anything. Forward goes on meanwhile, so kernels have to
-/// be harmless on bad ids.
+/// Deferred checks: results that a pass must read back from the device before it changes anything. Forward runs on
+/// meanwhile, so kernels must be harmless on out-of-range ids.
 class Checks {
  public:
   explicit Checks(const DeviceInfo& device) : readback(device) {}
@@ -20,7 +20,7 @@ class Checks {
     return bad;
   }
 
-  /// Waits for the device if anything is expected, and throws for the earliest op that met a bad id.
+  /// Waits for the device if a check is pending, and throws for the earliest op that was given a bad id.
   void settle() {
     readback.wait();
     for (const Expected& each : expected_) {

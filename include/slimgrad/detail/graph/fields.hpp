@@ -20,9 +20,9 @@ struct Field {
 
 using Fields = std::vector<Field>;
 
-/// A module without its type.
+/// A type-erased module.
 struct ModuleView {
-  Fields fields;  // In order, with statistics, and with ties under each of their names.
+  Fields fields;  // In order, including running statistics. A tied parameter appears under each of its names.
   std::vector<std::pair<std::string, bool*>> modes;  // The `training` member of each module that has one.
 };
 
@@ -39,7 +39,7 @@ SLIMGRAD_ENTRY(distinct_fields<>);
 
 }  // namespace engine
 
-/// Names and shapes must be equal, and so must types, unless `converting` between real ones.
+/// Throws unless names, shapes and types match. With `converting`, floating-point types may differ.
 inline void check_same_fields(std::string_view who, const Fields& from, const Fields& to, bool converting) {
   for (std::size_t i = 0; i < std::max(from.size(), to.size()); ++i) {
     if (i >= from.size() || i >= to.size()) {

@@ -13,7 +13,8 @@ namespace slimgrad::detail {
 
 /// A constant or random value that takes no memory until it is first used.
 struct LazyInitializer {
-  /// Writes `count` elements, from the `first` in row-major order. A parameter that has been moved away has none.
+  /// Writes `count` elements, from the `first` in row-major order. It is null for a parameter that sg::transfer has
+  /// emptied.
   void (*write)(const LazyInitializer& initializer, void* data, Index first, Index count) = nullptr;
   const DeviceInfo* device = nullptr;
   double shift = 0;

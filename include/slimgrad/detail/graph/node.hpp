@@ -25,13 +25,13 @@ struct SaveTag;
 struct Edge {
   std::shared_ptr<Node> node;
   Layout layout;
-  std::uint64_t version = 0;  // Of the parameter, if the node is one.
+  std::uint64_t version = 0;  // If the node is a parameter, its version when this edge was made.
 
   Edge() = default;
   Edge(std::shared_ptr<Node> to, const Layout& part, std::uint64_t seen = 0)
       : node(std::move(to)), layout(part), version(seen) {}
 
-  // Out of line, because edges are copied and destroyed on every way through every op's code.
+  // Out of line, because edges are copied and destroyed on every path through every op's code.
   [[gnu::noinline]] Edge(const Edge&) = default;
   [[gnu::noinline]] Edge(Edge&&) noexcept = default;
   [[gnu::noinline]] Edge& operator=(const Edge&) = default;
@@ -54,7 +54,7 @@ class Node {
   const Kind kind;
   const Type type;
   const Layout layout;
-  const std::uint64_t sequence;  // Above that of every input, so it orders the graph.
+  const std::uint64_t sequence;  // Above that of every input, so it orders the graph topologically.
   std::vector<Edge> inputs;
 
   Buffer value;            // An op has one only after it has been read.
@@ -97,8 +97,8 @@ class Node {
     return {{data, type}, part};
   }
 
-  /// For a buffer that belongs to this node. It concerns the node if that is a parameter, or else the first that it
-  /// reads.
+  /// The Purpose of a buffer that belongs to this node. It is attributed to the node if that is a parameter, or else to
+  /// the first parameter that the node reads.
   [[gnu::noinline]] [[nodiscard]] Purpose purpose(Category category, std::string_view op) const {
     const Node* concerned = this;
     for (std::size_t i = 0; i < inputs.size() && concerned->kind != Kind::Parameter; ++i) {
@@ -108,7 +108,8 @@ class Node {
     return {category, op, shape(), concerned->kind == Kind::Parameter ? concerned->sequence : 0};
   }
 
-  /// A value that has been read stays while a Tensor, an expression or a recipe that has yet to run names it.
+  /// Counts the Tensors, expressions and recipes yet to run that refer to this node. When the count reaches 0, an op's
+  /// cached value is freed.
   [[gnu::noinline]] void count_names(int change) noexcept {
     if (!is_leaf() && names_.fetch_add(change, std::memory_order_acq_rel) + change == 0 && !inputs.empty()) value = {};
   }
@@ -142,7 +143,7 @@ class Node {
   std::shared_ptr<Node> next_dying_;
 };
 
-/// A total order in which every node comes after its inputs.
+/// A total topological order: every node comes after its inputs.
 inline bool precedes(const Node& a, const Node& b) {
   return a.sequence != b.sequence ? a.sequence < b.sequence : std::less<>()(&a, &b);
 }
@@ -174,7 +175,7 @@ Type result_type(const std::vector<Edge>& operands) {
   return type_of<T>;
 }
 
-/// An edge that a user holds.
+/// An edge that a user holds. It keeps the node's cached value alive.
 class NamedEdge {
  public:
   NamedEdge() = default;

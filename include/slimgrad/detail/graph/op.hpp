@@ -12,14 +12,14 @@
 
 namespace slimgrad::detail {
 
-/// A set of an op's first 32 inputs.
+/// A bit set over an op's first 32 inputs.
 using InputSet = std::uint32_t;
 
 inline constexpr InputSet all_inputs = ~InputSet{0};
 
 constexpr InputSet input_bit(int i) { return i < 32 ? InputSet{1} << i : 0; }
 
-/// What an op needs to produce the gradient of one input.
+/// What backward reads to produce the gradient of one input, like PyTorch's `save_for_backward`.
 struct Needs {
   bool differentiable = true;
   InputSet inputs = 0;
@@ -31,7 +31,7 @@ inline constexpr Needs no_gradient{.differentiable = false};
 /// Whether an op can make some columns (positions of the last axis) of its result without the rest.
 enum class Columns : std::uint8_t {
   None,
-  Source,  // Yes, from a narrow input and those columns of a weight.
+  Source,  // Yes, from a whole input and those columns of a weight, as in a matmul.
   Local,   // Yes, from those columns of its inputs. Its scratch shrinks in proportion.
 };
 
@@ -45,17 +45,17 @@ inline constexpr int max_column_inputs = 8;
 struct Traits {
   std::string_view name;
   double cost = 0;        // Of forward, in multiply-adds.
-  bool cheap = false;     // Redoing it takes about as long as reading it back.
+  bool cheap = false;     // Recomputing it takes about as long as reading it back.
   InputSet in_place = 0;  // Inputs that may share a buffer with the result, and their gradients with the result's.
   InputSet gradient_over_value = 0;  // Inputs whose gradients may be written over their own values.
-  bool separate_gradients = false;   // One call for each input, the last first, so that operands die sooner.
+  bool separate_gradients = false;   // Backward runs once per input, last first, so operands die sooner.
   Columns columns = Columns::None;
   bool folds_columns = false;  // It can run with Cut::Terms.
   std::size_t forward_scratch = 0;
   std::size_t backward_scratch = 0;
 };
 
-/// One element read or written costs about this many multiply-adds of a matrix product.
+/// One element read or written costs about this many multiply-adds of a matmul.
 inline constexpr double cost_per_element = 16;
 
 inline double cost_of_passes(const Shape& shape, int passes) {
@@ -76,7 +76,7 @@ class NativeKernel {
   NativeKernel& operator=(const NativeKernel&) = delete;
   virtual ~NativeKernel() = default;
 
-  /// The bytes that it needs at `Call::scratch`. They are part of the plan.
+  /// The bytes that it needs at `Call::scratch`. The memory plan counts them.
   [[nodiscard]] virtual std::size_t workspace_bytes(bool backward) const = 0;
   virtual void forward(const Call& call) const = 0;
   virtual void backward(const Call& call) const = 0;
@@ -85,7 +85,7 @@ class NativeKernel {
 /// A recipe for a value. Its kernels are pure, so they may run any number of times.
 class Op : public Node {
  public:
-  Traits traits;  // They are fixed once a Tensor holds the op.
+  Traits traits;  // Fixed once a Tensor holds the op.
   const std::shared_ptr<const SaveTag> save_tag = current_save_tag();
 
   [[gnu::noinline]] Op(Type element, const Shape& shape, const Traits& declared, std::vector<Edge>&& operands,
@@ -112,16 +112,17 @@ class Op : public Node {
   [[nodiscard]] virtual Needs needs(int /*input*/) const { return no_gradient; }
   virtual void backward(const Call& /*call*/) const {}
 
-  /// Throws, for an op that has called `check_ids`.
+  /// Throws the op's error for an out-of-range id. An op that calls `check_ids` overrides it.
   virtual void reject_id(Index /*id*/) const {}
 
   /// The axis of an input that is cut along with the columns.
   [[nodiscard]] virtual int cut_axis(Cut /*cut*/, int /*input*/) const { return uncut; }
 
-  /// Joins the result of some terms (the only input) into the result of earlier ones.
+  /// With Cut::Terms, merges one worker's partial result (the only input) into the result of the earlier workers.
   virtual void merge(const Call& /*call*/) const {}
 
-  /// An effect on statistics, which is committed once, when the first pass that computes this op has succeeded.
+  /// Whether the op updates running statistics, as batch norm does. That side effect is committed once, when the first
+  /// pass that computes the op has succeeded.
   [[nodiscard]] virtual bool has_effect() const { return false; }
   virtual void list_effect_targets(List<Node*>& /*targets*/) const {}
   virtual void commit(const Call& /*call*/) {}

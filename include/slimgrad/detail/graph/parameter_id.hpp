@@ -7,7 +7,7 @@
 
 namespace slimgrad::detail {
 
-/// A parameter's place in the order of construction, which is all that tells it from others in another process.
+/// A parameter's position in the order of construction, which is the only way to identify it in another process.
 class ParameterId {
  public:
   struct Place {
@@ -32,10 +32,10 @@ class ParameterId {
     (newer_ != nullptr ? newer_->older_ : all_.newest) = older_;
   }
 
-  /// Among all that there have been.
+  /// Its position among all the parameters that this process has ever made.
   [[nodiscard]] std::int64_t ordinal() const { return ordinal_; }
 
-  /// Among those that there are.
+  /// How many of the parameters that are alive are older, and how many newer.
   [[nodiscard]] Place place() const {
     const std::lock_guard lock(all_.mutex);
     Place counted;

@@ -32,7 +32,7 @@ inline Shape held_part(const StatePartition* partition, const Shape& whole) {
 
 struct StateBuffer {
   std::string name;
-  Shape shape;  // Of the whole, even if the buffer is a part.
+  Shape shape;  // The full shape, even if the buffer is only this process's part.
   Type type;
   Buffer buffer;
 };
@@ -55,13 +55,13 @@ class PolicyRecord {
   ~PolicyRecord() = default;
 };
 
-/// All that belongs to one parameter. Tied Parameters share a parameter.
+/// All that belongs to one parameter. Tied Parameters share one ParameterImpl.
 class ParameterImpl final : public Leaf {
  public:
   const DeviceInfo& device;
   ParameterId id;
   std::uint64_t version = 0;  // Goes up whenever the value changes.
-  std::uint64_t edits = 0;    // Changes in place. They key stochastic rounding, so checkpoints and transfers keep them.
+  std::uint64_t edits = 0;    // In-place changes. It seeds stochastic rounding, so checkpoints and transfers keep it.
   Buffer gradient;
   OptimizerState state;
   std::shared_ptr<PolicyRecord> record;
@@ -79,7 +79,7 @@ class ParameterImpl final : public Leaf {
     trainable = false;
   }
 
-  /// For buffers that have come from another parameter.
+  /// Attributes its buffers to this parameter, after they have been moved here from another.
   void adopt_buffers() const {
     const auto adopt = [this](const Buffer& buffer) {
       if (buffer) buffer.repurpose({buffer.purpose().category, buffer.purpose().op, buffer.purpose().shape, sequence});
@@ -105,7 +105,7 @@ class ParameterImpl final : public Leaf {
     ++edits;
   }
 
-  /// For the latest edit. `salt` tells apart the buffers that change together.
+  /// The stochastic rounding of the latest edit. `salt` tells apart the buffers that change together.
   [[nodiscard]] StochasticRounding rounding(std::uint32_t salt = 0) const {
     return StochasticRounding::of(edits, salt);
   }

@@ -8,7 +8,7 @@ namespace slimgrad::detail {
 
 inline namespace engine {
 
-/// Each once, in order of construction.
+/// Sorts parameters in order of construction, and removes duplicates.
 template <OnDemand = {}>
 ParameterImpls in_order(ParameterImpls parameters) {
   std::sort(parameters.begin(), parameters.end(), [](const auto& a, const auto& b) { return precedes(*a, *b); });
@@ -33,7 +33,7 @@ class Selection {
     return everything_ || (found != parameters_.end() && found->get() == &parameter);
   }
 
-  /// Those that were named, in order of construction.
+  /// The parameters that were chosen explicitly, in order of construction.
   [[nodiscard]] const ParameterImpls& listed() const { return parameters_; }
 
  private:

@@ -18,7 +18,7 @@ inline Index& forced_tile_length() { return thread_wide<"forced tile length", In
 /// The length of a tile, which is `usual` outside tests.
 inline Index tile_length(Index usual) { return forced_tile_length() > 0 ? forced_tile_length() : usual; }
 
-/// How many of `count` items, of `item_bytes` each, a tile of `room` bytes takes. It is at least 1.
+/// How many of `count` items, of `item_bytes` each, fit in a tile of `room` bytes. It is at least 1.
 inline Index items_per_tile(Index count, Index item_bytes, Index room) {
   return std::max<Index>(1, std::min(count, tile_length(room / std::max<Index>(item_bytes, 1))));
 }
@@ -44,27 +44,28 @@ inline bool divides_evenly(Index count, Index length, const SlabLimits& limits) 
   return ceil_div(count, length) >= Index{8} * limits.workers || count % (length * limits.workers) == 0;
 }
 
-/// Some consecutive items, and who works on them.
+/// A range of items, and the worker that processes it.
 struct WorkTile {
   int worker;
-  bool opens;  // It is the worker's first.
+  bool opens;  // Whether it is the worker's first tile.
   Index first;
   Index end;
 
   explicit operator bool() const { return first < end; }
 };
 
-/// Gives each worker a run of `count` items, a whole number of `unit`s, which it takes `length` at a time.
+/// Splits `count` items into one range for each worker, at multiples of `unit`. A worker takes its range `length` items
+/// at a time.
 struct Tiling {
   Index count;
   Index length;
   int workers = 1;
   Index unit = 1;
 
-  /// Each worker takes one tile in a round.
+  /// The number of rounds, in each of which a worker takes one tile.
   [[nodiscard]] Index rounds() const { return ceil_div(ceil_div(ceil_div(count, unit), workers) * unit, length); }
 
-  /// It is empty if the worker has finished.
+  /// The tile is empty if the worker has finished.
   [[nodiscard]] WorkTile tile(int worker, Index round) const {
     const Range own = even_part(count, unit, worker, workers);
     const Index first = own.begin + round * length;

@@ -9,7 +9,7 @@
 
 namespace slimgrad::detail::io {
 
-/// Only what the index names counts, and only from the shard that it names.
+/// Reads a sharded model's index file. Only the tensors that it names count, each from the shard that it names.
 inline Header read_shards(const Path& path) {
   const InputFile index(path);
   if (const std::string start = index.text(0, std::min<std::uint64_t>(index.size(), 32));

@@ -26,7 +26,7 @@ namespace io {
 
 /// Names are renamed first, and the patterns see the new ones.
 struct LoadOptions {
-  detail::io::Renames rename{};      ///< Pairs of the file's text and the model's.
+  detail::io::Renames rename{};      ///< Pairs of text in the file's names and its replacement.
   detail::io::Patterns transpose{};  ///< Matrices that are stored as [inputs, outputs].
   detail::io::Patterns ignore{};     ///< Tensors of the file to skip.
   detail::io::Patterns leave{};      ///< Fields that stay as they are if the file has nothing for them.
@@ -38,9 +38,9 @@ struct LoadReport {
 };
 
 struct SaveOptions {
-  detail::io::Renames rename{};      ///< Pairs of the model's text and the file's.
-  detail::io::Patterns transpose{};  ///< Of the model's names: matrices to store as [inputs, outputs].
-  detail::io::Patterns only{};       ///< Of the model's names: the fields to store, if not all.
+  detail::io::Renames rename{};      ///< Pairs of text in the model's names and its replacement.
+  detail::io::Patterns transpose{};  ///< Matrices to store as [inputs, outputs], by their names in the model.
+  detail::io::Patterns only{};       ///< The fields to store, if not all, by their names in the model.
 };
 
 }  // namespace io

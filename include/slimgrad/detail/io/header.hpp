@@ -26,7 +26,8 @@ struct Entry {
   std::uint64_t begin = 0;  // In the file.
   std::uint64_t end = 0;
 
-  /// Only here is an entry refused for what slimgrad cannot hold, so that a file may have such ones to be ignored.
+  /// Throws for a dtype or a rank that slimgrad cannot hold. That is checked only here, so a file may have such entries
+  /// if they are ignored.
   [[nodiscard]] CopySource source() const {
     const Encoding* known = find_encoding(format);
     if (known == nullptr) {
@@ -47,7 +48,7 @@ struct Header {
   Strings metadata;
 };
 
-/// Names what people most often have in the place of a safetensors file.
+/// Throws an error that names the kind of file, for those most often mistaken for safetensors.
 [[noreturn]] inline void refuse_other_kind(const InputFile& file, const std::string& start) {
   if (start.starts_with("version https://git-lfs")) {
     file.refuse("is a Git LFS pointer, not the weights; fetch them with 'git lfs pull'");
@@ -94,7 +95,7 @@ inline Entry read_entry(const std::shared_ptr<const InputFile>& file, const std:
   return entry;
 }
 
-/// The format has every byte of the data belong to exactly one tensor.
+/// The format requires every byte of the data to belong to exactly one tensor.
 inline void check_coverage(const InputFile& file, const Header& header, std::uint64_t data_start) {
   std::vector<const Entry*> sorted;
   for (const auto& [name, entry] : header.entries) {
@@ -117,7 +118,7 @@ inline void check_coverage(const InputFile& file, const Header& header, std::uin
 inline Header read_header(const Path& path) {
   const auto file = std::make_shared<const InputFile>(path);
   const std::string start = file->text(0, std::min<std::uint64_t>(file->size(), 32));
-  // A length can look like the start of any other kind, so the header is looked for first.
+  // A length can look like the start of any other kind of file, so the header is looked for first.
   if (start.size() < 9 || start[8] != '{') refuse_other_kind(*file, start);
   std::uint64_t length = 0;
   std::memcpy(&length, start.data(), 8);

@@ -18,7 +18,8 @@ using Json = nlohmann::json;
 inline constexpr std::size_t most_json_bytes = std::size_t{16} << 20;
 inline constexpr std::size_t most_json_depth = 8;
 
-/// Goes through the text once before anything is built from it. The parser's own callback would take quadratic time.
+/// Checks the text's syntax, depth and duplicate keys before anything is built from it. The parser's own callback would
+/// take quadratic time.
 class JsonGuard final : public nlohmann::json_sax<Json> {
  public:
   std::string problem;
@@ -76,7 +77,7 @@ inline Json read_object(const InputFile& file, std::string_view what, std::uint6
   return parse_object(file, what, file.text(offset, bytes));
 }
 
-/// Null if `object` lacks it, or is no object.
+/// The member called `name`, or a JSON null if `object` lacks it or is not an object.
 inline const Json& member(const Json& object, const char* name) {
   static const Json none;
   const auto found = object.find(name);

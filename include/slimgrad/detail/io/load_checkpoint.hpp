@@ -51,7 +51,7 @@ class CheckpointLoader {
   }
 
  private:
-  /// The buffers are the loader's, and are there after it has run.
+  /// One parameter's state from the checkpoint. The buffers belong to the Loader, and hold their data once it has run.
   struct Restored {
     ParameterImpl* parameter;
     OptimizerState state{};
@@ -81,7 +81,7 @@ class CheckpointLoader {
     return record;
   }
 
-  /// If the ranks had streams of their own, one that was not among them gets a new one.
+  /// If the saved ranks had different random states, a rank that was not among them gets a new one.
   [[nodiscard]] RandomKey read_random_state() const {
     const Json& others = member(record_, "random_of_ranks");
     const Json& own = member(others, std::to_string(process_rank()).c_str());

@@ -66,7 +66,7 @@ class Loader {
                      "; the options can rename names, ignore the file's, and leave the model's");
   }
 
-  /// The buffer that will hold the entry, or this rank's share of it, after `carry_out`: `old` if that fits, or else a
+  /// The buffer that will hold the entry, or this rank's shard of it, after `carry_out`: `old` if that fits, or else a
   /// new one.
   const Buffer& plan_buffer(const Entry& entry, ParameterImpl& parameter, Type type, const Buffer& old, Purpose purpose,
                             const ShardSpec& shard = {}) {
@@ -105,7 +105,7 @@ class Loader {
     [[nodiscard]] std::size_t bytes() const { return bytes_of(type, purpose.shape.elements()); }
   };
 
-  /// A second copy of a tied weight.
+  /// A second tensor in the file for a tied weight. It must equal the first.
   struct Twin {
     std::size_t job;
     std::string name;

@@ -17,14 +17,15 @@ namespace slimgrad::detail::io {
 /// A checkpoint keeps all but the weights under names that start with this.
 inline constexpr std::string_view reserved = "slimgrad/";
 
-/// A pattern is the whole name or its last parts, and `*` stands for anything.
+/// Whether any pattern matches. A pattern is the whole name or its last dotted parts, and `*` stands for anything.
 inline bool matches(const Patterns& patterns, const std::string& name) {
   return std::any_of(patterns.begin(), patterns.end(), [&](const std::string& pattern) {
     return fnmatch(pattern.c_str(), name.c_str(), 0) == 0 || fnmatch(("*." + pattern).c_str(), name.c_str(), 0) == 0;
   });
 }
 
-/// A mistyped pattern would go unnoticed: a square matrix loads either way round, and a file may lack anything.
+/// Throws if a pattern matches no field. A typo would otherwise go unnoticed: a square matrix loads either way round,
+/// and a file may lack anything.
 inline void check_patterns(std::string_view who, std::string_view option, const Patterns& patterns,
                            const Fields& fields) {
   for (const std::string& pattern : patterns) {
@@ -34,7 +35,7 @@ inline void check_patterns(std::string_view who, std::string_view option, const 
   }
 }
 
-/// Each pair in turn replaces its first match that starts a part of the name.
+/// Each pair in turn replaces its first match that starts a dotted part of the name.
 inline std::string renamed(const Renames& renames, std::string name) {
   for (const auto& [from, to] : renames) {
     std::size_t at = name.find(from);
@@ -44,7 +45,7 @@ inline std::string renamed(const Renames& renames, std::string name) {
   return name;
 }
 
-/// As `'a', 'b', 'c' and 5 more`.
+/// Formats names as `'a', 'b', 'c' and 5 more`.
 inline std::string listed(const std::vector<std::string>& names) {
   constexpr std::size_t most = 4;
   std::string text;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Optimizer state that ranks hold in shares, seen as whole tensors for a checkpoint.
+// Optimizer state that ranks hold in shards, seen as whole tensors for a checkpoint.
 
 #include <algorithm>
 #include <cstddef>
@@ -19,7 +19,7 @@
 
 namespace slimgrad::detail::io {
 
-/// This rank's share of a stored tensor.
+/// This rank's shard of a stored tensor.
 inline CopySource own_part(const CopySource& whole, const ShardSpec& of_parameter) {
   const auto fetch = [whole, shard = of_parameter.of_state(whole.shape)](std::size_t offset, std::size_t bytes,
                                                                          char* to) {
@@ -38,8 +38,8 @@ class ShardedState {
  public:
   explicit ShardedState(ProcessGroup& group) : group_(group) {}
 
-  /// The ranks' random streams, by the rank of their process in the job, unless they are all the same. All ranks must
-  /// call it.
+  /// The ranks' random states, keyed by each process's rank in the job, or none if they are all the same. All ranks
+  /// must call it.
   std::map<std::uint64_t, RandomKey> own_states() {
     const std::vector<ProcessGroup::ControlMessage> messages =
         group_.all_gather({.kind = ProcessGroup::MessageKind::Checkpoint,
@@ -54,7 +54,7 @@ class ShardedState {
     return states;
   }
 
-  /// It can be fetched only inside `write_on_first_rank`.
+  /// A source for the whole of a sharded state buffer. It can be fetched only inside `write_on_first_rank`.
   CopySource add(const ParameterImpl& parameter, const StateBuffer& state) {
     const ShardSpec shard = shard_of(parameter.state).of_state(state.shape);
     if (shard.group != &group_)

@@ -11,8 +11,9 @@
 
 namespace slimgrad::detail {
 
-/// Tries a fixed number of placements, each scheduled exactly. A few frugal starting points do not depend on the
-/// budget, so the smallest of their peaks is the smallest budget. From each that fits, it keeps as much more as it can.
+/// Searches for the cheapest placement of saved values that fits a memory budget. It tries a fixed number of
+/// placements, and schedules each exactly. A few low-memory starting points do not depend on the budget, so the lowest
+/// of their peaks is the smallest budget. From each one that fits, it upgrades as many values to Keep as it can.
 class BudgetSearch {
  public:
   BudgetSearch(std::span<save::Value> values, Estimator& estimator, std::size_t bytes)
@@ -88,8 +89,8 @@ class BudgetSearch {
     return true;
   }
 
-  /// Two orders in which to keep more, both with cheap values last: the latest first, since the end of forward is the
-  /// start of backward, and the most expensive for their size first.
+  /// Makes two orders in which to upgrade values to Keep, both with cheap values last: the latest first, since the end
+  /// of forward is the start of backward, and the most expensive per byte first.
   [[gnu::cold]] void order_upgrades() {
     for (int v = 0; v < std::ssize(values_); ++v) {
       if (values_[v].needed) by_worth_.push_back(by_position_.push_back(v));

@@ -4,8 +4,9 @@
 
 #include "slimgrad/detail/graph/op.hpp"
 
-// A chain is a group of ops that runs a slab of columns at a time, so that its wide values never exist whole.
-// This is its description; find_chains.hpp makes one and slab_runner.hpp runs one.
+// A chain is a fused group of ops that runs one slab of columns at a time, so that its wide intermediates never exist
+// whole. This file describes one; find_chains.hpp finds them, group_chains.hpp builds them, and exec/slab_runner.hpp
+// runs them.
 
 namespace slimgrad::detail {
 
@@ -17,16 +18,17 @@ struct ChainOperand {
   int member = -1;
   int input = -1;
   int axis = uncut;
-  const Layout* layout = nullptr;  // Of the whole.
+  const Layout* layout = nullptr;  // Of the whole operand, not of one slab.
   bool gradient = false;
   Needs needs{};
   bool streamed = false;        // Its gradient goes to the update policy slab by slab.
-  Write write = Write::Assign;  // Into the other member's gradient.
+  Write write = Write::Assign;  // How it writes the gradient of `member`.
   bool zeroes = false;          // That gradient must be zeroed first.
-  std::size_t gradient_at = 0;  // In a worker's scratch: the streamed slab, or its share of an uncut gradient,
+  std::size_t gradient_at = 0;  // In a worker's scratch: the streamed slab, or an uncut gradient's partial sum,
   std::size_t update_at = 0;    // and the scratch of the streamed slab's update.
 };
 
+/// One op of a chain. The fields that end in `_at` are offsets in a worker's scratch.
 struct Member {
   Op* op = nullptr;
   int first_operand = 0;
@@ -40,20 +42,20 @@ struct Member {
 struct Chain {
   int first_member = 0;
   int member_count = 0;
-  Cut last_cut = Cut::Terms;  // Every other member is cut by its result.
+  Cut last_cut = Cut::Terms;  // All the other members use Cut::Result.
   int only_input = -1;        // If set, this is one op, which runs in slabs only to stream that input's gradient.
   Index width = 0;
   Index slab = 0;
   int workers = 1;  // Each takes a run of slabs, and has its own scratch.
 
   std::size_t op_scratch_at = 0;
-  std::size_t partial_at = 0;  // In forward, a worker's share of the result.
+  std::size_t partial_at = 0;  // In forward, where a worker keeps its partial sum of the result.
   Traits traits{};             // Its scratch covers all workers.
 
   [[nodiscard]] bool folds(int member) const { return member + 1 == member_count && last_cut == Cut::Terms; }
 
-  /// Whether a worker keeps its share of what slabs add up to in its scratch. The first needs none, unless the type is
-  /// too narrow for a running sum.
+  /// Whether a worker accumulates its slabs in a partial sum in its scratch. Worker 0 adds straight into the result,
+  /// unless that is in low precision.
   [[nodiscard]] static bool has_partial_sum(int worker, Type type) { return worker > 0 || is_low_precision(type); }
 
   /// Every slab adds to the gradient of an input that is not cut.
@@ -62,7 +64,7 @@ struct Chain {
   }
 };
 
-/// What a chain has to run and to read for some purpose, as sets of members and of inputs.
+/// The members that a chain has to run, and the inputs that it has to read, for some part of its work.
 struct ChainWork {
   InputSet members = 0;
   double cost = 0;

@@ -7,7 +7,7 @@
 
 namespace slimgrad::detail {
 
-/// Why ops that lead from one product to another (or to a loss) do not run in slabs.
+/// Why ops that lead from one matmul to another (or to a loss) do not run in slabs.
 struct Refusal {
   enum class Why : std::uint8_t { Narrow, Taken, OtherReader, Kept, NotColumnwise, View, TooLong };
 
@@ -16,8 +16,8 @@ struct Refusal {
   const Op* culprit;
 };
 
-/// Finds the groups of ops that can run in slabs. Each grows backwards from a sink, and takes in every op that works
-/// column by column and that nothing else reads.
+/// Finds the groups of ops that can run in slabs. Each grows backwards from a sink (an op that reduces over the
+/// columns), and takes in every op that works column by column and that nothing else reads.
 class ChainFinder {
  public:
   static constexpr int no_chain = -1;
@@ -33,7 +33,7 @@ class ChainFinder {
       states_[v].follows_source = traits.columns == Columns::Source;
       for (const Link& link : graph.inputs(v)) states_[v].follows_source |= states_[link.from].follows_source;
     }
-    // A product can end one chain or start another, and the wider chain saves more.
+    // A matmul can end one chain or start another, and the wider chain saves more.
     heap_sort(sinks, [this](int a, int b) { return width_of(a) != width_of(b) ? width_of(a) > width_of(b) : a < b; });
     for (const int sink : sinks) try_sink(sink);
   }
@@ -133,7 +133,8 @@ class ChainFinder {
     return false;
   }
 
-  /// Keeps, in forward order, the sources and what is computed from them. The rest is computed whole, as usual.
+  /// Keeps, in forward order, the sources (Columns::Source) and what is computed from them. The rest is computed whole,
+  /// as usual.
   void prune(int sink) {
     heap_sort(members_, [](int a, int b) { return a < b; });
     List<int> kept;
@@ -165,7 +166,8 @@ class ChainFinder {
     return common;
   }
 
-  /// Each member may need an input for its stored value, besides those from outside.
+  /// Whether the chain is within max_chain_size. A member may need an input for its saved value, besides its inputs
+  /// from outside the chain.
   [[nodiscard]] bool fits() const {
     int inputs = 0;
     for (const int v : members_) {

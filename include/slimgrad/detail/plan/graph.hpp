@@ -29,8 +29,8 @@ struct Vertex {
   bool resident = false;      // Its value is there, or is a LazyInitializer, before the pass starts.
   bool gradient = false;      // The pass computes its gradient.
   bool root = false;          // Its value outlives the pass.
-  bool effect = false;        // It has an effect to commit.
-  bool intermediate = false;  // A chain's member. It exists whole only if it is stored, and then the chain fills it.
+  bool effect = false;        // It has running statistics to commit.
+  bool intermediate = false;  // A value inside a chain. It is whole only if saved, and the chain then writes it.
   bool updated = false;       // A parameter that is handed to the update policy,
   bool streamed = false;      // slab by slab if so.
   UpdateIntent intent{};
@@ -92,13 +92,13 @@ struct Graph {
     return (runs_in_slabs(v, input) ? chains[vertices[v].chain].traits : traits(v)).backward_scratch;
   }
 
-  /// A saved intermediate that is not stored never gets a buffer.
+  /// Whether `v` is a chain's intermediate that is not saved, and so never gets a buffer.
   [[nodiscard]] bool is_absent(int v) const {
     const Vertex& vertex = vertices[v];
     return vertex.intermediate && !vertex.effect && (!training || vertex.place == save::Place::Recompute);
   }
 
-  /// What it takes to have the slabs of the members in `wanted`, once the stored saved intermediates are filled.
+  /// The work that yields the slabs of the members in `wanted`, once forward has written the saved intermediates.
   [[gnu::noinline]] [[nodiscard]] ChainWork chain_work(int v, InputSet wanted) const {
     const Chain& chain = chains[vertices[v].chain];
     ChainWork work;
@@ -116,7 +116,7 @@ struct Graph {
     return work;
   }
 
-  /// What a chain redoes and reads in backward.
+  /// What a chain recomputes and reads in backward.
   [[gnu::noinline]] [[nodiscard]] ChainWork chain_backward_work(int v) const {
     const Chain& chain = chains[vertices[v].chain];
     InputSet wanted = 0;

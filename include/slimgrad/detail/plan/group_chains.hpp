@@ -6,8 +6,9 @@
 
 namespace slimgrad::detail {
 
-/// Rewrites a graph so that each chain is one vertex, and marks the parameters whose gradients are never whole.
-/// The save policy has no say in this, which is why it cannot change the numbers.
+/// Rewrites a graph so that each chain is one vertex, and marks the parameters whose gradients are streamed: handed to
+/// the update slab by slab, and never whole. The save policy has no say in this, which is why it cannot change the
+/// numbers.
 class ChainGrouper {
  public:
   static void rewrite(Graph& graph, const SlabLimits& limits, List<Refusal>* refusals = nullptr) {
@@ -15,7 +16,7 @@ class ChainGrouper {
     for (int i = 0; refusals != nullptr && i < finder.refusals().size(); ++i) refusals->push_back(finder.refusals()[i]);
     for (int v = 0; v < graph.size(); ++v) {
       Vertex& vertex = graph.vertices[v];
-      // A gradient that is stored already has been paid for.
+      // Streaming saves nothing if the parameter already stores a whole gradient.
       vertex.intent.takes_slabs = vertex.intent.takes_slabs && vertex.gradient && finder.readers(v) == 1 &&
                                   !vertex.root && !vertex.parameter().gradient;
     }
@@ -54,7 +55,8 @@ class ChainGrouper {
     return graph_.size() - 1;
   }
 
-  /// Members that are expensive to redo stay in the graph as saved intermediates, for the save policy to place.
+  /// An intermediate that is expensive to recompute stays in the graph as a vertex, so that the save policy may store
+  /// it.
   [[gnu::cold]] void add_chain(int sink) {
     Chain chain{.first_member = graph_.members.size(), .width = finder_.width_of(sink), .slab = finder_.slab_of(sink)};
     chain.traits.name = old_.vertices[sink].op().traits.name;
@@ -109,7 +111,7 @@ class ChainGrouper {
     return weight.streamed;
   }
 
-  /// Outside a chain, an op can still make its largest weight's gradient in slabs.
+  /// Outside a chain, an op can still stream its largest weight's gradient in slabs.
   static void stream_alone(Graph& graph, int v, const SlabLimits& limits) {
     const std::span<const Link> links = graph.inputs(v);
     int chosen = -1;
@@ -153,7 +155,7 @@ class ChainGrouper {
   const ChainFinder& finder_;
   SlabLimits limits_;
   Graph graph_;
-  List<int> position_;  // In the new graph, or among the members of its chain.
+  List<int> position_;  // Each old vertex's index in the new graph, or among the members of its chain.
 };
 
 }  // namespace slimgrad::detail

@@ -13,7 +13,7 @@ inline namespace engine {
 /// Keeps what is expensive to compute, and recomputes a cheap value whose operands are kept anyway.
 template <OnDemand = {}>
 void place_to_keep(std::span<save::Value> values) {
-  // A longer run of cheap ops would all be live at once when redone, which saves nothing.
+  // A longer run of cheap ops would all be live at once when recomputed, which saves nothing.
   constexpr int longest_redo = 3;
   constexpr int unavailable = longest_redo;
   // How many ops away each value is from ones that are stored anyway.
@@ -36,7 +36,7 @@ SLIMGRAD_ENTRY(place_to_keep<>);
 
 }  // namespace engine
 
-/// Sends the values that are to be kept to the policy's store, except those too small to repay the trip.
+/// Sends the values that are to be kept to the policy's store, except those too small to be worth the transfer.
 inline void move_to_store(std::span<save::Value> values) {
   constexpr std::size_t smallest = 4096;
   for (save::Value& value : values) {

@@ -8,8 +8,9 @@
 
 namespace slimgrad::detail {
 
-/// One scan from the last step to the first. The first use that it meets of a buffer is the last in time, so there it
-/// frees the buffer, hands it to the step's result, or (for a parameter) runs the update.
+/// Liveness analysis, in one scan from the last instruction to the first. The first use of a buffer that the scan finds
+/// is the last in time. There it frees the buffer, reuses it for the instruction's result, or (for a parameter) runs
+/// the update.
 class Liveness {
  public:
   static void insert(const Graph& graph, Schedule& schedule) {
@@ -24,7 +25,7 @@ class Liveness {
   }
 
  private:
-  /// Whether a later step uses each buffer, and who takes over the buffers that die in the current one.
+  /// Whether a later instruction uses a vertex's value and its gradient, and which dying buffer its gradient reuses.
   struct State {
     bool value = false;
     bool gradient = false;
@@ -87,7 +88,7 @@ class Liveness {
     const int v = instruction.vertex;
     const std::span<const Link> inputs = graph_.inputs(v);
     const auto writes = [&](int i) { return inputs[i].gradient && (instruction.input < 0 || instruction.input == i); };
-    // Updates go in first so that they run last, when this step's buffers have been freed.
+    // The list is reversed, so updates go in first to run last, when this instruction's buffers have been freed.
     graph_.for_each_backward_read(v, instruction.input, [this](int read) { touch(read); });
     for (int i = 0; i < std::ssize(inputs); ++i) {
       if (writes(i)) touch(inputs[i].from);
@@ -115,7 +116,8 @@ class Liveness {
     }
   }
 
-  /// Whether the op allows it, sees the input's buffer whole, and sees it in no other way.
+  /// Whether the op may write over an input: it must allow that, and read the input's whole buffer through one dense
+  /// view only.
   [[gnu::noinline]] [[nodiscard]] bool may_overwrite(int v, int input, InputSet allowed) const {
     if ((allowed & input_bit(input)) == 0) return false;
     const std::span<const Link> inputs = graph_.inputs(v);

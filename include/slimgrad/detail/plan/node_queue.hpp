@@ -8,8 +8,8 @@
 
 namespace slimgrad::detail {
 
-/// Gives nodes back newest first, so that each comes after all its readers and its repeats come together.
-/// That walks a graph with no recursion and no visited set.
+/// A priority queue that yields nodes newest first, so that each comes after all its readers and duplicates are
+/// adjacent. That walks a graph with no recursion and no visited set.
 class NodeQueue {
  public:
   struct Entry {

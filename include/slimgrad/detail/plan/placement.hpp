@@ -8,7 +8,7 @@
 
 namespace slimgrad::detail {
 
-/// Asks each op's save policy (its tag's, or else the one given) where its value waits.
+/// Asks each op's save policy (its tag's, or else the one given) whether to keep, recompute or offload its value.
 class Placer final : Estimator {
  public:
   /// `live` is what is allocated before the step.
@@ -30,7 +30,7 @@ class Placer final : Estimator {
  private:
   struct Entry {
     const SaveTag* tag = nullptr;
-    int position = 0;  // Among the values of its tag.
+    int position = 0;  // Its index among the values of its tag.
     bool needed = false;
     bool exported = false;
   };

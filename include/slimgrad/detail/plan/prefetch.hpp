@@ -6,8 +6,9 @@
 
 namespace slimgrad::detail {
 
-/// Adds the steps that take saved values to their stores and back. A value leaves as soon as it exists, and is waited
-/// for when the next one leaves; it starts back when the one before it is used. So one transfer overlaps the work.
+/// Adds the instructions that offload saved values and prefetch them for backward. A value is sent as soon as it
+/// exists, and awaited when the next one is sent; it is fetched when the one before it is used. So one transfer at a
+/// time overlaps the computation.
 class Prefetch {
  public:
   [[gnu::cold]] static void insert(const Graph& graph, Schedule& schedule) {
@@ -42,7 +43,7 @@ class Prefetch {
   void add_forward(const Instruction& instruction) {
     instructions_.push_back(instruction);
     if (first_use_[instruction.vertex] >= 0) ready_.push_back(instruction.vertex);
-    // A saved intermediate is filled by the chain that follows it.
+    // A saved intermediate is written by the chain that follows it.
     if (ready_.empty() || graph_.vertices[instruction.vertex].intermediate) return;
     await_pending();
     for (const int v : ready_) add(Action::Send, pending_.push_back(v));
@@ -68,8 +69,8 @@ class Prefetch {
   }
 
   const Graph& graph_;
-  List<int> first_use_;  // The step of backward that first reads a value that travels.
-  List<int> returning_;  // In that order.
+  List<int> first_use_;  // For each offloaded value, the instruction of backward that first reads it.
+  List<int> returning_;  // The offloaded values, in that order.
   int fetched_ = 0;
   List<int> ready_;
   List<int> pending_;

@@ -15,7 +15,7 @@
 
 namespace slimgrad::detail {
 
-/// Puts a schedule's peak into words. It is a template so that programs that print no plan do not compile it.
+/// Describes a schedule's peak memory as text. It is a template so that programs that print no plan do not compile it.
 template <Device D>
 class PlanReport {
  public:
@@ -38,7 +38,7 @@ class PlanReport {
     std::size_t bytes = 0;
   };
 
-  /// Replays the steps up to the peak.
+  /// Simulates the instructions up to the peak.
   PlanReport(const Graph& graph, const Schedule& schedule, Usage live)
       : graph_(graph), schedule_(schedule), totals_(live), values_(graph.size()), gradients_(graph.size()) {
     for (const Leaf* leaf : pending_leaves(graph)) {

@@ -28,14 +28,14 @@ struct Value {
   std::string_view op;
   std::size_t bytes = 0;
   double cost = 0;                ///< Of computing it from its operands, in multiply-adds.
-  bool cheap = false;             ///< Redoing it takes about as long as reading it back.
+  bool cheap = false;             ///< Recomputing it takes about as long as reading it back.
   bool needed = false;            ///< Whether backward reads it.
-  bool streamed = false;          ///< It is inside a chain, which can redo it a slab at a time.
+  bool streamed = false;          ///< It is inside a chain, which can recompute it a slab at a time.
   bool exported = false;          ///< A value that another policy places is computed from it.
   std::span<const int> operands;  ///< Positions of earlier values. Parameters and data are always there, and left out.
 
   Place place = Place::Keep;  ///< The policy's answer. It matters only if the value is wanted after forward.
-  int tier = 0;               ///< A value that is redone on the way to one of a lower tier is dropped again.
+  int tier = 0;               ///< A value that is recomputed only to reach one of a lower tier is freed again.
 };
 
 }  // namespace save
@@ -58,13 +58,13 @@ class Estimator {
   ~Estimator() = default;
 };
 
-/// A save policy without its type. All the ops that carry one tag are placed together.
+/// A type-erased save policy. All the ops that carry one tag are placed together.
 struct SaveTag {
   std::shared_ptr<const void> policy;
   void (*place)(const void* policy, std::span<save::Value> values, Estimator* estimator) = nullptr;
   bool (*equal)(const void* policy, const void* other) = nullptr;
   std::unique_ptr<OffloadStore> (*open_store)(const void* policy) = nullptr;
-  const DeviceInfo* device = nullptr;    // The only one that its store can serve.
+  const DeviceInfo* device = nullptr;    // The only device that its store can serve.
   const std::type_info* type = nullptr;  // Null without RTTI.
   bool estimates = false;
   std::uint64_t serial = 0;

@@ -17,7 +17,8 @@ namespace slimgrad::detail {
   return schedule;
 }
 
-/// The passes of one training step. Clipping needs a trial pass first; otherwise that one is empty.
+/// The passes of one training step. Gradient clipping needs a trial pass first, to measure the norm; without clipping,
+/// `trial` is empty.
 struct StepSchedules {
   Schedule trial;
   Schedule real;
@@ -27,7 +28,8 @@ struct StepSchedules {
     real.repeats = clipping;
   }
 
-  /// The trial leaves the fills made, which the real pass counts as well, so the two peaks compare.
+  /// The pass with the higher peak. Both count the lazy initializers that the trial materializes, so their peaks are
+  /// comparable.
   [[nodiscard]] const Schedule& tallest() const { return trial.growth > real.growth ? trial : real; }
 };
 

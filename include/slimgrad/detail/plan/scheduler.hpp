@@ -10,7 +10,8 @@
 
 namespace slimgrad::detail {
 
-/// Lists the work of a pass: forward, then backward with whatever it has to redo. Frees and updates come later.
+/// Emits the instructions of a pass: forward, then backward with whatever it has to recompute. Liveness adds the frees
+/// and updates later.
 class Scheduler {
  public:
   static void emit(const Graph& graph, Schedule& schedule) {
@@ -24,8 +25,8 @@ class Scheduler {
   struct State {
     bool has_value = true;
     bool has_gradient = false;
-    bool demanded = false;  // By the step being emitted itself, rather than on the way.
-    int writers = 0;        // In the step being emitted.
+    bool demanded = false;  // Read by the current Differentiate itself, not only by a recomputation.
+    int writers = 0;        // How many links of the current Differentiate write its gradient.
   };
 
   Scheduler(const Graph& graph, Schedule& schedule) : graph_(graph), schedule_(schedule), states_(graph.size()) {
@@ -62,7 +63,7 @@ class Scheduler {
         differentiate(v, -1);
         continue;
       }
-      // A weight that is updated as its gradient is made must wait for the others, which read it.
+      // A streamed weight is updated as its gradient is made, so it must wait for the other gradients, which read it.
       for (const bool streamed : {false, true}) {
         for (int input = vertex.link_count - 1; input >= 0; --input) {
           if (graph_.inputs(v)[input].gradient && graph_.runs_in_slabs(v, input) == streamed) differentiate(v, input);
@@ -71,7 +72,7 @@ class Scheduler {
     }
   }
 
-  /// In order of construction, which chains may have left.
+  /// Commits running statistics in order of construction, which grouping into chains may have changed.
   void commit() {
     NodeQueue newest_first;
     for (int v = 0; v < graph_.size(); ++v) {
@@ -93,7 +94,7 @@ class Scheduler {
     add(Action::Differentiate, v, input);
   }
 
-  /// A first writer that covers the whole gradient stores it, which saves a pass that zeroes it.
+  /// If the first writer covers the whole gradient, it assigns it, which saves zeroing it.
   Write open_gradient(const Link& link, bool shared) {
     if (std::exchange(states_[link.from].has_gradient, true)) return Write::Add;
     const bool streamed = graph_.vertices[link.from].streamed;
@@ -107,7 +108,7 @@ class Scheduler {
     if (!std::exchange(states_[v].has_value, true)) wanted_.push_back(v);
   }
 
-  /// A redone value stays until its last reader, unless it was only on the way to one of a lower tier.
+  /// A recomputed value stays until its last reader, unless it was needed only to reach one of a lower tier.
   void redo_wanted() {
     if (wanted_.empty()) return;
     for (const int v : wanted_) states_[v].demanded = true;

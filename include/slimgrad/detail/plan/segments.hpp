@@ -10,7 +10,8 @@
 
 namespace slimgrad::detail {
 
-/// Cuts the forward order into segments. What crosses a cut is stored, and backward redoes one segment at a time.
+/// Gradient checkpointing (activation recomputation). It cuts the forward order into segments: what crosses a cut is
+/// stored, and backward recomputes one segment at a time.
 class Segments {
  public:
   [[gnu::cold]] explicit Segments(std::span<save::Value> values)
@@ -44,7 +45,7 @@ class Segments {
   }
 
   /// Places the values for about `count` segments. With more `levels`, each segment is cut in the same way when it is
-  /// redone, which holds less and costs one more forward pass for each level.
+  /// recomputed, which needs less memory and costs one more forward pass for each level.
   [[gnu::cold]] void place(std::size_t count, int levels = 1) const {
     for (save::Value& value : values_) {
       value.place = save::Place::Recompute;
@@ -68,7 +69,8 @@ class Segments {
   }
 
  private:
-  /// A streamed value is redone a slab at a time, which takes no room to speak of.
+  /// The bytes that a value takes in backward. A streamed value is recomputed a slab at a time, which takes almost
+  /// none.
   [[nodiscard]] std::size_t weight(Index v) const {
     return values_[v].needed && !values_[v].streamed ? values_[v].bytes : 0;
   }
@@ -77,7 +79,7 @@ class Segments {
     return last_reader_[v] > end || values_[v].exported || is_small(v);
   }
 
-  /// The most, over segments, of what is stored before one plus what it redoes.
+  /// The maximum, over segments of about `size` bytes, of what is stored before one plus what it recomputes.
   [[gnu::cold]] [[nodiscard]] std::size_t estimate_peak(std::size_t size) const {
     std::size_t peak = 0;
     std::size_t stored = 0;
@@ -95,8 +97,8 @@ class Segments {
     return peak;
   }
 
-  /// A segment has about `size` needed bytes, and ends where the fewest bytes cross, or at `limit`. Among such
-  /// places it prefers, and goes half as far again for, one that spares much more work.
+  /// A segment has about `size` needed bytes, and ends where the fewest bytes cross, or at `limit`. Among such cuts it
+  /// prefers one that saves much more recomputation, and grows to 1.5 times `size` to reach it.
   [[gnu::cold]] [[nodiscard]] Index end_of_segment(Index first, Index limit, std::size_t size) const {
     Index best = first;
     std::size_t fewest = std::numeric_limits<std::size_t>::max();
@@ -116,7 +118,8 @@ class Segments {
     return total > size ? best : limit;
   }
 
-  /// Such as a norm's moments, or the end of a chain: next to nothing to store, and a pass over a wide value to redo.
+  /// Whether a value costs almost nothing to store but a pass over a large value to recompute, like a norm's moments or
+  /// the result of a chain.
   [[gnu::cold]] [[nodiscard]] bool is_small(Index v) const {
     bool small = false;
     for (const int operand : values_[v].operands) {
@@ -132,7 +135,7 @@ class Segments {
   Index count_;
   List<Index> last_reader_;
   List<std::size_t> crossing_;  // The bytes that are made up to a position and read after it.
-  List<double> spared_;         // The work since the last needed value, which a cut at a position saves redoing.
+  List<double> spared_;         // The work since the last needed value, which a cut at a position saves recomputing.
   std::size_t needed_bytes_ = 0;
 };
 

@@ -67,7 +67,7 @@ inline double forward_cost(const Graph& graph, const Instruction& instruction) {
   return 0;
 }
 
-/// Follows the instructions with byte counts in place of buffers, to find the schedule's peak and its cost.
+/// Runs the instructions with byte counts in place of buffers, to find the schedule's peak memory and its cost.
 inline void simulate_memory(const Graph& graph, Schedule& schedule) {
   MemoryTally tally;
   for (const Leaf* leaf : pending_leaves(graph)) tally.follow({leaf->bytes()});

@@ -6,7 +6,7 @@
 #include "slimgrad/detail/graph/tiling.hpp"
 #include "slimgrad/detail/plan/graph.hpp"
 
-// How many workers share a chain's slabs, and where each slab lies in a worker's scratch.
+// How many workers run a chain's slabs, and where each slab lies in a worker's scratch.
 
 namespace slimgrad::detail {
 
@@ -48,8 +48,8 @@ class SlabLayout {
 
   std::size_t take(std::size_t bytes) { return std::exchange(used_, used_ + round_up(bytes, limits_.alignment)); }
 
-  /// Workers pay with a private copy of whatever slabs add up to, so they are for chains whose slabs fit in a core's
-  /// cache. Otherwise slabs run in turn, and each kernel uses the threads.
+  /// Each worker needs its own partial sums, so several are used only for a chain whose slabs fit in a core's cache.
+  /// Otherwise slabs run in turn, and each kernel uses the threads.
   [[gnu::cold]] [[nodiscard]] int count_workers() const {
     std::size_t copies = partial_result();
     for (int m = 0; m <= last_; ++m) {
@@ -59,7 +59,7 @@ class SlabLayout {
         if (operand.streamed) copies = std::max(copies, per_slab(bytes_of(operand)));
         if (chain_.sums_gradient(m, operand))
           copies = std::max(copies, partial_bytes(operand.layout->shape, type_of(operand)));
-        // Two views of one gradient could meet in different slabs.
+        // Two views of one gradient could overlap in different slabs.
         const auto has_sums = [&](const Link& link) {
           return link.gradient && link.from == inputs_[operand.input].from;
         };
@@ -103,7 +103,7 @@ class SlabLayout {
     chain_.traits.backward_scratch = chain_.workers * used_;
   }
 
-  /// The first writer of a member's gradient stores it, over its own gradient if it may.
+  /// The first writer of a member's gradient assigns it, in place over its own gradient if the op allows that.
   [[gnu::cold]] void open_gradient(int m, ChainOperand& operand, InputSet& opened) {
     operand.write = Write::Add;
     if ((std::exchange(opened, opened | input_bit(operand.member)) & input_bit(operand.member)) != 0) return;

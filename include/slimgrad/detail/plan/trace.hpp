@@ -55,7 +55,7 @@ class Tracer {
     graph_.links.push_back(link);
   }
 
-  /// The edge behind any aliases. One that holds a copy is used as it is, unless a gradient has to pass.
+  /// The edge behind any aliases. An alias that already holds a copy is used as it is, unless a gradient has to pass.
   static const Edge& resolve(const Edge& start, bool& gradient) {
     const Edge* edge = &start;
     while (edge->node->kind == Node::Kind::Alias) {
@@ -85,7 +85,7 @@ class Tracer {
     enqueue(*edge.node, {.layout = &edge.layout, .gradient = gradient});
   }
 
-  /// Narrows the gradients from all that the loss reaches to those that lead to a wanted parameter.
+  /// Prunes the gradients from all that the loss reaches to those that lead to a wanted parameter.
   void find_gradients(Intend intend) {
     for (int v = graph_.size() - 1; v >= 0; --v) {
       Vertex& vertex = graph_.vertices[v];
@@ -104,8 +104,8 @@ class Tracer {
     }
   }
 
-  /// A value that has been read is computed again if it needs a gradient. Otherwise what lies behind it is dropped.
-  /// The rest is put in forward order.
+  /// Puts the graph in forward order. A value that has already been read is computed again if it needs a gradient;
+  /// otherwise the nodes behind it are dropped.
   Graph finish() {
     List<int> position(graph_.size(), -1);
     Graph result;

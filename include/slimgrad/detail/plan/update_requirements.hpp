@@ -9,14 +9,14 @@ namespace slimgrad::detail {
 
 struct Graph;
 
-/// What an update policy means to do with one parameter, said before anything runs.
+/// What an update policy will do with one parameter, declared before anything runs.
 struct UpdateIntent {
   bool wanted = true;
   bool keeps_gradient = true;
   std::size_t state_bytes = 0;    // Optimizer state that the update will allocate.
-  bool takes_slabs = false;       // Whether the gradient may come in parts, on several threads at once.
-  Index grain = 1;                // Parts may start and end only at multiples of this many elements.
-  std::size_t scratch_bytes = 0;  // Held during the update. A part gets it in proportion.
+  bool takes_slabs = false;       // Whether the gradient may come in slabs, on several threads at once.
+  Index grain = 1;                // Slabs may start and end only at multiples of this many elements.
+  std::size_t scratch_bytes = 0;  // Held during the update. A slab gets a proportional part.
 };
 
 /// All that planning needs to know of an update policy.
@@ -27,7 +27,7 @@ class UpdateRequirements {
 
   [[nodiscard]] virtual UpdateIntent intend(const ParameterImpl& parameter) const = 0;
 
-  /// What the policy holds throughout backward.
+  /// The bytes that the policy holds throughout backward.
   [[nodiscard]] virtual std::size_t update_bytes(const Graph& /*graph*/) const { return 0; }
 
  protected:

@@ -3,8 +3,8 @@
 // What the program, its shared libraries and its plugins need from the dynamic loader to share one runtime.
 //
 // A static variable will not do: each binary has its own if it hides its symbols, or if the program exports none. So
-// each binary reserves one pointer, and publishes where in an ELF note, which the loader maps and stripping keeps. The
-// first such pointer in the loader's order serves the whole process.
+// each binary reserves one pointer, and publishes its address in an ELF note, which the loader maps and stripping
+// keeps. The first such pointer in the loader's order serves the whole process.
 
 #ifdef __ELF__
 #include <concepts>
@@ -25,7 +25,7 @@ inline constexpr std::uint32_t runtime_version = 1 << 16 | sizeof(std::string) <
 
 #ifdef __ELF__
 
-// Before glibc 2.34 it is in a library that a program without plugins need not link.
+// A weak reference: before glibc 2.34, dlopen is in libdl, which a program without plugins need not link.
 [[gnu::weakref("dlopen")]] static void* open_library(const char* name, int flags);
 
 /// Calls `visit(binary, segment)` for the segments of every loaded binary, the program's first, until it returns true.
@@ -79,7 +79,7 @@ inline void keep_loaded(const void* /*address*/) {}
 
 /// A pointer that starts as null, and is at the same address for every binary of the process.
 [[gnu::cold, gnu::noinline]] inline void*& process_root() {
-  static void* own = nullptr;  // For where there are no notes.
+  static void* own = nullptr;  // The fallback where there are no ELF notes.
   void** root = nullptr;
 #ifdef __ELF__
   asm volatile(

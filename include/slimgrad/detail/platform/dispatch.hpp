@@ -1,6 +1,6 @@
 #pragma once
 
-// Chooses among builds of a kernel at run time.
+// Run-time CPU dispatch: chooses among the builds of a kernel.
 //
 // Kernels live in an inline namespace that is named after their file's instruction set and optimisation, so the linker
 // keeps every build. As the program starts, each build offers itself, and the fastest that the processor can run wins.
@@ -50,7 +50,7 @@
 
 namespace slimgrad::detail {
 
-// Both go from the slowest to the fastest. On x86-64 the baseline is SSE2.
+// Both enums go from the slowest to the fastest. On x86-64 the baseline is SSE2.
 enum class Isa : std::uint8_t { Scalar, Baseline, Avx, Avx2, Avx512, Avx512Bf16, Unknown };
 enum class Optimization : std::uint8_t { Debug, Small, Fast };
 
@@ -63,14 +63,15 @@ inline Isa isa_limit() {
   return std::strcmp(name, "sse2") == 0 ? Isa::Baseline : Isa::Unknown;
 }
 
-/// Offers are made before `main`, where nothing may throw, so the first tensor checks this instead.
+/// Throws if SLIMGRAD_ISA is invalid. Builds are offered before `main`, where nothing may throw, so the check waits for
+/// the first tensor.
 [[gnu::cold]] inline void check_isa_limit() {
   if (isa_limit() != Isa::Unknown) return;
   fail<ValueError>("the environment variable SLIMGRAD_ISA is '", std::getenv("SLIMGRAD_ISA"),
                    "' but must be sse2, avx2, avx512 or avx512_bf16");
 }
 
-/// The widest that this processor and its operating system can run.
+/// The best instruction set that this processor and its operating system can run.
 inline Isa processor_isa() {
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)
   __builtin_cpu_init();
@@ -97,7 +98,8 @@ struct BestBuild {
 template <class Key>
 inline constinit BestBuild best_build{};
 
-/// Files for any instruction set call this on any processor, so it must not be compiled into them.
+/// Records a build if it can run and beats the best so far. Files built for any instruction set call this on any
+/// processor, so it must not be inlined into them.
 SLIMGRAD_OPAQUE inline bool offer_build(BestBuild& best, const void* table, Isa isa,
                                         Optimization optimization) noexcept {
   if (isa > processor_isa() || isa > isa_limit()) return false;

@@ -22,7 +22,7 @@ inline std::error_code last_error() { return {errno, std::generic_category()}; }
 /// `last_error()` says why.
 class File {
  public:
-  /// From a read that met the end of the file.
+  /// The error of a read that reached the end of the file.
   static std::error_code ended() { return std::make_error_code(std::errc::no_message_available); }
 
   File() = default;
@@ -48,7 +48,7 @@ class File {
   static File temporary(const std::string& folder) {
     File file = unnamed(folder, O_RDWR | O_EXCL, 0600);
     if (file) return file;
-    std::string name = folder + "/.slimgrad-XXXXXX";  // It has this for a moment.
+    std::string name = folder + "/.slimgrad-XXXXXX";  // The file has this name only for a moment.
     errno = ENOENT;
     if (!folder.empty()) file.descriptor_ = mkostemp(name.data(), O_CLOEXEC);
     if (file) unlink(name.c_str());
@@ -67,7 +67,7 @@ class File {
   explicit operator bool() const { return descriptor_ >= 0; }
   [[nodiscard]] int descriptor() const { return descriptor_; }
 
-  /// Empty for a folder, a pipe or a device.
+  /// The size in bytes, or nothing for a folder, a pipe or a device.
   [[nodiscard]] std::optional<std::uint64_t> size() const {
     struct stat status{};
     if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;

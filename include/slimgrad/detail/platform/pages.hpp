@@ -15,6 +15,7 @@
 
 namespace slimgrad::detail::cpu {
 
+/// What `salvage_pages` did: how many bytes of pages it moved from an idle block to a new one.
 struct Salvage {
   std::size_t moved = 0;
   std::size_t left = 0;  // The size that the idle block has afterwards.
@@ -27,7 +28,7 @@ inline constexpr std::size_t mapped_from = std::size_t{64} << 10;
 
 inline constexpr std::size_t huge_page = std::size_t{2} << 20;
 
-/// Null when the system refuses.
+/// Returns null when the system refuses.
 inline void* allocate_pages(std::size_t bytes) {
   if (bytes < mapped_from) return std::malloc(bytes > 0 ? bytes : 1);
 
@@ -60,13 +61,13 @@ inline std::size_t shorten_pages(void* data, std::size_t bytes, std::size_t most
   return left;
 }
 
-/// `front` is the whole block, or a whole number of pages.
+/// Returns the first `front` bytes to the system. They must be the whole block, or a whole number of pages.
 inline void discard_pages(void* data, std::size_t bytes, std::size_t front) noexcept {
   if (bytes >= mapped_from) madvise(data, front, MADV_DONTNEED);
 }
 
-/// Moving a huge page costs a small part of what zeroing a new one does. They go one by one, since a call cannot span
-/// two of the kernel's mappings, and each page that has moved is one.
+/// Remaps huge pages from the end of an idle block to `to`, which costs far less than zeroing new ones. They move one
+/// by one: mremap cannot span two mappings, and each page that has moved is a mapping of its own.
 inline Salvage salvage_pages(void* data, std::size_t bytes, void* to, std::size_t wanted) noexcept {
   if (bytes < huge_page || wanted < huge_page) return {0, bytes};
   Salvage done{0, shorten_pages(data, bytes, bytes)};

@@ -11,8 +11,8 @@
 
 namespace slimgrad::detail {
 
-/// Takes the place of `path` only when it is whole and on the disk. Until then it has no name, if the file system
-/// allows that, so even a kill leaves nothing behind.
+/// An atomic file write: the new file replaces `path` only when it is complete and on the disk. Until then it has no
+/// name, if the file system allows that, so even a killed process leaves nothing behind.
 class Replacement {
  public:
   explicit Replacement(std::filesystem::path path)
@@ -49,7 +49,8 @@ class Replacement {
     }
     require(std::rename(temporary_.c_str(), path_.c_str()) == 0);
     temporary_.clear();
-    // So that the new name outlasts a loss of power. Some file systems cannot, and the file is whole either way.
+    // Syncing the folder makes the new name survive a power loss. Some file systems cannot do it, and the file is
+    // complete either way.
     if (const File folder(folder_, O_RDONLY | O_DIRECTORY); folder) (void)folder.flush();
   }
 

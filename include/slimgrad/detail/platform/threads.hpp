@@ -23,7 +23,7 @@ inline std::atomic<int>& chosen_threads() { return process_wide<"thread count", 
 
 using Task = FunctionRef<void(int task)>;
 
-/// OpenMP's threads, as a file that was compiled with it provides them to all files.
+/// OpenMP's threads, which any one file that is compiled with OpenMP provides to all files.
 struct ThreadPool {
   int (*available)();
   void (*run)(int threads, int tasks, Task body);
@@ -41,7 +41,8 @@ inline int openmp_threads() {
   return chosen > 0 ? chosen : omp_get_max_threads();
 }
 
-/// A thread starts with the same run of tasks every time, whose data may still be in its cache, and then helps others.
+/// Work stealing: a thread starts with the same range of tasks every time, since their data may still be in its cache,
+/// and then takes tasks from the others.
 inline void run_with_openmp(int threads, int tasks, Task body) {
   std::exception_ptr error;
   List<int> taken(tasks > threads ? threads : 0);
@@ -71,7 +72,7 @@ inline int available_threads() {
   return pool != nullptr ? pool->available() : 1;
 }
 
-/// How many tasks `work` is worth, when a task must get at least `grain` of it to repay waking a thread.
+/// How many tasks to split `work` into, when a task needs at least `grain` of it to repay waking a thread.
 inline int tasks_for(double work, double grain) {
   return work < 2 * grain ? 1 : static_cast<int>(std::min<double>(available_threads(), work / grain));
 }
@@ -93,7 +94,7 @@ inline int fine_tasks_for(double work, double grain) {
 
 inline constexpr Index workspace_bytes = Index{640} << 10;
 
-/// The calling thread's room for packed tiles. There is one of each size, and none is counted as tensor memory.
+/// The calling thread's scratch for packed tiles. A thread has one for each size, and none counts as tensor memory.
 template <std::size_t Bytes = workspace_bytes>
 [[gnu::noinline]] char* workspace() {
   struct Room {

@@ -23,9 +23,9 @@ struct MemoryEvent {
   std::string_view device;  ///< "host", "GPU", "pinned" or "disk".
   Category category;
   std::string phase;
-  std::string op;  ///< That made the buffer.
+  std::string op;  ///< The op that made the buffer.
   Shape shape;
-  std::string parameter;  ///< The field path of the one that it concerns, if the profile was given its model.
+  std::string parameter;  ///< The name of the parameter that it concerns, if the profile was given its model.
 };
 
 namespace detail::profile {
@@ -65,7 +65,7 @@ std::vector<MemoryEvent> recorded_events(profile::Recorder& recorder, std::size_
 template <OnDemand = {}>
 std::string profile_text(profile::Recorder& recorder, profile::Text text);
 
-/// A trace is of the first recorder alone.
+/// A trace covers only the first recorder.
 template <OnDemand = {}>
 void write_profiles(profile::Document document, const std::string& path, std::span<profile::Recorder* const> recorders);
 

@@ -11,15 +11,15 @@
 
 namespace slimgrad::detail::profile {
 
-/// The buffers that are live, and those of the first memory that were live at its peak. Rather than copy them at every
-/// new peak, it keeps the ones that have gone since the latest.
+/// Tracks the live buffers, and those of the profiled device that were live at its peak. Rather than copy them at every
+/// new peak, it keeps the ones that have been freed since the latest.
 class Holdings {
  public:
   [[nodiscard]] const Usage& live() const { return live_; }
   [[nodiscard]] const std::array<std::size_t, most_memories>& totals() const { return totals_; }
   [[nodiscard]] std::size_t peak_bytes() const { return peak_bytes_; }
 
-  /// 0 for a buffer that it does not know.
+  /// Returns 0 for a buffer that it does not know.
   [[nodiscard]] std::uint64_t id_of(const void* data) const {
     const auto found = entries_.find(data);
     return found == entries_.end() ? 0 : found->second.held.id;
@@ -49,7 +49,7 @@ class Holdings {
     return entry.held;
   }
 
-  /// The largest first.
+  /// The buffers that were live at the peak, the largest first.
   [[nodiscard]] std::vector<Held> at_peak() const {
     std::vector<Held> all = gone_since_peak_;
     for (const auto& [data, entry] : entries_) {

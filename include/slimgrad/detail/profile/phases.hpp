@@ -30,7 +30,7 @@ class Phases {
     if (!name.empty()) stages_.emplace_back(std::this_thread::get_id(), name);
   }
 
-  /// The calling thread's phase, which takes over the clock.
+  /// Returns the calling thread's phase, to which time is charged from now on.
   int enter(double seconds, const Usage& live) {
     const auto latest = latest_stage();
     const std::string_view stage = latest == stages_.rend() ? std::string_view() : latest->second;
@@ -49,7 +49,7 @@ class Phases {
     return current_;
   }
 
-  /// In the order of their first visits.
+  /// The phases up to `seconds`, in the order of their first visits.
   [[nodiscard]] const std::vector<Phase>& until(double seconds) {
     charge(seconds);
     return phases_;

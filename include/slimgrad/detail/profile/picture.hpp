@@ -59,7 +59,7 @@ class Picture {
   [[nodiscard]] double x(double seconds) const { return seconds / seconds_ * width_; }
   [[nodiscard]] double y(double bytes) const { return plot_height * (1 - bytes / bytes_); }
 
-  /// Cut to fit, by a rough width of characters.
+  /// Truncates a name to fit, by a rough width of characters.
   static std::string fitted(std::string_view name, double room) {
     std::string text = readable(name);
     const auto most = static_cast<std::size_t>(room / 7.5);
@@ -101,7 +101,7 @@ class Picture {
     return path(steps, join({R"(fill="none" stroke="#000" stroke-width="1.3" stroke-dasharray=")", dashes, "\""}));
   }
 
-  /// A staircase, without the steps that change nothing.
+  /// The SVG path of a staircase line, without the samples that leave its height unchanged.
   template <std::invocable<const Sample&> Height>
   [[nodiscard]] std::string outline(const Recording& seen, Height height) const {
     std::string level = fixed(y(0), 1);
@@ -136,7 +136,7 @@ class Picture {
   }
 
   [[nodiscard]] std::string phases(const Recording& seen) const {
-    // It shows where phases are too short to draw, or no longer on record.
+    // This thin bar shows where phases are too short to draw, or no longer on record.
     std::string text = box(0, plot_height + 9, x(seen.seconds), 2, R"(fill="#999")");
     for_each_visit(seen, [&](const std::string& name, double start, double end) {
       const double room = x(end) - x(start);

@@ -20,7 +20,8 @@
 
 namespace slimgrad::detail::profile {
 
-/// Listens to some allocators. Each calls with its own lock held, so nothing here calls one with `mutex_` held.
+/// Listens to some allocators. Each calls back with its own lock held, so nothing here may call an allocator with
+/// `mutex_` held.
 template <Device D>
 class DeviceRecorder final : public Recorder {
  public:
@@ -136,7 +137,7 @@ class DeviceRecorder final : public Recorder {
     return std::chrono::duration<double>(instant - start_).count();
   }
 
-  /// A device that has failed has no figures, and its profile is still worth having.
+  /// A device that has failed cannot report its memory use, but its profile is still worth having.
   [[nodiscard]] Reading read(std::size_t live, std::size_t idle) const try {
     const SystemUse system = Backend<D>::system_use();
     return {live, idle + system.pooled, system.total};
@@ -153,8 +154,8 @@ class DeviceRecorder final : public Recorder {
   }
 
   void follow(int memory, const Allocation& block, Change change, std::size_t idle) {
-    // The system counts pages once they are written, so it is asked as a peak ends. Asking takes microseconds, which
-    // a peak is worth if it is noticeably higher.
+    // The system counts pages only once they are written, so it is queried as a peak ends. A query takes microseconds,
+    // so only a noticeably higher peak gets one.
     const std::size_t live = holdings_.live().total;
     const bool falls =
         change == Change::Released || (change == Change::Altered && block.counted < holdings_.bytes_of(block.data));
@@ -206,7 +207,7 @@ class DeviceRecorder final : public Recorder {
     for (; op_weight_ > max_events_; ops_.pop_front(), ++seen_.dropped_ops) op_weight_ -= weight_of(ops_.front());
   }
 
-  /// In events' worth of memory.
+  /// The memory that an op's record takes, in units of one Event.
   static std::size_t weight_of(const OpRecord& op) {
     return 1 + (op.operands.size() * sizeof(Operand) + op.name.size()) / sizeof(Event);
   }
@@ -216,7 +217,7 @@ class DeviceRecorder final : public Recorder {
   const Instant start_ = std::chrono::steady_clock::now();
   std::deque<Tap> taps_;
 
-  std::mutex mutex_;  // For all that follows.
+  std::mutex mutex_;  // Guards the members below.
   Recording seen_;
   Holdings holdings_;
   Phases phases_;

@@ -15,11 +15,11 @@
 
 namespace slimgrad::detail::profile {
 
-/// A profile is of its first memory, and also watches those that values can go to from there.
+/// Memory 0 is the profiled device's. The others are those that its values can be offloaded to.
 inline constexpr int most_memories = 4;
 
 struct Held {
-  std::uint64_t id = 0;  // From 1, in the order in which the profile met them.
+  std::uint64_t id = 0;  // From 1, in the order in which the profile first saw the buffers.
   int memory = 0;
   std::size_t bytes = 0;
   Purpose purpose;
@@ -76,7 +76,7 @@ struct Reading {
 struct Recording {
   std::string title;
   std::vector<std::string_view> memories;
-  std::unordered_map<std::uint64_t, std::string> paths;  // Of parameters.
+  std::unordered_map<std::uint64_t, std::string> paths;  // The names of parameters, by sequence number.
   double seconds = 0;
 
   Sample peak;
@@ -95,7 +95,8 @@ struct Recording {
   std::size_t dropped_events = 0;
   std::size_t dropped_ops = 0;
 
-  /// Empty if it concerns no parameter, or one of a model that the profile was not given.
+  /// The name of the parameter that `purpose` concerns. It is empty if there is none, or if the profile was not given
+  /// that parameter's model.
   [[nodiscard]] std::string path_of(const Purpose& purpose) const {
     const auto found = paths.find(purpose.parameter);
     return found == paths.end() ? std::string() : found->second;

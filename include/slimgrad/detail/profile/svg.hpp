@@ -38,7 +38,7 @@ inline std::string path(std::string_view steps, std::string_view attributes) {
   return join({"<path d=\"", steps, "\" ", attributes, "/>\n"});
 }
 
-/// The smallest of 1, 2 or 5 times a power of ten that cuts `range` into at most `most` steps.
+/// The smallest of 1, 2 or 5 times a power of ten that cuts `range` into at most `most` intervals.
 inline double tick_step(double range, double most) {
   const double decade = std::pow(10, std::floor(std::log10(range / most)));
   for (const double factor : {1, 2, 5}) {

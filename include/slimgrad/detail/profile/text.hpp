@@ -12,7 +12,7 @@
 
 namespace slimgrad::detail::profile {
 
-/// With a point, whatever the locale.
+/// Formats with a decimal point, whatever the locale.
 inline std::string fixed(double value, int decimals) {
   char digits[64];
   return {digits, std::to_chars(digits, digits + sizeof(digits), value, std::chars_format::fixed, decimals).ptr};
@@ -32,7 +32,7 @@ inline std::string time_text(double seconds) {
   return seconds >= 1e-3 ? fixed(seconds * 1e3, 1) + " ms" : fixed(seconds * 1e6, 0) + " us";
 }
 
-/// The bytes of the first character, or 0 if it is not UTF-8 or XML forbids it.
+/// The length in bytes of the first character, or 0 if it is not UTF-8 or XML forbids it.
 inline std::size_t character_length(std::string_view text) {
   const auto first = static_cast<unsigned char>(text[0]);
   if (first < 0x80) return 1;
@@ -64,7 +64,7 @@ inline std::size_t character_count(std::string_view text) {
   return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
-/// For the text and attributes of HTML and SVG.
+/// Escapes a string for the text and attributes of HTML and SVG.
 inline std::string markup(std::string_view text) {
   std::string result;
   for (const char byte : readable(text)) {

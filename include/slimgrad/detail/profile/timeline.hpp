@@ -8,7 +8,8 @@
 
 namespace slimgrad::detail::profile {
 
-/// A whole run in bounded room. Once there are too many samples, each stretch of time keeps its highest and its last.
+/// The samples of a whole run, in bounded memory. Once there are too many, each stretch of time keeps only its highest
+/// and its last.
 class Timeline {
  public:
   static constexpr std::size_t most_stretches = 2048;

@@ -12,7 +12,7 @@
 
 namespace slimgrad::detail::profile {
 
-/// What lasts comes first, so that it lies at the bottom of a picture.
+/// Long-lived categories come first, so that they lie at the bottom of the stacked chart.
 inline constexpr Category category_order[] = {Category::Parameter, Category::OptimizerState, Category::Input,
                                               Category::Gradient,  Category::Activation,     Category::AutogradDetail,
                                               Category::Temporary};
@@ -23,7 +23,7 @@ inline std::string shape_text(const Shape& shape) {
   return text + ']';
 }
 
-/// As `linear [128, 512] of up.weight`.
+/// Formats as `linear [128, 512] of up.weight`.
 inline std::string origin_text(const Recording& seen, const Purpose& purpose) {
   const std::string path = seen.path_of(purpose);
   return join({purpose.op, " ", shape_text(purpose.shape), path.empty() ? "" : " of ", path});

@@ -1,6 +1,6 @@
 #pragma once
 
-// Tells profiles what the library is doing. Without a profile, each of these costs the reading of a flag.
+// Tells memory profiles what the library is doing. Without a profile, each of these classes only reads a flag.
 
 #include <chrono>
 #include <string_view>
@@ -38,7 +38,7 @@ class OpNote {
   explicit OpNote(Allocator& allocator)
       : allocator_(allocator), start_(allocator.is_watched() ? std::chrono::steady_clock::now() : Instant()) {}
 
-  /// Whether anyone wants the rest.
+  /// Whether a profile is attached. If not, the caller can skip the other calls.
   explicit operator bool() const { return start_ != Instant(); }
 
   void reads(const void* data, Category category) { add(inputs_, {data, category}); }

@@ -18,7 +18,7 @@ namespace slimgrad::detail {
 
 class Allocator;
 
-/// An OutOfMemory from an allocator, with the most live bytes that it might have allowed.
+/// An OutOfMemory from an allocator. `room` is an upper bound on the live bytes that it would have allowed.
 struct NoRoom : OutOfMemory {
   const Allocator* allocator;
   std::size_t room;
@@ -27,7 +27,7 @@ struct NoRoom : OutOfMemory {
       : OutOfMemory(message), allocator(from), room(most) {}
 };
 
-/// Every tensor byte of one kind of memory passes here, to be counted and held to the limit.
+/// Allocates all the tensor memory of one kind (host, GPU, pinned), counts it, and enforces the memory limit.
 class Allocator {
  public:
   explicit Allocator(const RawMemory& raw) : raw_(raw), pool_(raw_) {}

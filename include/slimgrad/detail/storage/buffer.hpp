@@ -7,17 +7,17 @@
 
 namespace slimgrad::detail {
 
-/// Counted device memory. Copies share it, and the last one frees it.
+/// A reference-counted block from an Allocator. Copies share it, and the last one frees it.
 class Buffer {
  public:
   Buffer() = default;
   Buffer(Allocator& owner, std::size_t bytes, const Purpose& purpose) : Buffer(owner, bytes, purpose, bytes) {}
 
-  /// Only the first `counted` bytes are in use, until `count_front` says otherwise.
+  /// Only the first `counted` bytes count as live, until `count_front` raises that.
   [[gnu::noinline]] Buffer(Allocator& owner, std::size_t bytes, const Purpose& purpose, std::size_t counted)
       : block_(std::make_shared<Block>(owner, bytes, counted, purpose)) {}
 
-  // Out of line, because every function that holds one would otherwise compile them for each way out.
+  // Out of line, because every function that holds a Buffer would otherwise inline them on each exit path.
   Buffer(const Buffer&) = default;
   Buffer(Buffer&&) noexcept = default;
   [[gnu::noinline]] ~Buffer() = default;
@@ -41,7 +41,8 @@ class Buffer {
     if (front > block_->counted) block_->recount(front);
   }
 
-  /// The first bytes will not be read again, and go back to the system if this kind of memory can do that.
+  /// Declares that the first `front` bytes will not be read again. They go back to the system if this kind of memory
+  /// allows it.
   void give_back_front(std::size_t front) const {
     const auto discard = block_->owner.raw().discard;
     if (discard == nullptr) return;

@@ -33,7 +33,7 @@ constexpr std::string_view name_of(Category category) {
   return names[static_cast<int>(category)];
 }
 
-/// Byte counts in all and by category.
+/// Byte counts in total and by category.
 struct Usage {
   std::size_t total = 0;
   std::array<std::size_t, category_count> categories{};
@@ -51,7 +51,7 @@ struct Usage {
     (*this)[category] -= bytes;
   }
 
-  /// The sentence of an OutOfMemory.
+  /// Prints the last sentence of an OutOfMemory's message.
   friend std::ostream& operator<<(std::ostream& out, const Usage& live) {
     out << "Held now: " << Bytes{live.total};
     const char* separator = ", of which ";

@@ -22,7 +22,7 @@ inline float value_of(Half half) {
   const std::uint32_t sign = std::uint32_t{half.bits & 0x8000U} << 16;
   const std::uint32_t rest = std::uint32_t{half.bits & 0x7FFFU} << 13;
   const std::uint32_t exponent = rest >> 23;
-  // Counted out, a subnormal survives in a program that flushes them to zero.
+  // A subnormal is converted through an integer, so that it survives in a program that flushes subnormals to zero.
   const auto small = std::bit_cast<std::uint32_t>(static_cast<float>(rest >> 13) * 0x1p-24F);
   return std::bit_cast<float>(sign | (exponent == 0 ? small : rest + ((exponent == 31 ? 224U : 112U) << 23)));
 }
@@ -66,7 +66,7 @@ inline constexpr Encoding encodings[] = {
     {"U16", 2, false, decode<std::uint16_t>}, {"U8", 1, false, decode<std::uint8_t>},
     {"BOOL", 1, false, decode<std::uint8_t>}};
 
-/// Null for one that cannot be read, such as the 8-bit floats.
+/// Null for an encoding that cannot be read, such as the 8-bit floats.
 inline const Encoding* find_encoding(std::string_view name) {
   for (const Encoding& encoding : encodings) {
     if (encoding.name == name) return &encoding;

@@ -20,7 +20,7 @@
 
 namespace slimgrad::detail {
 
-/// It only counts what waits in files: its blocks are tokens that hold nothing.
+/// Counts the bytes that are offloaded to files. Its blocks are placeholders that hold no data.
 inline Allocator& disk_allocator() {
   return process_wide<"disk allocator", Allocator>([] {
     return new Allocator({"the disk", Home::File, no_limit, no_limit, [](std::size_t) { return std::malloc(1); },
@@ -32,7 +32,7 @@ inline Allocator& disk_allocator() {
 template <Device D>
 class FileStore final : public OffloadStore {
  public:
-  /// A GPU's values pass through buffers from `host`.
+  /// A GPU's values are staged through buffers from `host`.
   FileStore(std::string folder, std::unique_ptr<File> file, const DeviceInfo& device, Allocator& host)
       : folder_(std::move(folder)), file_(std::move(file)), device_(device), host_(host), worker_([this] { work(); }) {}
 
@@ -92,7 +92,7 @@ class FileStore final : public OffloadStore {
     changed_.notify_all();
   }
 
-  /// It stops for good at the first failure.
+  /// The I/O thread's loop. It stops for good at the first failure.
   void work() {
     std::unique_lock lock(mutex_);
     while (!error_) {
@@ -148,7 +148,7 @@ class FileStore final : public OffloadStore {
   std::vector<Buffer> counted_;
   std::size_t size_ = 0;
 
-  std::mutex mutex_;  // For all that follows.
+  std::mutex mutex_;  // Guards the members below.
   std::condition_variable changed_;
   List<Job> jobs_;
   int finished_ = 0;

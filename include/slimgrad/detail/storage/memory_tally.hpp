@@ -5,15 +5,15 @@
 
 namespace slimgrad::detail {
 
-/// What one piece of work does to live bytes: `added` and `scratch` are allocated together, then `scratch` and `freed`
-/// go.
+/// How one piece of work changes live bytes: `added` and `scratch` are allocated together, and then `scratch` and
+/// `freed` are released.
 struct Footprint {
   std::size_t added = 0;
   std::size_t scratch = 0;
   std::size_t freed = 0;
 };
 
-/// Follows live bytes through work that has not run yet, counted from where they are now.
+/// Simulates the live bytes of work that has not run yet, relative to what is live now.
 class MemoryTally {
  public:
   /// Returns whether this work makes a new peak.

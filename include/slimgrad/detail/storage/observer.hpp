@@ -23,13 +23,13 @@ struct Allocation {
 };
 
 enum class Change : std::uint8_t {
-  Found,  // It was live before the observer came.
+  Found,  // It was live before the observer was attached.
   Allocated,
-  Altered,  // It has another purpose or count.
+  Altered,  // Its purpose or its counted bytes have changed.
   Released,
 };
 
-/// A buffer, and what it is to one op.
+/// A buffer that an op reads or writes, and its role in that op.
 struct Use {
   const void* data;
   Category category;
@@ -46,13 +46,13 @@ struct FinishedOp {
 
 inline constexpr std::string_view backward_stage = "backward";
 
-/// It is called with the allocator locked, on the thread that does the work.
+/// Listens to an allocator. Its functions are called with the allocator locked, on the thread that does the work.
 class Observer {
  public:
-  /// A block that is released has not been given back yet. `idle` is what the allocator's pool holds.
+  /// A released block is reported before it returns to the pool. `idle` is the bytes that the pool holds.
   virtual void on_block(const Allocation& block, Change change, std::size_t idle) noexcept = 0;
 
-  /// Stages nest. The thread may leave its latest, and then enters `name` unless that is empty.
+  /// Stages nest. The thread leaves its innermost one if `leaves` is set, and then enters `name` unless that is empty.
   virtual void on_stage(bool leaves, std::string_view name) noexcept = 0;
 
   virtual void on_op(const FinishedOp& op) = 0;

@@ -6,8 +6,9 @@
 
 namespace slimgrad::detail {
 
-/// Somewhere off the device where saved values wait. Transfers run in the background, in the order asked for.
-/// A store serves one pass, and its destructor does what `wait` does for whatever is under way.
+/// Activation offloading: a place off the device where saved values wait for backward. Transfers run in the background,
+/// in the order in which they were requested. A store serves one pass, and its destructor acts as a `wait` for any
+/// transfer that is under way.
 class OffloadStore {
  public:
   OffloadStore() = default;

@@ -10,14 +10,14 @@
 
 namespace slimgrad::detail {
 
-/// Keeps freed blocks for the next request of the same size, because fresh pages cost more than most kernels.
-/// Idle and busy blocks together never pass the most that was ever busy by more than `slack`, so the pool does not
-/// raise the peak of the resident set. The caller locks.
+/// A caching allocator. It keeps freed blocks for the next request of the same size, because fresh pages cost more than
+/// most kernels. Idle and busy blocks together never exceed the most that was ever busy by more than `slack`, so the
+/// pool does not raise the peak of the resident set. The caller holds the lock.
 class Pool {
  public:
   explicit Pool(const RawMemory& raw) : raw_(raw) {}
 
-  /// Null when the device has no room.
+  /// Returns null when the device has no room.
   [[gnu::noinline]] void* take(std::size_t bytes) {
     void* data = bytes < raw_.pooled_from ? nullptr : take_idle(bytes);
     if (data == nullptr) {
@@ -78,7 +78,7 @@ class Pool {
     return data;
   }
 
-  /// Fills a new block with the pages of idle ones that have to go anyway.
+  /// Fills a new block with the pages of idle ones that would have to be freed anyway.
   [[gnu::cold]] void salvage(char* to, std::size_t bytes, std::size_t allowed) noexcept {
     for (auto idle = idle_.end(); idle != idle_.begin() && idle_bytes_ > allowed;) {
       --idle;

@@ -11,15 +11,15 @@
 
 namespace slimgrad::detail {
 
-/// Why a buffer exists. Nothing is allocated without one, so no byte is ever unknown.
+/// Why a buffer exists. Every allocation has one, so a profile can account for every byte.
 struct Purpose {
   Category category = Category::Temporary;
   std::string_view op;  // It must last as long as the program.
   Shape shape{};
-  std::uint64_t parameter = 0;  // The sequence number of the one that it concerns, or 0.
+  std::uint64_t parameter = 0;  // The `Node::sequence` of the parameter that it concerns, or 0.
 };
 
-/// A copy that is never freed, for a name that is put together at run time.
+/// Interns a name that is built at run time. The copy is never freed.
 [[gnu::cold]] inline std::string_view lasting(std::string name) {
   static std::mutex mutex;
   static auto* const names = new std::set<std::string>;

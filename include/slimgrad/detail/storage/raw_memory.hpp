@@ -11,7 +11,7 @@ namespace slimgrad::detail {
 /// Where a buffer's bytes are. The host can address only its own, pinned or not.
 enum class Home : std::uint8_t { Device, Host, File };
 
-/// One kind of memory.
+/// The low-level allocation functions of one kind of memory.
 struct RawMemory {
   std::string_view name;
   Home home;
@@ -19,12 +19,12 @@ struct RawMemory {
   std::size_t pooled_from;               // Freed blocks of at least this size are worth keeping.
   void* (*allocate)(std::size_t bytes);  // Null when there is no room.
   void (*release)(void* data, std::size_t bytes) noexcept;
-  void (*trim)() = nullptr;  // Empties the pool of its own, if it has one.
+  void (*trim)() = nullptr;  // Empties the device's own pool, if it has one.
   /// Lets the system take back the first `front` bytes of a block, if it can do that.
   void (*discard)(void* data, std::size_t bytes, std::size_t front) noexcept = nullptr;
   /// Moves up to `wanted` bytes of pages from the end of an idle block to `to`, in a new block, if it can do that.
   cpu::Salvage (*salvage)(void* data, std::size_t bytes, void* to, std::size_t wanted) noexcept = nullptr;
-  /// Frees the end of an idle block, to leave at most `most` bytes. It returns what is left, or 0 and does nothing.
+  /// Frees the end of an idle block, to leave at most `most` bytes. Returns the size left, or 0 if it did nothing.
   std::size_t (*shorten)(void* data, std::size_t bytes, std::size_t most) noexcept = nullptr;
 };
 

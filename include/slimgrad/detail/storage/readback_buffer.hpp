@@ -10,7 +10,8 @@
 
 namespace slimgrad::detail {
 
-/// Small results that kernels write and the host reads, so that one wait collects any number of them.
+/// Pinned memory for small results that kernels write and the host reads, so that one synchronisation collects any
+/// number of them.
 class ReadbackBuffer {
  public:
   explicit ReadbackBuffer(const DeviceInfo& device) : device_(&device) {}

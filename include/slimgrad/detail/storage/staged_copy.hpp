@@ -24,8 +24,8 @@ struct CopySource {
   [[nodiscard]] Shape seen_shape() const { return transposed ? Shape(shape[1], shape[0]) : shape; }
 };
 
-/// Copies tensors a piece at a time through two buffers on the host, converting and transposing on the way. It takes
-/// those beforehand, so a copy cannot run out of memory.
+/// Copies tensors a piece at a time through two buffers on the host, converting and transposing on the way. It
+/// allocates those beforehand, so a copy cannot run out of memory.
 class StagedCopy {
  public:
   using Write = FunctionRef<void(std::size_t offset, std::size_t bytes, const char* from)>;
@@ -51,7 +51,8 @@ class StagedCopy {
 
   [[nodiscard]] Index capacity() const { return capacity_; }
 
-  /// `count` elements from the `first`, in the order in which the source is seen. They last until the next call.
+  /// Returns `count` elements from the `first`, in the row-major order of `seen_shape`. They are valid until the next
+  /// call.
   const char* read(const CopySource& source, Index first, Index count, Type type) const {
     const std::size_t size = source.encoding->size;
     if (!source.transposed) {
@@ -60,7 +61,8 @@ class StagedCopy {
       source.encoding->decode(raw_.byte(0), count, 1, type, converted_.data());
       return converted_.byte(0);
     }
-    // A row as seen is a stored column. A piece is the end of one, some whole ones, and the start of another.
+    // A row of the transpose is a stored column. A piece is the end of one row, some whole rows, and the start of
+    // another.
     const Index length = source.shape[0];
     for (Index done = 0; done < count;) {
       const Index row = (first + done) / length;
@@ -76,7 +78,7 @@ class StagedCopy {
     return converted_.byte(0);
   }
 
-  /// Calls `visit(first, count)` for each piece. They are whole rows where those fit, which takes the fewest fetches.
+  /// Calls `visit(first, count)` for each piece. Pieces are whole rows where those fit, which takes the fewest fetches.
   template <std::invocable<Index, Index> Visit>
   void for_each(const CopySource& source, Visit visit) const {
     const Index elements = source.shape.elements();

@@ -1,6 +1,6 @@
 #pragma once
 
-// Depthwise convolution, with neighbouring channels in the lanes of a packet.
+// Depthwise convolution, with neighbouring channels in the lanes of a SIMD packet.
 
 #include <algorithm>
 #include <span>
@@ -76,7 +76,7 @@ class Partners {
   List<int> starts_;
 };
 
-/// Threads share the rows of all the images.
+/// The rows of all the images are divided among the threads.
 inline int tasks_for_window(const Shape& shape, const Window& window, int (*count)(double work, double grain)) {
   return static_cast<int>(
       std::min<Index>(shape[0] * shape[1], count(static_cast<double>(shape.elements() * window.taps()), 64 << 10)));

@@ -8,7 +8,7 @@
 #include "slimgrad/detail/backend/operands.hpp"
 #include "slimgrad/detail/core/list.hpp"
 
-// Eigen's own product is not used: with AVX-512 it adds over 20 s to the build of every file that calls it.
+// Eigen's own GEMM is not used: with AVX-512 it adds over 20 s to the build of every file that calls it.
 
 namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
 
@@ -20,7 +20,7 @@ void multiply_with(Method<S> method, const Gemm<S>& p) {
   method(p);
 }
 
-/// A block of `c` at a time is summed in floats, and rounded when it is complete.
+/// For a bfloat16 `c`: one block at a time is accumulated in float, and rounded when it is complete.
 template <std::same_as<bfloat16> S>
 void multiply_with(Method<S> method, const Gemm<S, S>& whole) {
   constexpr Index room = 256 << 10;
@@ -45,8 +45,8 @@ void multiply_with(Method<S> method, const Gemm<S, S>& whole) {
   }
 }
 
-/// For a small `c` with very long sums, such as the weight gradient of a convolution. Threads take runs of the terms,
-/// so that each factor is read once, and their parts are added in order.
+/// Split-K, for a small `c` with very long sums, such as the weight gradient of a convolution. Threads take ranges of
+/// the depth, so that each operand is read once, and their partial sums are added in order.
 template <Real S, Real T>
 void multiply_in_runs(Method<S> method, const Gemm<S, T>& p, int tasks) {
   using C = Computed<S>;
@@ -65,7 +65,7 @@ void multiply_in_runs(Method<S> method, const Gemm<S, T>& p, int tasks) {
   }
 }
 
-/// Otherwise threads take separate parts of `c`.
+/// Chooses a method for one GEMM. Except with split-K, threads take separate parts of `c`.
 template <Real S, Real T>
 void multiply(Gemm<S, T> p) {
   if (p.depth == 0) {
@@ -93,7 +93,7 @@ void multiply(Gemm<S, T> p) {
     // Packing a block takes as long as a few dozen of its rows.
     if (!is_thin && p.rows >= Index{768} * tasks) return multiply_packed_on<S>(tasks, p);
   }
-  // Each task packs its columns of `b` and streams its rows of `a`, so the squarest grid moves the least.
+  // Each task packs its columns of `b` and reads its rows of `a`, so the squarest grid moves the least data.
   int down = 1;
   Index least = std::numeric_limits<Index>::max();
   for (int split = 1; !is_thin && split <= tasks; ++split) {
@@ -145,7 +145,7 @@ template <Real S, Real T>
   }
   const double work = static_cast<double>(c.size()) * static_cast<double>(a.shape()[-1] + 8);
   int tasks = summed ? 1 : tasks_for(work, 256 << 10);
-  if (count % tasks != 0 && count < Index{4} * tasks) tasks = 1;  // Each product is split instead.
+  if (count % tasks != 0 && count < Index{4} * tasks) tasks = 1;  // Each matmul is split among the threads instead.
   run_tasks(tasks, [&](int task) {
     const Range mine = even_part(count, 1, task, tasks);
     Odometer at(batch, mine.begin);

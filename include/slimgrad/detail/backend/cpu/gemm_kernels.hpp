@@ -5,7 +5,7 @@
 
 #include "slimgrad/detail/backend/cpu/low_precision.hpp"
 
-// The register-level pieces of the matrix product: packing, the tile kernel, and kernels for thin products.
+// The register-level pieces of GEMM: packing, the tile kernel (microkernel), and kernels for thin matrices.
 
 namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
 
@@ -30,7 +30,7 @@ inline constexpr int tile_packets = vector_registers / 8;
 template <Real T>
 inline constexpr Index tile_columns = Index{tile_packets} * Simd<T>::width;
 
-/// For runs that are too short and too far apart for the processor to see them coming.
+/// For runs that are too short and too far apart for the hardware prefetcher.
 template <Real T>
 SLIMGRAD_HOST_FN void prefetch_run(const T* first, Index count) {
   for (Index i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(first + i, 0, 2);
@@ -99,8 +99,8 @@ template <Real S, std::same_as<Computed<S>> T>
   }
 }
 
-/// The left factor as tiles read it: where it lies if it is of the Computed type and has dense rows or short columns,
-/// or else packed in `room`.
+/// The left operand as the tile kernel reads it: in place if it is of the Computed type and has dense rows or short
+/// columns, or else packed in `room`.
 template <Real S>
 class Strips {
  public:
@@ -132,8 +132,8 @@ class Strips {
   T* room_;
 };
 
-/// c = start + a * panel for one tile, whose sums stay in registers. `start` may be null, and both it and `c`
-/// have dense rows. With `Pairs`, each element of the factors is the bits of two bfloat16s.
+/// c = start + a * panel for one tile, whose sums stay in registers. `start` may be null, and both it and `c` have
+/// dense rows. With `Pairs`, each element of the operands is the bits of two bfloat16s.
 template <Real T, int Rows, bool Pairs, int Packets = tile_packets>
 [[gnu::noinline]] void multiply_tile(Index depth, const Matrix<const T>& a, const T* panel,
                                      const Matrix<const T>& start, const Matrix<T>& c) {
@@ -176,7 +176,7 @@ template <Real T, int Rows, bool Pairs, int Packets = tile_packets>
   }
 }
 
-/// The products of one dense row with `Count` others.
+/// The dot products of one dense row with `Count` others.
 template <Real S, int Count, std::same_as<Computed<S>> T>
 SLIMGRAD_HOST_FN void dot_rows(Index depth, const S* row, const S* others, Index stride, T* results) {
   using V = Simd<T>;

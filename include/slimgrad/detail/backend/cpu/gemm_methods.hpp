@@ -1,6 +1,6 @@
 #pragma once
 
-// The ways in which one thread multiplies. Factors of any Real type S meet in sums of its Computed type.
+// The ways in which one thread runs a GEMM. Operands of any Real type S are accumulated in its Computed type.
 
 #include <algorithm>
 #include <atomic>
@@ -89,8 +89,8 @@ SLIMGRAD_HOST_FN void multiply_at(const Sums<T>& p, Index i, Index j, const Matr
   multiply_edge<T, Pairs>(p, i, j, a, panel, dense);
 }
 
-/// For an `a` that fits in the second-level cache and a `b` that is dense along the sum. Each panel of `b` is packed
-/// just before its use, and the next one arrives from memory meanwhile.
+/// For an `a` that fits in the second-level cache and a `b` that is dense along the depth. Each panel of `b` is packed
+/// just before its use, and the next one is prefetched meanwhile.
 template <Real S, Real T = Computed<S>>
 void multiply_by_panels(const Gemm<S>& p, T* panel) {
   constexpr Index wide = tile_columns<T>;
@@ -109,7 +109,7 @@ void multiply_by_panels(const Gemm<S>& p, T* panel) {
   }
 }
 
-/// Hands out the rows of a product in shrinking runs, so that threads finish together however fast each is.
+/// Hands out the rows of a GEMM in shrinking runs, so that threads finish together however fast each is.
 class RowQueue {
  public:
   RowQueue(Index rows, int threads) : rows_(rows), parts_(2 * threads - 1) {}
@@ -128,7 +128,8 @@ class RowQueue {
   std::atomic<Index> next_{0};
 };
 
-/// A block of `b` is packed to sit in the second-level cache, and strips of `a` pass it in the first.
+/// A block of `b` is packed to sit in the second-level cache, and strips of `a` pass over it from the first-level
+/// cache.
 template <Real S, Real T = Computed<S>>
 [[gnu::noinline]] void multiply_by_blocks(const Gemm<S>& p, T* panels, Index block_size, RowQueue& queue) {
   const Strips<S> strips(p.a, p.depth, panels + block_size);
@@ -140,7 +141,7 @@ template <Real S, Real T = Computed<S>>
     for (Index i = run.begin, first = 0; i < run.end; i += tile_rows) {
       if ((i - run.begin) % block_rows == 0) strips.pack(first = i, std::min(i + block_rows, run.end));
       const Matrix<const T> a = strips.at(first, i);
-      // A row of the next strip arrives during each of the first tiles.
+      // A row of the next strip is prefetched during each of the first tiles.
       for (Index j = 0, ahead = i + tile_rows; j < p.columns; j += tile_columns<T>, ++ahead) {
         if (by_rows && ahead < std::min(p.rows, i + 2 * tile_rows)) prefetch_run(&p.a(ahead, 0), p.depth);
         multiply_at<T>(p, i, j, a, panels + j * p.depth);
@@ -149,7 +150,8 @@ template <Real S, Real T = Computed<S>>
   }
 }
 
-/// With several threads, each packs every block for itself and they share its rows. No sum depends on who makes it.
+/// With several threads, each packs every block for itself and they divide the rows. No sum depends on which thread
+/// computes it.
 template <Real S, Real T = Computed<S>>
 [[gnu::noinline]] void multiply_packed_on(int threads, const Gemm<S>& whole) {
   constexpr Index most_depth = vector_registers == 32 ? 384 : 256;
@@ -179,7 +181,7 @@ void multiply_packed(const Gemm<S>& whole) {
   multiply_packed_on<S>(1, whole);
 }
 
-/// Few rows, with `a` and `b` both dense along the sum: `b` is read once, where it lies.
+/// Few rows, with `a` and `b` both dense along the depth: `b` is read once, without packing.
 template <Real S, Real T = Computed<S>>
 void multiply_by_dots(const Gemm<S>& whole) {
   constexpr Index most_depth = 16 << 10;
@@ -200,7 +202,7 @@ void multiply_by_dots(const Gemm<S>& whole) {
   }
 }
 
-/// Few rows, with the rows of `b` dense: `b` is read once, where it lies.
+/// Few rows, with the rows of `b` dense: `b` is read once, without packing.
 template <Real S, Real T = Computed<S>>
 void multiply_by_rows(const Gemm<S>& whole) {
   constexpr Index most_columns = 2048;

@@ -1,7 +1,7 @@
 #pragma once
 
-// The product of bfloat16 factors on a processor with dot products for them. Two neighbouring terms are packed into the
-// room of one float, so the tiles are those of a float product of half the depth.
+// GEMM of bfloat16 operands on a processor with dot-product instructions for them (AVX-512 BF16). Two neighbouring
+// terms are packed into the space of one float, so the tiles are those of a float GEMM of half the depth.
 
 #include <algorithm>
 #include <cstdint>
@@ -22,7 +22,7 @@ template <Index Wide>
   };
 
   const Index whole = columns / Wide * Wide;
-  Index done = 0;  // The pairs of the whole panels that are in place.
+  Index done = 0;  // How many pairs of the whole panels have been packed.
   if (m.column_stride == 1) {
     for (; done < depth / 2; ++done) {
       const bfloat16* __restrict low = &m(2 * done, 0);
@@ -57,7 +57,7 @@ template <Index Wide>
   }
 }
 
-/// Rows `first` to `end` of the left factor as pairs: dense rows as they are, and others in strips.
+/// Rows `first` to `end` of the left operand as pairs: dense rows as they are, and others in strips.
 template <std::same_as<bfloat16> S>
 Matrix<const float> pack_left_pairs(const Gemm<S>& p, Index first, Index end, float* room) {
   if (p.a.column_stride != 1) {

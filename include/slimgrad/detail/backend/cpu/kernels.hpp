@@ -18,7 +18,7 @@ inline namespace SLIMGRAD_BUILD {
 template <auto Function>
 inline constexpr auto pointer_to = Function;
 
-/// `Own` is this file's build of the primitive, for those types.
+/// The fastest build of a primitive for those types. `Own` is this file's build of it.
 template <Primitive Which, auto Own, Element... Types>
 auto fastest_primitive() {
   return fastest<PrimitiveKey<Which, Types...>, &pointer_to<Own>>();

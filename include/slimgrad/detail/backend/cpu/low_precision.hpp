@@ -9,7 +9,7 @@
 
 namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
 
-/// A copy, if the types are the same.
+/// It is a plain copy if the types are the same.
 template <Real S>
 SLIMGRAD_HOST_FN void upcast_dense(const S* from, Index count, Computed<S>* to) {
   using V = Simd<Computed<S>>;

@@ -44,10 +44,11 @@ class MapTask {
   }
 
  private:
-  static constexpr int most_tiles_summed = 32;  // In the stage, which has only the precision of the elements.
+  static constexpr int most_tiles_summed = 32;  // A stage sums only in the precision of the elements.
   static constexpr Index stage_bytes = tile_bytes + 128;
 
-  /// What a stage holds, so that a broadcast tile is not fetched again, and a reduced one can be added to.
+  /// The tile that an operand's stage (its dense staging buffer) holds, so that a broadcast tile is not fetched again,
+  /// and a reduced one can be added to.
   struct Staged {
     Index offset;
     Index rows;
@@ -88,7 +89,7 @@ class MapTask {
     const Index padded = (rows * columns + ops_.width - 1) & -ops_.width;
     void* pointers[max_map_operands];
     bool adds[max_map_operands];
-    // Long rows of whole packets are worth a call each, which uses them where they lie.
+    // Long rows of whole packets are worth a call each, which uses them in place.
     const bool long_rows = (columns & (ops_.width - 1)) == 0 && columns * ops_.size >= 128;
     bool by_rows = false;
     Index row_bytes[max_map_operands];
@@ -126,7 +127,7 @@ class MapTask {
       }
       loop_.run(loop_.kernel, pointers, adds, columns);
     }
-    // Only private totals can wait: another target may be a view of the same memory.
+    // Only a flush to private totals can be deferred: another target may be a view of the same memory.
     for (int i = plan_.source_count; i < plan_.operand_count; ++i) {
       if (!plan_.is_private(i)) flush(i);
     }
@@ -242,8 +243,8 @@ void for_each_run(const MapOperand& target, Visit visit) {
 using Driver = void (*)(BoundLoop loop, const Shape& shape, const MapOperand* operands, int sources, int targets,
                         const TileOps& ops);
 
-/// A narrow target cannot hold a running sum. So a map that reduces to one that is too large to be private is cut,
-/// along that target's first axis, until each part's is small enough. The other targets get a pass of their own.
+/// A low-precision target cannot hold a running sum. So a map that reduces to one that is too large for private totals
+/// is cut along that target's first axis, until each part is small enough. The other targets get a pass of their own.
 [[gnu::cold, gnu::noinline]] inline void drive_in_parts(BoundLoop loop, const Shape& shape, const MapOperand* operands,
                                                         int sources, int targets, const TileOps& ops,
                                                         const MapOperand* large, Driver drive) {

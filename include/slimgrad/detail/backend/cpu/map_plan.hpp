@@ -20,8 +20,8 @@ struct MapOperand {
   StochasticRounding rounding;
 };
 
-/// The loops of one `map`: axes merged as far as every operand allows, and shared out among threads.
-/// Nothing here depends on where buffers lie, so results repeat exactly.
+/// The loops of one `map`: axes merged as far as every operand allows, and divided among threads. Nothing here depends
+/// on where buffers lie, so results repeat exactly.
 struct MapPlan {
   /// A reduced target up to this size is summed privately by each thread, in double.
   static constexpr Index private_limit = Index{16} << 10;
@@ -38,7 +38,7 @@ struct MapPlan {
   Index strides[max_map_operands][max_rank];
 
   Merge merges[max_map_operands];
-  Index private_start[max_map_operands];  // -1 for a target that is written where it lies
+  Index private_start[max_map_operands];  // -1 for a target that is written in place
   Index private_size = 0;
 
   int split_axis = 0;
@@ -87,7 +87,7 @@ struct MapPlan {
   static Index split_unit(int axis) { return axis == 0 ? 64 : 1; }
 
  private:
-  /// Takes the outermost axis that gives every thread a nearly even share, or else the longest that is safe.
+  /// Takes the outermost axis that gives every thread a nearly even part, or else the longest that is safe.
   void split(int wanted, int most) {
     Index best = 1;
     for (int axis = rank - 1; wanted > 1 && axis >= 0 && best < Index{8} * wanted; --axis) {
@@ -112,7 +112,7 @@ struct MapPlan {
     return true;
   }
 
-  /// Whether two targets, which may be views of one gradient, can meet at different positions of `axis`.
+  /// Whether two targets, which may be views of one gradient, can overlap at different positions of `axis`.
   [[nodiscard]] bool collide(int a, int b, int axis) const {
     const auto address = [this](int i) { return reinterpret_cast<std::intptr_t>(operands[i].data); };
     if (address(b) < address(a)) std::swap(a, b);

@@ -57,7 +57,7 @@ struct PacketOf<std::int64_t> {
 // Outside the template, where nvcc would drop the attribute.
 using Words = std::uint32_t __attribute__((vector_size(sizeof(PacketOf<float>::Type))));
 
-/// The CPU's Lane. It also mends the edge cases that Eigen's fast functions give up.
+/// The CPU's Lane. It also fixes the edge cases that Eigen's fast functions get wrong.
 template <Element T>
 struct Simd {
   using Packet = typename PacketOf<T>::Type;
@@ -170,7 +170,7 @@ struct Simd {
   SLIMGRAD_HOST_FN friend Simd max(Simd a, Simd b) { return of(ei::pmax(a.packet, b.packet)); }
   SLIMGRAD_HOST_FN friend Simd abs(Simd x) { return of(ei::pabs(x.packet)); }
 
-  // Eigen 3.4 estimates roots, so that sqrt(4) need not be 2, and that of a subnormal number is 0.
+  // Eigen 3.4 approximates square roots, so that sqrt(4) need not be 2, and that of a subnormal number is 0.
   SLIMGRAD_HOST_FN friend Simd sqrt(Simd x) {
 #if defined(EIGEN_VECTORIZE_AVX512)
     if constexpr (single) return of(_mm512_maskz_sqrt_ps(0xFFFF, x.packet));
@@ -191,7 +191,7 @@ struct Simd {
     return each(x, [](T v) { return std::exp(v); });
   }
 
-  // Eigen takes every subnormal number for the smallest normal one.
+  // Eigen treats every subnormal number as the smallest normal one.
   SLIMGRAD_HOST_FN friend Simd log(Simd x) {
     if constexpr (Has::HasLog) {
       const Mask subnormal = x < Simd(std::numeric_limits<T>::min());
@@ -206,7 +206,7 @@ struct Simd {
     return each(x, [](T v) { return std::log1p(v); });
   }
 
-  // Eigen 3.4's overflows too soon with AVX-512. That far up, the 1 makes no difference.
+  // Eigen 3.4's expm1 overflows too soon with AVX-512. That far up, the 1 makes no difference.
   SLIMGRAD_HOST_FN friend Simd expm1(Simd x) {
     if constexpr (single && Has::HasExpm1) return where(x > Simd(80), exp(x), of(ei::pexpm1(x.packet)));
     return each(x, [](T v) { return std::expm1(v); });

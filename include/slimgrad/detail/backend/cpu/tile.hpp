@@ -8,7 +8,7 @@
 #include "slimgrad/detail/backend/operands.hpp"
 #include "slimgrad/detail/core/random.hpp"
 
-// Moves small tiles between strided memory and the dense stage that `map` kernels run on.
+// Moves small tiles between strided memory and the stage, a dense buffer that `map` kernels run on.
 
 namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
 
@@ -35,12 +35,12 @@ struct TileOps {
   /// May write up to one packet past the tile.
   void (*stage)(const void* from, Type type, const Tile& tile, void* stage);
   void (*stage_uniform)(const std::uint32_t* words, Index count, void* stage);
-  /// Reduces along the axes whose stride is 0, and spoils the stage.
+  /// Reduces along the axes whose stride is 0, and clobbers the stage.
   void (*unstage)(void* stage, Tile tile, Merge merge, void* to);
   void (*unstage_to_totals)(void* stage, Tile tile, Merge merge, void* totals);
-  /// It does not reduce.
+  /// Writes the stage to a low-precision target. It does not reduce.
   void (*unstage_rounded)(void* stage, const Tile& tile, bool add, void* to, Type type, StochasticRounding rounding);
-  /// Sets `count` elements or totals to what `merge` leaves unchanged.
+  /// Sets `count` elements or totals to the identity of `merge`.
   void (*clear)(Merge merge, void* to, Index count, Index stride);
   void (*clear_totals)(Merge merge, void* totals, Index count, Index stride);
   /// Merges each of the tile's columns of totals, a row for each task, into one element.

@@ -17,7 +17,7 @@
 namespace slimgrad::detail::cuda {
 
 [[noreturn, gnu::cold]] inline void report(cudaError_t status, std::string_view doing) {
-  cudaGetLastError();  // So that the program's own checks do not meet it again.
+  cudaGetLastError();  // So that the program's own checks do not see it again.
   if (status == cudaErrorMemoryAllocation) fail<OutOfMemory>("out of memory: CUDA could not ", doing);
   const bool unbuilt = status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion;
   fail<DeviceError>("CUDA could not ", doing, ": ", cudaGetErrorString(status), " (error ", static_cast<int>(status),
@@ -129,7 +129,7 @@ inline Context& context() {
   return process_wide<"GPU context", Context>([] { return new Context; });
 }
 
-/// The right to put work on the streams and to use the workspace, for one scope.
+/// Locks the streams and the workspace for one scope, and makes the GPU current.
 class ContextLock {
  public:
   Context* operator->() const { return &context_; }
@@ -149,7 +149,7 @@ inline void wait_for(cudaStream_t stream) {
 inline constexpr int warp_size = 32;
 inline constexpr int most_threads = 256;
 
-/// Kernels stride over their grid, so it need not cover all `blocks`.
+/// Kernels use grid-stride loops, so the grid need not cover all `blocks`.
 template <class... Parameters>
   requires(std::is_trivially_copyable_v<Parameters> && ...)
 void launch(void (*kernel)(Parameters...), Index blocks, Index layers, int threads,

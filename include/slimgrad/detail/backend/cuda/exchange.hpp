@@ -4,8 +4,8 @@
 
 namespace slimgrad::detail::cuda {
 
-/// The value of the thread whose number differs from this one's in the bit `distance`. Every thread of the block must
-/// call it, and blocks are whole warps.
+/// A butterfly shuffle. It returns the value of the thread whose number differs from this one's in the bit `distance`.
+/// Every thread of the block must call it, and blocks are whole warps.
 template <Element T>
 __device__ __forceinline__ T exchange(T value, int distance) {
   if (distance < warp_size) return __shfl_xor_sync(0xFFFFFFFFU, value, distance);

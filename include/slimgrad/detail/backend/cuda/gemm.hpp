@@ -27,7 +27,7 @@ inline cublasHandle_t blas(const ContextLock& gpu) {
   });
 }
 
-/// Evenly spaced matrices.
+/// A strided batch of matrices.
 template <class T>
 struct Matrices {
   Address<T> data;
@@ -49,7 +49,7 @@ struct Matrices {
     return (rows == 1 || row_stride == 1) && distance >= rows ? std::optional(distance) : std::nullopt;
   }
 
-  /// One of them, with an axis of length 1 put in at `spare`.
+  /// One matrix of the batch, with an axis of length 1 inserted at `spare`.
   [[nodiscard]] Region<T> spread(Index batch, int spare) const {
     Layout layout(Shape(1, 1, 1));
     const int first = spare == 0 ? 1 : 0;
@@ -62,7 +62,7 @@ struct Matrices {
   }
 };
 
-/// False if cuBLAS cannot describe an operand, because neither its rows nor its columns are dense.
+/// Returns false if cuBLAS cannot describe an operand, because neither its rows nor its columns are dense.
 template <Real T>
 bool multiply_with_blas(const Matrices<const T>& a, const Matrices<const T>& b, const Matrices<T>& c, Index count,
                         bool add) {
@@ -108,8 +108,8 @@ void multiply(const Matrices<const T>& a, const Matrices<const T>& b, const Matr
   }
 }
 
-/// One call covers a run of batch axes that every operand crosses evenly. cuBLAS's manual forbids a stride of 0, so an
-/// axis along which an operand broadcasts takes a call for each position.
+/// One call covers a run of batch axes that every operand crosses with one stride. cuBLAS's manual forbids a stride of
+/// 0, so an axis along which an operand broadcasts takes a call for each position.
 template <Real T>
 void gemm(const Region<const T>& a, const Region<const T>& b, const Target<T>& c, const Region<const T>& bias) {
   if (c.view.size() == 0) return;

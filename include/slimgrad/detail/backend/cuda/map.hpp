@@ -9,7 +9,7 @@
 
 namespace slimgrad::detail::cuda {
 
-/// One launch of a MapPlan: how its positions are shared out. Threads that are neighbours take neighbouring packs.
+/// One launch of a MapPlan: how its positions are divided among threads. Neighbouring threads take neighbouring packs.
 /// A long reduction to few elements is also cut into layers of blocks, whose partial results wait in the workspace.
 template <Element T>
 struct MapLaunch {
@@ -83,7 +83,8 @@ struct MapLaunch {
     axes.spacing = along_packs ? 1 : threads / axes.group;
     if (layered_targets == 0) return;
 
-    // Under 16 terms a thread does not repay a second launch, and over 256 its sum loses accuracy.
+    // With fewer than 16 terms per thread a second launch does not pay, and with over 256 a thread's sum loses
+    // accuracy.
     const Index terms = axes.reduced / axes.group;
     const Index room = Context::workspace_bytes / sizeof(T) / layered_targets / kept_elements_;
     layers = std::max(std::min(wanted / axes.group, terms / 16), terms / 256);

@@ -31,7 +31,7 @@ struct MapOperand {
   Index strides[max_rank] = {};
   Index step = 0;          // From one element of a pack to the next.
   Index layer_stride = 0;  // Of a reduced target, from one layer of the grid to the next.
-  Index first_noise = -1;  // In the key's sequence, if it is noise.
+  Index first_noise = -1;  // For noise, the first position in the key's sequence.
   RandomKey key;
   StochasticRounding rounding;
   T constant = 0;        // For a target, what its reduction starts from.
@@ -224,7 +224,7 @@ __global__ void __launch_bounds__(most_threads, 2)
   const Index own = threadIdx.x % axes.spacing + threadIdx.x / (axes.spacing * axes.group) * axes.spacing;
   const Index per_block = blockDim.x / axes.group;
 
-  // The whole block takes every turn of this loop, because `finish` needs all of its threads.
+  // The whole block takes every iteration of this loop, because `finish` needs all of its threads.
   for (Index first = blockIdx.x * per_block; first < axes.kept; first += gridDim.x * per_block) {
     const Index kept = first + own;
     Pack<T> totals[Targets];

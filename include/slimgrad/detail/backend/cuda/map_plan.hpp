@@ -106,7 +106,8 @@ struct MapPlan {
     return std::equal(operands[a].strides, operands[a].strides + rank, operands[b].strides);
   }
 
-  /// False for views that lie apart, and for interleaved ones such as two columns of a matrix.
+  /// Whether two views may overlap. It is false for views that lie apart, and for interleaved ones such as two columns
+  /// of a matrix.
   [[nodiscard]] bool may_meet(const MapOperand<T>& a, const MapOperand<T>& b) const {
     if (a.data.type != b.data.type) return false;
     const auto address = [](Address<T> data) { return reinterpret_cast<std::intptr_t>(data.raw) / size_of(data.type); };

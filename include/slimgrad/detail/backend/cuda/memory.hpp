@@ -58,7 +58,8 @@ inline void release(void* data, std::size_t /*bytes*/) noexcept {
   cudaFreeAsync(data, gpu->stream);
 }
 
-/// With unified addressing, which every GPU that has memory pools uses, kernels reach it by the same pointer.
+/// With unified addressing, which every GPU that has memory pools uses, kernels reach pinned memory by the host's
+/// pointer.
 inline void* allocate_pinned(std::size_t bytes) {
   const DeviceScope scope(context().device);
   void* data = nullptr;
@@ -72,8 +73,8 @@ inline void release_pinned(void* data, std::size_t /*bytes*/) noexcept {
   cudaFreeHost(data);
 }
 
-/// A copy from ordinary memory may wait for the stream, so uploads pass through two pinned halves in turn. The host
-/// waits only if it fills both before the GPU has emptied one.
+/// A copy from pageable memory may wait for the stream, so uploads are double-buffered through two pinned halves. The
+/// host waits only if it fills both before the GPU has emptied one.
 class Uploader {
  public:
   static constexpr std::size_t half_bytes = std::size_t{2} << 20;
@@ -124,7 +125,8 @@ inline void download(const void* device, void* host, std::size_t bytes) {
   wait_for(context().stream);
 }
 
-/// Copies that run beside the kernels. None of these makes the host wait, if the host's memory is pinned.
+/// Copies on a second stream, which overlap with the kernels. None of these makes the host wait, if the host's memory
+/// is pinned.
 struct SideCopies {
   /// Copies from now on follow the kernels and allocations so far.
   static void fork() {
