@@ -2,25 +2,40 @@
 # Runs clang-tidy on all the code. The release preset must have been configured.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+mkdir -p build/lint
 
-# Most of its time goes to the headers, so the small programs share one file, each in a namespace of its own.
-mapfile -t programs < <(find "$PWD"/{examples,bench,tests/packaging,tests/resnet} -name '*.cpp' && echo "$PWD/tests/io/fuzz.cpp")
+# Most of its time goes to the headers, so the files are checked in a few large groups.
+include() { printf "#include \"$PWD/%s\"\n" "$@"; }
+
+# The engine, with every entry point defined.
+include src/{io,profile,training,ops}.cpp | sed '1i #include "'"$PWD"'/src/define_entries.hpp"' >build/lint/engine.cpp
+include src/bfloat16_kernels.cpp >>build/lint/engine.cpp
+
+include tests/*/*_test.cpp tests/support/reference.cpp tests/backend/lane_functions.cpp tests/runtime/plugin.cpp >build/lint/tests.cpp
+
+# The tests' bundle of programs, and the programs that it lacks, each in a namespace of its own.
+mapfile -t programs < <(find bench/gemm.cpp tests/io/fuzz.cpp tests/packaging -name '*.cpp')
 {
+  include build/release/tests/programs.cpp
   grep -h '^#include' "${programs[@]}" | sort -u
-  for i in "${!programs[@]}"; do printf 'namespace program_%d {\n#include "%s"\n}\n' "$i" "${programs[i]}"; done
-} >build/programs.cpp
+  for i in "${!programs[@]}"; do printf 'namespace extra_%d {\n%s\n}\n' "$i" "$(include "${programs[i]}")"; done
+} >build/lint/programs.cpp
+
+# The GPU's back end, through the tests that are only for it.
+include tests/cuda/{device,counted}_test.cu tests/simulator/faults_test.cu tests/{backend/map,backend/gemm,ops/images,tensor/transfer}_test.cpp >build/lint/gpu.cpp
 
 mpi=$(printf -- '-isystem %s ' $(mpicxx --showme:incdirs))
-flags="-std=c++20 -march=native -fopenmp -Wall -Wextra -Wpedantic -Wshadow -DEXAMPLES_HAVE_RANKS $mpi -I$PWD/include -I$PWD/examples -isystem ${EIGEN_INCLUDE_DIR:-/usr/include/eigen3}"
-tidy="clang-tidy-19 --config-file .clang-tidy --quiet"
+flags="-std=c++20 -march=native -fopenmp -Wall -Wextra -Wpedantic -Wshadow $mpi -isystem ${EIGEN_INCLUDE_DIR:-/usr/include/eigen3}
+  -I$PWD/include -I$PWD/tests -I$PWD/examples -I$PWD/bench -I$PWD/tests/io -DSLIMGRAD_COMPILED -DSLIMGRAD_COMPILED_IO
+  -DEXAMPLES_HAVE_RANKS -DSLIMGRAD_TESTS_DIR=__FILE__ -DSLIMGRAD_PLUGIN=__FILE__ -DSLIMGRAD_DISPATCHES=1 -DDOCTEST_CONFIG_SUPER_FAST_ASSERTS"
+flags=${flags//$'\n'/}
 {
-  echo -p build/release build/release/tests/CMakeFiles/suite.dir/Unity/unity_0_cxx.cxx
-  echo "build/programs.cpp -- $flags -I$PWD/bench -I$PWD/tests/io"
-  # The GPU's other suites hold only files that the CPU's has too.
+  printf "%s -- $flags\n" build/lint/{tests,programs}.cpp
+  echo "build/lint/engine.cpp -- $flags -DSLIMGRAD_DEFINES_THREADS"
   if grep -q simulator/ build/release/compile_commands.json; then
-    echo "tests/cuda/device_suite.cu -- -x c++ $flags -I$PWD/tests -DSLIMGRAD_TESTS_DIR=__FILE__" \
-      "-isystem $(dirname "$(command -v nvcc)")/../include -include $PWD/tests/simulator/language.hpp -include slimgrad/nccl.hpp"
-    printf -- '-p build/release %s\n' tests/cuda/main.cu tests/simulator/*.cpp
+    gpu="-x c++ $flags -isystem $(dirname "$(command -v nvcc)")/../include -include $PWD/tests/simulator/language.hpp"
+    echo "build/lint/gpu.cpp -- $gpu -include slimgrad/nccl.hpp"
+    echo "tests/cuda/main.cu $(echo tests/simulator/*.cpp) -- $gpu"
   fi
-  echo -p build/release tests/support/{heap,main}.cpp
-} | xargs -P "$(nproc)" -L 1 $tidy 2>&1 | { grep -v 'warnings generated' || true; }
+  echo "tests/support/heap.cpp tests/support/main.cpp -- $flags"
+} | xargs -P "$(nproc)" -L 1 clang-tidy-19 --config-file .clang-tidy --quiet 2>&1 | { grep -v 'warnings generated' || true; }

@@ -29,8 +29,18 @@ install_missing() {
   fi
 }
 
+# Ninja keeps every core busy, and ccache spares what has not changed. A build folder keeps what it was first given.
+use_build_tools() {
+  if command -v ninja >/dev/null; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
+  if command -v ccache >/dev/null; then
+    export CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER-ccache} CMAKE_CUDA_COMPILER_LAUNCHER=${CMAKE_CUDA_COMPILER_LAUNCHER-ccache}
+    export CCACHE_DEPEND=true # A miss then costs no run of the preprocessor.
+  fi
+}
+
 # build PRESET [TARGET]
 build() {
+  use_build_tools
   cmake --preset "$1" --log-level=WARNING >/dev/null
   cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}" --target "${2:-all}" >&2
 }

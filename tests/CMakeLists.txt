@@ -1,10 +1,43 @@
 slimgrad_require_doctest()
 
-# The engine is optimised, so the tests' own code need not be. Nor do they need -march, since they test the choice of kernels.
+# Test files share most of their template instantiations, so they build twice as fast in a few groups as one by one.
+option(SLIMGRAD_GROUP_TESTS "Compile the test files in a few groups. Without it, a change to one file rebuilds sooner." ON)
+
+# The engine is optimised, so the tests' own code need not be. Nor does it need -march, since kernels are chosen at run time.
 set(native "")
 if(NOT SLIMGRAD_NVCC)
   set(test_flags -O0)
 endif()
+
+# Sets `name` to sources with that extension that include the test files between them.
+function(slimgrad_group_tests name extension)
+  set(files ${ARGN})
+  # The first group's tests have long loops of their own. It is optimised, and the linker keeps its inline functions.
+  set(groups "^(backend/(gemm|map)_|storage/)" "^(expr|nn|ops|optim|support|tensor)/" ".")
+  if(NOT SLIMGRAD_GROUP_TESTS)
+    list(SUBLIST groups 0 1 groups)
+    list(APPEND groups ${files})
+  endif()
+  set(sources "")
+  foreach(group IN LISTS groups)
+    set(members ${files})
+    list(FILTER members INCLUDE REGEX "${group}")
+    if(NOT members)
+      continue()
+    endif()
+    list(REMOVE_ITEM files ${members})
+    list(TRANSFORM members REPLACE ".+" "#include \"\\0\"\n")
+    list(JOIN members "" text)
+    list(LENGTH sources number)
+    set(source ${CMAKE_CURRENT_BINARY_DIR}/${name}_${number}.${extension})
+    file(CONFIGURE OUTPUT ${source} CONTENT "@text@" @ONLY)
+    if(number EQUAL 0 AND NOT SLIMGRAD_NVCC)
+      set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+    endif()
+    list(APPEND sources ${source})
+  endforeach()
+  set(${name} ${sources} PARENT_SCOPE)
+endfunction()
 
 # All that ctest runs.
 add_custom_target(tested)
@@ -16,8 +49,10 @@ function(slimgrad_add_suite name)
   target_compile_definitions(${name} PRIVATE
     SLIMGRAD_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
   target_compile_options(${name} PRIVATE ${test_flags})
-  target_precompile_headers(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/support/precompiled.hpp>")
-  set_target_properties(${name} PROPERTIES DISABLE_PRECOMPILE_HEADERS OFF)
+  if(NOT SLIMGRAD_GROUP_TESTS)
+    target_precompile_headers(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/support/reference.hpp>")
+    set_target_properties(${name} PROPERTIES DISABLE_PRECOMPILE_HEADERS OFF)
+  endif()
   add_dependencies(tested ${name})
 endfunction()
 
@@ -28,7 +63,8 @@ function(slimgrad_add_python_test name script program)
 endfunction()
 
 include(distributed/ranks.cmake)
-file(GLOB test_files CONFIGURE_DEPENDS */*_test.cpp)
+file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+list(APPEND test_files support/reference.cpp)
 
 if(NOT SLIMGRAD_NVCC)
   set(sources ${test_files})
@@ -38,7 +74,8 @@ if(NOT SLIMGRAD_NVCC)
   if(NOT TARGET slimgrad::mpi)
     list(FILTER sources EXCLUDE REGEX ranks_test)
   endif()
-  slimgrad_add_suite(suite support/heap.cpp support/main.cpp support/reference.cpp backend/lane_functions.cpp ${sources})
+  slimgrad_group_tests(cpu_tests cpp ${sources})
+  slimgrad_add_suite(suite ${cpu_tests} backend/lane_functions.cpp support/heap.cpp support/main.cpp)
   target_link_libraries(suite PRIVATE $<TARGET_NAME_IF_EXISTS:ZLIB::ZLIB> $<TARGET_NAME_IF_EXISTS:slimgrad::mpi>)
   set_source_files_properties(support/heap.cpp support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 

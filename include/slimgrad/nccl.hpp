@@ -20,13 +20,13 @@ namespace detail {
 class NcclCollectives final : public Collectives {
  public:
   explicit NcclCollectives(MpiGroup& members) : Collectives(members) {
-    const int neighbour = rank_on_machine(members);
+    const int local_rank = rank_on_machine(members);
     ncclUniqueId id{};
-    group.together([&] {
-      if (cuda::settings().chosen_device < 0) set_gpu(neighbour);
+    group.run_collectively([&] {
+      if (cuda::settings().chosen_device < 0) set_gpu(local_rank);
       const cuda::ContextLock gpu;
       cuda::check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "make a stream");
-      for (cudaEvent_t& event : over_)
+      for (cudaEvent_t& event : done_)
         cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event");
       if (group.rank == 0) check(ncclGetUniqueId(&id), "start");
       group.all_gather({.kind = ProcessGroup::MessageKind::Connect});
@@ -106,17 +106,17 @@ class NcclCollectives final : public Collectives {
     const cuda::ContextLock gpu;
     gpu->order(gpu->stream, stream_);
     check(enqueue(), "start a transfer");
-    cuda::check(cudaEventRecord(over_[number], stream_), "record an event");
+    cuda::check(cudaEventRecord(done_[number], stream_), "record an event");
   }
 
   void await(int number) {
     const cuda::ContextLock gpu;
-    cuda::check(cudaStreamWaitEvent(gpu->stream, over_[number], 0), "order its streams");
+    cuda::check(cudaStreamWaitEvent(gpu->stream, done_[number], 0), "order its streams");
   }
 
   ncclComm_t comm_ = nullptr;
   cudaStream_t stream_ = nullptr;
-  std::array<cudaEvent_t, most_buckets + 1> over_{};  // The last is for broadcasts.
+  std::array<cudaEvent_t, most_buckets + 1> done_{};  // The last is for broadcasts.
 };
 
 }  // namespace detail

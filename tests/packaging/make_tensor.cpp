@@ -25,3 +25,5 @@ bool expressions_outlive_their_locals() {
   const auto square = square_of_next(x);
   return sg::backward(square).item() == 9 && x.grad().item() == 6;
 }
+
+sg::detail::Isa isa_of_make_tensor() { return sg::detail::Isa::SLIMGRAD_ISA; }

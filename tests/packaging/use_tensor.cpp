@@ -5,6 +5,25 @@ namespace sg = slimgrad;
 sg::Tensor<> make_tensor();
 bool expressions_outlive_their_locals();
 
+sg::detail::Isa isa_of_make_tensor();
+
+namespace {
+
+/// Whether the kernels that both files have are the other's, with its threads.
+bool uses_the_faster_kernels() {
+  using namespace sg::detail;
+  bool right = true;
+  for (const BestBuild* best :
+       {&best_build<cpu::PrimitiveKey<cpu::Primitive::Gemm, float, float>>,
+        &best_build<cpu::PrimitiveKey<cpu::Primitive::Map, float>>, &best_build<cpu::LoopKey<float, Identity, 1, 1>>}) {
+    right = right && best->isa == isa_of_make_tensor() && best->optimization == Optimization::Fast;
+  }
+  sg::set_threads(3);
+  return right && cpu::available_threads() == 3;
+}
+
+}  // namespace
+
 int main() try {
   bool right = true;
   {
@@ -14,7 +33,7 @@ int main() try {
     right = right && profile.peak_bytes() >= sg::live_bytes();
     right = right && sg::mean(sg::matmul(theirs, theirs) + theirs).item() == 68 * 68 * 67 + 68;
   }
-  return right && expressions_outlive_their_locals() && sg::live_bytes() == 0 ? 0 : 1;
+  return right && uses_the_faster_kernels() && expressions_outlive_their_locals() && sg::live_bytes() == 0 ? 0 : 1;
 } catch (...) {
   return 2;
 }

@@ -1,9 +1,8 @@
 #include "support/support.hpp"
 
-using namespace sg::detail;
-
 TEST_CASE("the engine's kernels are those of the widest instruction set that is allowed" *
           doctest::skip(!SLIMGRAD_DISPATCHES)) {
+  using namespace sg::detail;
   const Isa allowed = std::min(isa_limit(), processor_isa());
   const Isa widest = allowed == Isa::Avx ? Isa::Baseline : allowed;
   const Isa for_floats = std::min(widest, Isa::Avx512);
@@ -21,6 +20,7 @@ TEST_CASE("the engine's kernels are those of the widest instruction set that is 
 }
 
 TEST_CASE("an optimised build of a kernel wins, then the wider, in whatever order they come") {
+  using namespace sg::detail;
   const int tables[3] = {};
   const Isa isas[] = {Isa::Baseline, Isa::Scalar, Isa::Baseline};
   const Optimization optimizations[] = {Optimization::Debug, Optimization::Fast, Optimization::Fast};

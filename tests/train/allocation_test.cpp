@@ -118,6 +118,7 @@ TEST_CASE(
     doctest::test_suite("long")) {
   using sg::update::InBackward;
   const FallibleDevice fallible;
+  sg::detail::disk_allocator();  // It is made at its first use, and lasts.
   const Slabs slabs(4);
   const auto fresh = [](const Assorted&) {};
   const auto with_gradients = [](const Assorted& model) { sg::backward(model.loss()); };

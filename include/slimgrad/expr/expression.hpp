@@ -18,7 +18,7 @@ template <ExpressionTree Tree, Element T, Device D>
 class Expression : public Readable<Expression<Tree, T, D>, T, D> {
  public:
   Tree tree;
-  std::array<NamedEdge, Tree::leaves> leaves;
+  std::array<HeldEdge, Tree::leaves> leaves;
   Shape domain;
 
   Expression(const Tree& root, const Shape& shape) : tree(root), domain(shape) {}
@@ -82,11 +82,11 @@ decltype(auto) cut_if_large(const X& x) {
 }
 
 template <Term X>
-void append_leaves(const X& x, NamedEdge*& next) {
+void append_leaves(const X& x, HeldEdge*& next) {
   if constexpr (IsExpression<X>) {
     next = std::copy(x.leaves.begin(), x.leaves.end(), next);
   } else if constexpr (TensorLike<X>) {
-    *next++ = NamedEdge(edge_of(x));
+    *next++ = HeldEdge(edge_of(x));
   }
 }
 
@@ -112,7 +112,7 @@ auto combine(std::string_view op, const F& function, const Xs&... arguments) {
     (broadcast_with<Like>(op, arguments, domain), ...);
     const auto tree = applied(function, tree_of<Computed<T>>(arguments)...);
     Expression<std::remove_const_t<decltype(tree)>, T, DeviceOf<Like>> result(tree, domain);
-    NamedEdge* next = result.leaves.data();
+    HeldEdge* next = result.leaves.data();
     (append_leaves(arguments, next), ...);
     return result;
   }

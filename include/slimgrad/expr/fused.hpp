@@ -54,7 +54,7 @@ struct SplitAmongMaxima {
 template <Element T, Device D>
 class FusedOp final : public Op {
  public:
-  FusedOp(std::string_view name, const FusedKernels<T>& kernels, OwnedTree tree, std::span<const NamedEdge> leaves,
+  FusedOp(std::string_view name, const FusedKernels<T>& kernels, OwnedTree tree, std::span<const HeldEdge> leaves,
           const Shape& domain, Fold fold, const Shape& result)
       : FusedOp(name, kernels, std::move(tree), distinct(leaves), domain, fold, result) {
     for (int leaf = 0; leaf < kernels.leaves; ++leaf) {
@@ -134,10 +134,10 @@ class FusedOp final : public Op {
             .backward_scratch = fold == Fold::Max ? (domain.elements() + result.elements()) * sizeof(T) : 0};
   }
 
-  static std::vector<Edge> distinct(std::span<const NamedEdge> leaves) {
+  static std::vector<Edge> distinct(std::span<const HeldEdge> leaves) {
     std::vector<Edge> unique;
     unique.reserve(leaves.size());
-    for (const NamedEdge& leaf : leaves) {
+    for (const HeldEdge& leaf : leaves) {
       bool seen = false;
       for (const Edge& edge : unique) seen = seen || edge == leaf.get();
       if (!seen) unique.push_back(leaf.get());
@@ -182,8 +182,8 @@ class FusedOp final : public Op {
 inline namespace engine {
 
 template <Arithmetic T, Device D>
-Edge make_fused(std::string_view name, const FusedKernels<T>& kernels, OwnedTree tree,
-                std::span<const NamedEdge> leaves, const Shape& domain, Fold fold, const Shape& result) {
+Edge make_fused(std::string_view name, const FusedKernels<T>& kernels, OwnedTree tree, std::span<const HeldEdge> leaves,
+                const Shape& domain, Fold fold, const Shape& result) {
   return make_edge<FusedOp<T, D>>(name, kernels, std::move(tree), leaves, domain, fold, result);
 }
 SLIMGRAD_ENTRY_FOR_ARITHMETIC(make_fused);
@@ -207,7 +207,7 @@ struct Fused {
 
   static constexpr FusedKernels<T> kernels{Tree::leaves, Tree::needs, forward, backward};
 
-  static Edge make(std::string_view name, const Tree& tree, std::span<const NamedEdge> leaves, const Shape& domain,
+  static Edge make(std::string_view name, const Tree& tree, std::span<const HeldEdge> leaves, const Shape& domain,
                    Fold fold, const Shape& result) {
     OwnedTree copy(new Tree(tree), [](const void* self) { delete static_cast<const Tree*>(self); });
     return make_fused<T, D>(name, kernels, std::move(copy), leaves, domain, fold, result);
@@ -219,7 +219,7 @@ inline namespace engine {
 /// A copy or a reduction of one plain operand.
 template <Arithmetic T, Device D>
 Edge fold_edge(std::string_view name, const Edge& edge, Fold fold, const Shape& result) {
-  const NamedEdge leaf(edge);
+  const HeldEdge leaf(edge);
   return Fused<Input, T, D>::make(name, Input{}, std::span(&leaf, 1), edge.shape(), fold, result);
 }
 SLIMGRAD_ENTRY_FOR_ARITHMETIC(fold_edge);

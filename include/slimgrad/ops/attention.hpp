@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <numeric>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -24,7 +25,7 @@ namespace detail {
 
 /// How attention is divided among workers. A unit of work is some key heads of one sequence, with their query heads.
 /// Its results depend on no other unit.
-struct AttentionPlan {
+struct AttentionPartition {
   Shape result;
   Index keys;
   Index key_heads;
@@ -35,7 +36,8 @@ struct AttentionPlan {
   Index unit_heads = 1;
   int workers = 1;
 
-  AttentionPlan(const Shape& q, const Shape& v, const AttentionOptions& options, Type stored, const SlabLimits& limits)
+  AttentionPartition(const Shape& q, const Shape& v, const AttentionOptions& options, Type stored,
+                     const SlabLimits& limits)
       : result(with_length(q, 3, v[3])),
         keys(v[1]),
         key_heads(v[2]),
@@ -58,7 +60,7 @@ struct AttentionPlan {
 
   [[nodiscard]] Index units() const { return result[0] * ceil_div(key_heads, unit_heads); }
   [[nodiscard]] Index rows() const { return drop_last(result).elements(); }
-  [[nodiscard]] Index counted() const { return round_up(std::max(tiling.rows, tiling.columns), 64); }
+  [[nodiscard]] Index position_count() const { return round_up(std::max(tiling.rows, tiling.columns), 64); }
   [[nodiscard]] Index worker_scratch(bool backward) const {
     const Index operands = unit_heads * (group * result[1] + keys) * (head_size + result[3]);
     const Index upcast = is_low_precision(type) ? (backward ? 2 : 1) * operands : 0;
@@ -72,7 +74,7 @@ struct AttentionPlan {
   [[nodiscard]] Shape value_shape() const {
     return {rows(), round_up(result[3], statistic_size()) + 2 * statistic_size()};
   }
-  [[nodiscard]] Index scratch(bool backward) const { return counted() + workers * worker_scratch(backward); }
+  [[nodiscard]] Index scratch(bool backward) const { return position_count() + workers * worker_scratch(backward); }
 
   [[nodiscard]] double cost() const {
     const double scores = static_cast<double>(rows()) * static_cast<double>(keys) * (tiling.causal ? 0.6 : 1);
@@ -85,7 +87,7 @@ struct AttentionPlan {
 template <Real T, Device D>
 class Attention final : public Op {
  public:
-  Attention(const AttentionPlan& plan, std::vector<Edge> operands)
+  Attention(const AttentionPartition& plan, std::vector<Edge> operands)
       : Op(plan.type, plan.value_shape(),
            {.name = "attention",
             .cost = plan.cost(),
@@ -109,7 +111,8 @@ class Attention final : public Op {
     Region<T> wholes[3];
     for (int i = 0; i < 3; ++i) wholes[i] = ready_to_add<T, D>(call.input_gradient<T>(i));
     const Region<const T> incoming(call.output_gradient<T>().data(), plan_.result);
-    const bool apart = stay_apart(call, 0, 1) && stay_apart(call, 0, 2) && stay_apart(call, 1, 2);
+    const bool apart =
+        gradients_disjoint(call, 0, 1) && gradients_disjoint(call, 0, 2) && gradients_disjoint(call, 1, 2);
     for_each_unit(call, apart ? plan_.workers : 1, true,
                   [&](AttentionTiles<T, D>& tiles, const AttentionViews<T>& /*views*/, Unit& unit) {
                     View<T> sums[3];
@@ -159,7 +162,7 @@ class Attention final : public Op {
   }
 
   /// Whether different units never write one element of two gradients, as for slices of one projection.
-  static bool stay_apart(const Call& call, int first, int second) {
+  static bool gradients_disjoint(const Call& call, int first, int second) {
     if (call.inputs[first].gradient == nullptr || call.inputs[first].gradient != call.inputs[second].gradient)
       return true;
     const Layout* a = call.inputs[first].layout;
@@ -177,9 +180,9 @@ class Attention final : public Op {
   void for_each_unit(const Call& call, int workers, bool backward, Visit visit) const {
     if (plan_.rows() == 0) return;
     T* const scratch = static_cast<T*>(call.scratch);
-    std::vector<T> counting(plan_.counted());
-    std::iota(counting.begin(), counting.end(), T{0});
-    Backend<D>::upload(counting.data(), scratch, counting.size() * sizeof(T));
+    std::vector<T> positions(plan_.position_count());
+    std::iota(positions.begin(), positions.end(), T{0});
+    Backend<D>::upload(positions.data(), scratch, positions.size() * sizeof(T));
 
     T* const first_statistic = (call.output<T>().data() + plan_.statistics_at()).as();
     const auto statistics = [&](int which) {
@@ -191,7 +194,7 @@ class Attention final : public Op {
     Tiling{plan_.units(), 1, workers}.for_each<D>([&](const WorkTile& tile) {
       const Index i = tile.first;
       const Index first_head = i % per_sequence * plan_.unit_heads;
-      T* const own = scratch + plan_.counted() + tile.worker * plan_.worker_scratch(backward);
+      T* const own = scratch + plan_.position_count() + tile.worker * plan_.worker_scratch(backward);
       Unit unit{i / per_sequence, first_head, std::min(plan_.unit_heads, plan_.key_heads - first_head),
                 own + plan_.tiling.scratch(plan_.unit_heads * plan_.group, backward)};
       const AttentionViews<T> views{
@@ -208,7 +211,7 @@ class Attention final : public Op {
     });
   }
 
-  AttentionPlan plan_;
+  AttentionPartition plan_;
 };
 
 inline void check_attention(const Shape& q, const Shape& k, const Shape& v, const AttentionOptions& options) {
@@ -238,9 +241,9 @@ Edge attention(std::vector<Edge> operands, const AttentionOptions& options) {
     }
     operands[3] = reshaped<T, D>(operands[3], {k[0], 1, 1, k[1]});
   }
-  const AttentionPlan plan(operands[0].shape(), operands[2].shape(), options, result_type<T>(operands),
-                           Backend<D>::slab_limits());
-  return relabelled(make_edge<Attention<T, D>>(plan, std::move(operands)), plan.result);
+  const AttentionPartition plan(operands[0].shape(), operands[2].shape(), options, result_type<T>(operands),
+                                Backend<D>::slab_limits());
+  return with_shape(make_edge<Attention<T, D>>(plan, std::move(operands)), plan.result);
 }
 SLIMGRAD_ENTRY_FOR_FLOATING_POINT(attention);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <limits>
+#include <utility>
 
 #include "slimgrad/detail/backend/algorithms.hpp"
 #include "slimgrad/ops/dropout.hpp"
@@ -64,11 +65,11 @@ struct WeighBackward {
   DropKernel drop;
 
   template <Lane V, std::same_as<V>... Noise>
-  SLIMGRAD_FN Lanes<V, 2> operator()(V score, V gradient, V maximum, V inverse_total, V along, Noise... uniform) const {
+  SLIMGRAD_FN Lanes<V, 2> operator()(V score, V gradient, V maximum, V inverse_total, V delta, Noise... uniform) const {
     const V weight = exp((score - maximum) * V(scale)) * inverse_total;
     V kept(1);
     if constexpr (Drops) kept = drop(kept, uniform...);
-    return {weight * kept, weight * fma(gradient, kept, -along) * V(scale)};
+    return {weight * kept, weight * fma(gradient, kept, -delta) * V(scale)};
   }
 };
 
@@ -105,9 +106,9 @@ struct AttentionTiling {
 template <Real T, Device D>
 class AttentionTiles {
  public:
-  /// `counting` holds 0, 1, 2 and so on, as far as a tile is tall or wide.
-  AttentionTiles(const AttentionTiling& tiling, const AttentionViews<T>& views, const T* counting, T* scratch)
-      : tiling_(tiling), views_(views), counting_(counting), scratch_(scratch) {}
+  /// `positions` holds 0, 1, 2 and so on, as far as a tile is tall or wide.
+  AttentionTiles(const AttentionTiling& tiling, const AttentionViews<T>& views, const T* positions, T* scratch)
+      : tiling_(tiling), views_(views), positions_(positions), scratch_(scratch) {}
 
   void forward() {
     for_each_row_of_tiles([&] {
@@ -143,21 +144,21 @@ class AttentionTiles {
       const View<const T> incoming = own_rows(gradients.result);
       const View<T> maximum = own_rows(views_.maxima);
       const View<T> inverse_total = own_rows(views_.inverse_totals);
-      const View<T> along = take(1);
-      map<T, D>(Times{}, incoming.shape(), {incoming, own_rows(views_.result)}, {along});
+      const View<T> delta = take(1);
+      map<T, D>(Times{}, incoming.shape(), {incoming, own_rows(views_.result)}, {delta});
       for_each_tile([&](const View<T>& scores) {
-        const View<T> slopes = take(scores.shape()[-1]);
-        multiply(incoming, transposed(own_keys(views_.v)), slopes);
+        const View<T> score_gradients = take(scores.shape()[-1]);
+        multiply(incoming, transposed(own_keys(views_.v)), score_gradients);
         if (tiling_.dropout > 0) {
           map<T, D>(WeighBackward<true>{tiling_.scale, {tiling_.dropout}}, scores.shape(),
-                    {scores, slopes, maximum, inverse_total, along, noise(scores)}, {scores, slopes});
+                    {scores, score_gradients, maximum, inverse_total, delta, noise(scores)}, {scores, score_gradients});
         } else {
           map<T, D>(WeighBackward<false>{tiling_.scale, {}}, scores.shape(),
-                    {scores, slopes, maximum, inverse_total, along}, {scores, slopes});
+                    {scores, score_gradients, maximum, inverse_total, delta}, {scores, score_gradients});
         }
         if (gradients.v) multiply(transposed(scores), incoming, {own_keys(gradients.v), Write::Add});
-        if (gradients.q) multiply(slopes, own_keys(views_.k), {own_rows(gradients.q), Write::Add});
-        if (gradients.k) multiply(transposed(slopes), own_rows(views_.q), {own_keys(gradients.k), Write::Add});
+        if (gradients.q) multiply(score_gradients, own_keys(views_.k), {own_rows(gradients.q), Write::Add});
+        if (gradients.k) multiply(transposed(score_gradients), own_rows(views_.q), {own_keys(gradients.k), Write::Add});
       });
     });
   }
@@ -178,8 +179,8 @@ class AttentionTiles {
   }
 
   /// One past the last key that the rows before `row` may see under the causal mask. The last row sees every key.
-  [[nodiscard]] Index last_key(Index row) const { return row + views_.k.shape()[2] - views_.q.shape()[2]; }
-  [[nodiscard]] Index visible_keys() const { return tiling_.causal ? last_key(row_end_) : views_.k.shape()[2]; }
+  [[nodiscard]] Index key_end(Index row) const { return row + views_.k.shape()[2] - views_.q.shape()[2]; }
+  [[nodiscard]] Index visible_keys() const { return tiling_.causal ? key_end(row_end_) : views_.k.shape()[2]; }
 
   View<T> take(Index columns) {
     const Shape shape(views_.q.shape()[0], views_.q.shape()[1], row_end_ - row_, columns);
@@ -187,10 +188,10 @@ class AttentionTiles {
   }
 
   [[nodiscard]] Source<T> noise(const View<T>& scores) const {
-    Layout positions = views_.noise;
-    positions.shape = scores.shape();
-    positions.offset += row_ * positions.strides[2] + column_;
-    return {tiling_.key, positions};
+    Layout places = views_.noise;
+    places.shape = scores.shape();
+    places.offset += row_ * places.strides[2] + column_;
+    return {tiling_.key, places};
   }
 
   template <std::invocable Visit>
@@ -216,20 +217,20 @@ class AttentionTiles {
   }
 
   void hide_masked(const View<T>& scores) const {
-    const Index seen_by_all = tiling_.causal ? last_key(row_) : column_end_;
+    const Index seen_by_all = tiling_.causal ? key_end(row_) : column_end_;
     const Index first = views_.mask ? column_ : std::max(column_, seen_by_all);
     if (first >= column_end_) return;
     const View<T> part = sliced(scores, 3, first - column_, column_end_ - column_);
     map<T, D>(MaskScores{static_cast<double>(seen_by_all - first)}, part.shape(),
-              {part, View<const T>(counting_, Shape(row_end_ - row_, 1)),
-               View<const T>(counting_, Shape(column_end_ - first)),
+              {part, View<const T>(positions_, Shape(row_end_ - row_, 1)),
+               View<const T>(positions_, Shape(column_end_ - first)),
                views_.mask ? Source<T>(sliced(views_.mask, 3, first, column_end_)) : Source<T>(1)},
               {part});
   }
 
   const AttentionTiling& tiling_;
   const AttentionViews<T>& views_;
-  const T* counting_;
+  const T* positions_;
   T* scratch_;
   Index used_ = 0;
   Index row_ = 0;

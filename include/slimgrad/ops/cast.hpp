@@ -42,7 +42,7 @@ SLIMGRAD_ENTRY_FOR_ARITHMETIC(cast_edge);
 /// Casts `edge` if it is not stored as T, for kernels that need that. This happens only to a bfloat16 Tensor that comes
 /// from a reduction, which is stored as float.
 template <Element T, Device D>
-Edge exactly(Edge edge) {
+Edge cast_to_storage(Edge edge) {
   if constexpr (std::same_as<T, bfloat16>) {
     if (edge.node->type != type_of<T>) return cast_edge<float, D>(edge, type_of<T>);
   }

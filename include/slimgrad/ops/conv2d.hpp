@@ -60,9 +60,9 @@ Edge convolve(Edge x, const Edge& weight, const std::optional<Edge>& bias, const
 
   std::vector<Edge> operands = edges(std::move(x), weight);
   if (bias) operands.push_back(*bias);
-  if (depthwise) return make_edge<Depthwise<T, D>>(window, shape, exactly<T, D>(std::move(operands)));
+  if (depthwise) return make_edge<Depthwise<T, D>>(window, shape, cast_to_storage<T, D>(std::move(operands)));
   const Im2colTiling tiling(window, operands[0].shape(), filters, type_of<T>, Backend<D>::slab_limits());
-  return make_edge<Im2colConvolution<T, D>>(window, tiling, shape, exactly<T, D>(std::move(operands)));
+  return make_edge<Im2colConvolution<T, D>>(window, tiling, shape, cast_to_storage<T, D>(std::move(operands)));
 }
 SLIMGRAD_ENTRY_FOR_REAL(convolve);
 

@@ -119,7 +119,7 @@ Edge cross_entropy(const Edge& logits, const Edge& labels, const CrossEntropyOpt
   const Edge column = reshaped<std::int64_t, D>(labels, {labels.shape().elements(), 1});
   const Edge summary =
       make_edge<SummarizeLogits<T, D>>(matrix, column, options.ignore_index, options.label_smoothing > 0);
-  return relabelled(make_edge<CrossEntropy<T, D>>(summary, column, classes, options),
+  return with_shape(make_edge<CrossEntropy<T, D>>(summary, column, classes, options),
                     options.reduction == Reduction::None ? labels.shape() : Shape());
 }
 SLIMGRAD_ENTRY_FOR_FLOATING_POINT(cross_entropy);

@@ -102,8 +102,8 @@ detail::TensorFor<X> custom(const F& op, const X& first, const Rest&... rest) {
   static_assert(sizeof...(Rest) < 32, "slimgrad: a custom op takes at most 32 inputs");
   const Shape shape = op.shape(first.shape(), rest.shape()...);
   detail::checked_elements(detail::Custom<F, T, D>::name(), shape);
-  std::vector<detail::Edge> inputs{detail::dense<T, D>(detail::exactly<T, D>(detail::edge_of(first))),
-                                   detail::dense<T, D>(detail::exactly<T, D>(detail::edge_of(rest)))...};
+  std::vector<detail::Edge> inputs{detail::dense<T, D>(detail::cast_to_storage<T, D>(detail::edge_of(first))),
+                                   detail::dense<T, D>(detail::cast_to_storage<T, D>(detail::edge_of(rest)))...};
   return detail::tensor_like<X>(detail::make_edge<detail::Custom<F, T, D>>(op, shape, std::move(inputs)));
 }
 

@@ -88,10 +88,6 @@ Edge gather(const Edge& x, Index axis, const Edge& ids) {
 }
 SLIMGRAD_ENTRY_FOR_ARITHMETIC(gather);
 
-}  // namespace engine
-
-inline namespace engine {
-
 template <Arithmetic T, Device D>
 Edge embedding(const Edge& table, const Edge& ids) {
   if (table.shape().rank() != 2) {
@@ -101,7 +97,7 @@ Edge embedding(const Edge& table, const Edge& ids) {
   checked_elements("embedding", shape);
   const Index count = ids.shape().elements();
   const Edge column = reshaped<std::int64_t, D>(ids, {count, 1});
-  return relabelled(make_edge<Gather<T, D>>("embedding", Shape(count, shape[-1]), table, column, 0, true), shape);
+  return with_shape(make_edge<Gather<T, D>>("embedding", Shape(count, shape[-1]), table, column, 0, true), shape);
 }
 SLIMGRAD_ENTRY_FOR_ARITHMETIC(embedding);
 

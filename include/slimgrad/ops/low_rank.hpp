@@ -43,7 +43,7 @@ Tensor<T, D> low_rank_linear(Edge input, const Edge& w, const std::optional<Edge
   const Index rank = a.shape()[0];
   const Shape shape = with_length(input.shape(), -1, outputs);
   checked_elements("Lora", with_length(shape, -1, outputs + rank));
-  const Edge x = exactly<T, D>(as_matrix<T, D>(std::move(input)));
+  const Edge x = cast_to_storage<T, D>(as_matrix<T, D>(std::move(input)));
   const Index rows = x.shape()[0];
   const auto flipped = [](const Edge& matrix) { return matrix.viewed(matrix.layout.transposed(0, 1)); };
   const auto tensor = [](Edge edge) { return Access::make<Tensor<T, D>>(std::move(edge)); };
@@ -53,9 +53,9 @@ Tensor<T, D> low_rank_linear(Edge input, const Edge& w, const std::optional<Edge
         edges(x, flipped(w), edge_of(tensor(linear<T, D>(x, a, std::nullopt)) * scale), flipped(b));
     if (bias) operands.push_back(*bias);
     return tensor(
-        relabelled(make_edge<Matmul<T, D>>("lora", sum_of_products, Shape(rows, outputs), std::move(operands)), shape));
+        with_shape(make_edge<Matmul<T, D>>("lora", summed_matmuls, Shape(rows, outputs), std::move(operands)), shape));
   }
-  const Tensor<T, D> both = tensor(make_edge<Matmul<T, D>>("lora", products_side_by_side, Shape(rows, outputs + rank),
+  const Tensor<T, D> both = tensor(make_edge<Matmul<T, D>>("lora", concatenated_matmuls, Shape(rows, outputs + rank),
                                                            edges(x, flipped(w), flipped(a))));
   const Tensor<T, D> change = tensor(linear<T, D>(edge_of(slice(both, 1, outputs, outputs + rank) * scale), b, bias));
   return reshape(slice(both, 1, 0, outputs) + change, shape);

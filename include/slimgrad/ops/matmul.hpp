@@ -23,8 +23,8 @@ inline double cost_of_matmul(const Shape& result, Index depth) {
 }
 
 template <Real T, Device D>
-std::vector<Edge> exactly(std::vector<Edge> operands) {
-  for (Edge& operand : operands) operand = exactly<T, D>(std::move(operand));
+std::vector<Edge> cast_to_storage(std::vector<Edge> operands) {
+  for (Edge& operand : operands) operand = cast_to_storage<T, D>(std::move(operand));
   return operands;
 }
 
@@ -43,16 +43,16 @@ struct MatmulForm {
 };
 
 /// a * b + bias.
-inline constexpr MatmulForm one_product{{{0, 1}}, 1, 2, false};
+inline constexpr MatmulForm single_matmul{{{0, 1}}, 1, 2, false};
 
 /// x * w + u * b + bias. The small term goes first, so that rounding a bfloat16 result in between loses next to
 /// nothing.
-inline constexpr MatmulForm sum_of_products{{{2, 3}, {0, 1}}, 2, 4, false};
+inline constexpr MatmulForm summed_matmuls{{{2, 3}, {0, 1}}, 2, 4, false};
 
 /// The columns of x * w, followed by those of x * a.
-inline constexpr MatmulForm products_side_by_side{{{0, 1}, {0, 2}}, 2, 3, true};
+inline constexpr MatmulForm concatenated_matmuls{{{0, 1}, {0, 2}}, 2, 3, true};
 
-/// One or two matmuls over the last two axes. Only the form `one_product` may have batch axes.
+/// One or two matmuls over the last two axes. Only the form `single_matmul` may have batch axes.
 template <Real T, Device D>
 class Matmul final : public Op {
  public:
@@ -113,7 +113,7 @@ class Matmul final : public Op {
             .cost = cost_of_matmul(shape, depth),
             .separate_gradients = true,
             .columns = shape.rank() == 2 && !form.side_by_side ? Columns::Source : Columns::None,
-            .folds_columns = shape.rank() == 2 && !is_sum,
+            .reduces_columns = shape.rank() == 2 && !is_sum,
             .backward_scratch =
                 std::max(summed_bytes(operands[0].shape(), shape), summed_bytes(operands[1].shape(), shape))};
   }
@@ -153,8 +153,9 @@ Edge times_matrix(std::string_view name, Edge x, Edge matrix, std::optional<Edge
   operands.push_back(std::move(matrix));
   if (bias) operands.push_back(std::move(*bias));
   const Shape rows = operands[0].shape();
-  return relabelled(
-      make_edge<Matmul<T, D>>(name, one_product, Shape(rows[0], shape[-1]), exactly<T, D>(std::move(operands))), shape);
+  return with_shape(make_edge<Matmul<T, D>>(name, single_matmul, Shape(rows[0], shape[-1]),
+                                            cast_to_storage<T, D>(std::move(operands))),
+                    shape);
 }
 
 inline void check_bias(std::string_view op, const Shape& weight, const std::optional<Edge>& bias) {
@@ -193,7 +194,7 @@ Edge matmul(Edge a, Edge b) {
                      " rows (shape ", right, ")");
   }
   if (right.rank() == 1) {
-    return relabelled(
+    return with_shape(
         times_matrix<T, D>("matmul", std::move(a), reshaped<Computed<T>, D>(std::move(b), {depth, 1}), {}),
         drop_last(left));
   }
@@ -202,8 +203,8 @@ Edge matmul(Edge a, Edge b) {
   const Shape batch = broadcast("matmul's batch axes", drop_last(left, 2), drop_last(right, 2));
   const Shape shape = appended(appended(batch, a.shape()[-2]), right[-1]);
   checked_elements("matmul", shape);
-  return relabelled(
-      make_edge<Matmul<T, D>>("matmul", one_product, shape, exactly<T, D>(edges(std::move(a), std::move(b)))),
+  return with_shape(
+      make_edge<Matmul<T, D>>("matmul", single_matmul, shape, cast_to_storage<T, D>(edges(std::move(a), std::move(b)))),
       left.rank() == 1 ? appended(batch, right[-1]) : shape);
 }
 SLIMGRAD_ENTRY_FOR_REAL(matmul);

@@ -141,7 +141,7 @@ Edge normalize(std::string_view op, Norm norm, double eps, Edge x, Edge weight, 
   std::vector<Edge> operands =
       edges(matrix, make_edge<Moments<T, D>>(norm, matrix, std::move(running)), std::move(weight));
   if (bias) operands.push_back(std::move(*bias));
-  return relabelled(make_edge<Normalize<T, D>>(op, norm, eps, matrix.shape(), std::move(operands)), shape);
+  return with_shape(make_edge<Normalize<T, D>>(op, norm, eps, matrix.shape(), std::move(operands)), shape);
 }
 SLIMGRAD_ENTRY_FOR_FLOATING_POINT(normalize);
 

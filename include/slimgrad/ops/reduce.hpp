@@ -61,7 +61,7 @@ inline ReducedShapes reduced_shapes(std::string_view op, const Shape& shape, con
 template <TensorLike X>
 TensorFor<X> reduce_axes(std::string_view op, const X& x, Fold how, const Axes& axes, ReduceOptions options) {
   const ReducedShapes shapes = reduced_shapes(op, x.shape(), axes, how);
-  return tensor_like<X>(relabelled(fold(op, x, how, shapes.kept), options.keepdim ? shapes.kept : shapes.dropped));
+  return tensor_like<X>(with_shape(fold(op, x, how, shapes.kept), options.keepdim ? shapes.kept : shapes.dropped));
 }
 
 /// The position of the maximum along the last axis.
@@ -84,7 +84,7 @@ Edge argmax(Edge x, Index axis, ReduceOptions options) {
   const ReducedShapes shapes = reduced_shapes("argmax", x.shape(), axis, Fold::Max);
   for (int at = checked_axis("argmax", x.shape(), axis); at + 1 < x.shape().rank(); ++at)
     x.layout = x.layout.transposed(at, at + 1);
-  return relabelled(make_edge<Argmax<T, D>>(x), options.keepdim ? shapes.kept : shapes.dropped);
+  return with_shape(make_edge<Argmax<T, D>>(x), options.keepdim ? shapes.kept : shapes.dropped);
 }
 SLIMGRAD_ENTRY_FOR_ARITHMETIC(argmax);
 

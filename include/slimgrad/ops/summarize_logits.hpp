@@ -52,7 +52,7 @@ class SummarizeLogits final : public Op {
            {.name = "cross_entropy",
             .cost = cost_of_passes(logits.shape(), 4),
             .gradient_over_value = input_bit(0),
-            .folds_columns = true,
+            .reduces_columns = true,
             .forward_scratch = logits.shape()[0] * SummaryWidth * sizeof(T),
             .backward_scratch = is_low_precision(logits.node->type) ? logits.shape()[0] * 2 * sizeof(T) : 0},
            edges(logits, labels)),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "slimgrad/expr/expression.hpp"
@@ -40,7 +41,7 @@ Edge as_matrix(Edge edge) {
 }
 
 /// Another shape for the dense result of an op.
-inline Edge relabelled(Edge result, const Shape& shape) {
+inline Edge with_shape(Edge result, const Shape& shape) {
   result.layout = Layout(shape);
   return result;
 }

@@ -99,7 +99,7 @@ class Tensor : public detail::Readable<Tensor<T, D>, T, D> {
     return edge_.get();
   }
 
-  detail::NamedEdge edge_;
+  detail::HeldEdge edge_;
 };
 
 template <TensorLike X>
@@ -116,7 +116,7 @@ TensorFor<Like> tensor_like(Edge edge) {
 }
 
 template <TensorLike X>
-constexpr void require_tensor() {
+consteval void require_tensor() {
   static_assert(
       std::derived_from<X, TensorFor<X>> || requires(const X& x) { Access::impl(x); },
       "slimgrad: an expression cannot hold a value; name it first, as in sg::Tensor t = a + b");

@@ -44,27 +44,27 @@ decltype(auto) edge_of(const X& x) {
 }
 
 template <TensorLike First, TensorLike... Rest>
-constexpr void require_same_device() {
+consteval void require_same_device() {
   static_assert((std::same_as<DeviceOf<First>, DeviceOf<Rest>> && ...),
                 "slimgrad: the operands are on different devices; move one with sg::to<D>(x)");
 }
 
 template <TensorLike First, TensorLike... Rest>
-constexpr void require_alike() {
+consteval void require_alike() {
   static_assert((std::same_as<ScalarOf<First>, ScalarOf<Rest>> && ...),
                 "slimgrad: the operands have different element types; convert one with sg::cast<T>(x)");
   require_same_device<First, Rest...>();
 }
 
 template <TensorLike First, TensorLike... Rest>
-constexpr void require_real() {
+consteval void require_real() {
   static_assert(Real<ScalarOf<First>>,
                 "slimgrad: this needs a tensor of float, double or bfloat16; convert with sg::cast<float>(x)");
   (require_alike<First, Rest>(), ...);  // Pair by pair, so that one mistake gives one message.
 }
 
 template <TensorLike X, TensorLike Labels>
-constexpr void require_ids() {
+consteval void require_ids() {
   static_assert(std::same_as<ScalarOf<Labels>, std::int64_t>, "slimgrad: labels and ids must be Tensor<std::int64_t>");
   require_same_device<X, Labels>();
 }

@@ -70,13 +70,15 @@ class Advice final : UpdateRequirements {
     return in_backward_ ? UpdateIntent{.keeps_gradient = false, .takes_slabs = true} : intent;
   }
 
-  [[nodiscard]] std::size_t update_bytes(const Graph& graph) const override { return actual_.update_bytes(graph); }
+  [[nodiscard]] UpdateBuffers update_buffers(const Graph& graph) const override {
+    return actual_.update_buffers(graph);
+  }
 
   [[gnu::cold]] std::size_t peak_under(const SaveTag& save, bool is_budget = false) {
     state_ = stateless_ = 0;
     try {
       const PlannedStep step = plan_step<D>(roots_, save, *this);
-      return live_bytes<D>() + state_ + step.schedules.tallest().growth;
+      return live_bytes<D>() + state_ + step.schedules.highest_peak().growth;
     } catch (const OutOfMemory& error) {
       if (!error.smallest_budget) throw;
       return is_budget ? state_ + *error.smallest_budget : no_limit;
@@ -95,7 +97,7 @@ class Advice final : UpdateRequirements {
 
 /// Adds the advice to the error, unless the step has changed the model and so cannot be planned again.
 template <Device D>
-[[gnu::cold]] void advise(NoRoom& error, std::span<const Edge> roots, AnyUpdatePolicy& policy) {
+[[gnu::cold]] void advise(AllocationFailure& error, std::span<const Edge> roots, AnyUpdatePolicy& policy) {
   if (error.allocator != &allocator<D>() || error.partial) return;
   std::size_t room = error.room;
   if constexpr (!std::same_as<D, Cpu>) {  // CUDA and other processes hold some of the GPU.

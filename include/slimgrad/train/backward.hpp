@@ -19,7 +19,7 @@ struct Keeping {
   using Loss = Tensor<T, D>;
 
   std::vector<Edge> roots;
-  std::vector<NamedEdge> names{roots.begin(), roots.end()};
+  std::vector<HeldEdge> names{roots.begin(), roots.end()};
 };
 
 template <class X>
@@ -41,7 +41,7 @@ void add_root(std::vector<Edge>& roots, const std::vector<Tensor<T, D>>& tensors
 }
 
 template <class Save, class Update>
-constexpr void require_policies() {
+consteval void require_policies() {
   static_assert(SavePolicy<Save> && UpdatePolicy<Update>,
                 "slimgrad: backward takes the loss, then a save policy such as sg::save::Keep{}, then an update policy "
                 "such as sg::update::InBackward{rule}");
@@ -57,7 +57,7 @@ Edge train(std::span<const Edge> roots, const SaveTag& save, AnyUpdatePolicy& po
   const Edge result = make_edge<Leaf>(loss.type, loss.shape());
   try {
     run_step<D>(roots, save, policy);
-  } catch (NoRoom& error) {
+  } catch (AllocationFailure& error) {
     advise<D>(error, roots, policy);
     throw;
   }

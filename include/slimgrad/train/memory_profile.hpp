@@ -111,17 +111,10 @@ class MemoryProfile {
   }
 
   /// The latest memory events, at most `max_events` of them.
-  [[nodiscard]] std::vector<MemoryEvent> events() const {
-    std::size_t dropped = 0;
-    return detail::recorded_events(recorder(), dropped);
-  }
+  [[nodiscard]] std::vector<MemoryEvent> events() const { return detail::recorded_events(recorder()); }
 
   /// How many earlier events were dropped to stay within `max_events`.
-  [[nodiscard]] std::size_t dropped_events() const {
-    std::size_t dropped = 0;
-    detail::recorded_events(recorder(), dropped);
-    return dropped;
-  }
+  [[nodiscard]] std::size_t dropped_events() const { return recorder().dropped_events(); }
 
   /// A text report of the categories and the largest buffers at the peak.
   [[nodiscard]] std::string by_category() const { return text(Text::ByCategory); }

@@ -41,10 +41,10 @@ Plan describe_step(std::span<const Edge> roots, const SaveTag& save, AnyUpdatePo
   policy.with_updater(false, [&](Updater& updater) {
     List<Refusal> refusals;
     const PlannedStep step = plan_step<D>(roots, save, updater.requirements(), &refusals);
-    const Schedule& tallest = step.schedules.tallest();
+    const Schedule& highest_peak = step.schedules.highest_peak();
     const Usage live = allocator<D>().live();
-    plan = Access::make<Plan>(live.total + tallest.growth,
-                              text == PlanText::Report ? PlanReport<D>::write(step.graph, tallest, refusals, live)
+    plan = Access::make<Plan>(live.total + highest_peak.growth,
+                              text == PlanText::Report ? PlanReport<D>::write(step.graph, highest_peak, refusals, live)
                                                        : schedule_text(step.graph, step.schedules.real));
   });
   return plan;

@@ -9,5 +9,8 @@ else()
   find_package(slimgrad 0.1 REQUIRED)
 endif()
 
-add_executable(downstream main.cpp)
-target_link_libraries(downstream PRIVATE slimgrad::slimgrad)
+add_executable(with_compiled main.cpp)
+target_link_libraries(with_compiled PRIVATE slimgrad::compiled)
+
+add_executable(with_headers main.cpp)
+target_link_libraries(with_headers PRIVATE slimgrad::slimgrad)

@@ -74,9 +74,10 @@ SLIMGRAD_FN constexpr FormatInfo format_of(Type type) {
       return {"int64", 1, 8, Type::Int64};
     case Type::Bfloat16:
       return {"bfloat16", 1, 2, Type::Float};
-    default:
-      return {"bytes", 1, 1, Type::Float};
+    case Type::Byte:
+      break;
   }
+  return {"bytes", 1, 1, Type::Float};
 }
 
 /// The bytes of one element, for code that addresses elements one by one.

@@ -78,7 +78,7 @@ class Buckets {
   /// Returns when all that was sent has been received and gathered.
   void drain() {
     if (!bucket(filling_).items.empty()) launch();
-    while (reducing_ < filling_) settle(bucket(reducing_++));
+    while (reducing_ < filling_) finish_reduction(bucket(reducing_++));
     while (gathering_ < reducing_) unpack(bucket(gathering_++));
   }
 
@@ -146,13 +146,13 @@ class Buckets {
 
   void launch() {
     collectives_.start_reduce_scatter(bucket(filling_++).view);
-    if (filling_ - reducing_ > depth - 2) settle(bucket(reducing_++));
+    if (filling_ - reducing_ > depth - 2) finish_reduction(bucket(reducing_++));
     if (filling_ - gathering_ > depth - 1) unpack(bucket(gathering_++));
   }
 
   /// Waits for the reduce-scatter, and delivers this rank's means. The chunks are then free, and are reused to
   /// all-gather the results.
-  void settle(Bucket& reduced) {
+  void finish_reduction(Bucket& reduced) {
     BucketView& view = reduced.view;
     collectives_.finish(view);
     std::fill(view.bytes.begin(), view.bytes.end(), 0);

@@ -87,7 +87,7 @@ class GradientReducer final : public GradientConsumer, MeanReceiver {
 
   /// Whether the mean gradient goes to all ranks (an all-reduce). An Owned gradient that is too large for a chunk also
   /// reaches its owner that way.
-  [[nodiscard]] bool is_spread(const Route& route) const {
+  [[nodiscard]] bool is_all_reduced(const Route& route) const {
     const std::size_t bytes = route.shard.elements * size_of(computed(route.parameter->type));
     return route.strategy.sharding == Sharding::Replicated ||
            (route.strategy.sharding == Sharding::Owned && bytes > room_.chunk_bytes);
@@ -98,7 +98,7 @@ class GradientReducer final : public GradientConsumer, MeanReceiver {
     const ParameterImpl& parameter = *route.parameter;
     ReducedArray made{turn, parameter.type, route.shard, parameter.value.data(),
                       route.strategy.sharding == Sharding::Owned};
-    if (is_spread(route))
+    if (is_all_reduced(route))
       made = {turn, parameter.type, ShardingStrategy().shard(parameter, collectives_.group), parameter.gradient.data()};
     if (updater_ == nullptr) made.result = nullptr;
     return made;
@@ -121,12 +121,12 @@ class GradientReducer final : public GradientConsumer, MeanReceiver {
       return buckets_->send(array(turn), parameter.layout, parameter.gradient.data(), fresh.data());
     if (fresh) parameter.gradient = std::move(fresh);
     void* const own = parameter.gradient.data();  // Null on a rank that has none, and so adds zeros.
-    if (is_spread(route) && own == nullptr)
+    if (is_all_reduced(route) && own == nullptr)
       parameter.gradient = {allocator<D>(), parameter.bytes(), parameter.purpose(Category::Gradient, backward_stage)};
     if (route.strategy.has_rule()) begin_rule(route);
     buckets_->send(array(turn), parameter.layout, own);
     if (route.strategy.intent.keeps_gradient) return;
-    if (is_spread(route)) update_from_whole(route);
+    if (is_all_reduced(route)) update_from_whole(route);
     parameter.gradient = {};
   }
 
@@ -143,7 +143,7 @@ class GradientReducer final : public GradientConsumer, MeanReceiver {
   void receive(const ReducedArray& sent, const ShardPart& piece, void* means) override {
     if (updater_ == nullptr) return norm_.add(sent.type, piece.shape, means);
     const Route& route = routes_[sent.id];
-    if (is_spread(route) || route.strategy.sharding == Sharding::Statistic) {
+    if (is_all_reduced(route) || route.strategy.sharding == Sharding::Statistic) {
       with_computed(sent.type, [&]<Real T>(T) {
         copy<T, D>(piece.shape, Region<T>({means, sent.type}, piece.shape),
                    Region<T>({sent.result, sent.type}, piece.in_parameter));

@@ -55,8 +55,9 @@ class MpiGroup final : public ProcessGroup {
   void all_gather(const void* own, std::size_t bytes, void* all) override {
     const int count = static_cast<int>(bytes);
     MPI_Request request = MPI_REQUEST_NULL;
-    check(MPI_Iallgather(own, count, MPI_BYTE, all, count, MPI_BYTE, comm, &request), "meet the other ranks");
-    check(MPI_Wait(&request, MPI_STATUS_IGNORE), "meet the other ranks");
+    check(MPI_Iallgather(own, count, MPI_BYTE, all, count, MPI_BYTE, comm, &request),
+          "exchange messages with the other ranks");
+    check(MPI_Wait(&request, MPI_STATUS_IGNORE), "exchange messages with the other ranks");
   }
 
   void gather(const void* own, std::span<const int> bytes, void* all) override {

@@ -9,12 +9,12 @@
 
 namespace slimgrad::detail {
 
-/// Throws unless every rank has the same members (see `ParameterInfo::is_member`) as rank 0. All ranks find the same
+/// Throws unless every rank has the same members (see `ParameterInfo::is_required`) as rank 0. All ranks find the same
 /// mismatch.
 template <Device D>
 void check_members(const std::vector<ParameterInfos>& ranks, const ParameterTable<D>& table, bool are_listed) {
   const auto member = [](const ParameterInfos& infos, std::size_t i) {
-    return i < infos.size() && infos[i].is_member ? &infos[i] : nullptr;
+    return i < infos.size() && infos[i].is_required ? &infos[i] : nullptr;
   };
   for (std::size_t rank = 1; rank < ranks.size(); ++rank) {
     for (std::size_t i = 0; member(ranks[0], i) || member(ranks[rank], i); ++i) {
@@ -38,8 +38,8 @@ void check_members(const std::vector<ParameterInfos>& ranks, const ParameterTabl
 /// Exchanges this rank's parameter table with the others, and returns the order that all will follow.
 template <Device D>
 ReductionOrder negotiate(const ParameterTable<D>& table, const ShardedPolicy<D>& policy) {
-  enum Number : std::uint8_t { ClaimsDigest, ClaimCount, Older, Newer, HasNames };
-  const bool needs_names = policy.listed.empty() && !table.infos.empty() && table.infos[0].is_member;
+  enum Number : std::uint8_t { TableDigest, ParameterCount, Older, Newer, HasNames };
+  const bool needs_names = policy.listed.empty() && !table.infos.empty() && table.infos[0].is_required;
   const ParameterId::Place place = needs_names ? table.entries[0].parameter->id.place() : ParameterId::Place();
   const bool has_names = !needs_names || table.infos[0].known_as != 0;
   ProcessGroup& group = policy.group;
@@ -54,20 +54,20 @@ ReductionOrder negotiate(const ParameterTable<D>& table, const ShardedPolicy<D>&
   };
   std::size_t most = 0;
   for (const ProcessGroup::ControlMessage& message : messages) {
-    most = std::max<std::size_t>(most, message.numbers[ClaimCount]);
+    most = std::max<std::size_t>(most, message.numbers[ParameterCount]);
     if (message.real == messages[0].real) continue;
     fail<ValueError>("DataParallel: clip_norm is ", messages[0].real, " on rank 0 and ", message.real, " on rank ",
                      &message - messages.data(), " (0 for none) but must be the same on all");
   }
   std::vector<ParameterInfos> ranks{table.infos};
-  if (!all_have(ClaimsDigest)) {
+  if (!all_have(TableDigest)) {
     ParameterInfos own = table.infos;
     own.resize(most);
     ParameterInfos all(most * group.size);
     group.all_gather(own.data(), most * sizeof(ParameterInfo), all.data());
     ranks.clear();
     for (int rank = 0; rank < group.size; ++rank)
-      ranks.emplace_back(all.data() + rank * most, all.data() + rank * most + messages[rank].numbers[ClaimCount]);
+      ranks.emplace_back(all.data() + rank * most, all.data() + rank * most + messages[rank].numbers[ParameterCount]);
     check_members(ranks, table, !policy.listed.empty());
   }
   // An unlisted parameter's name is its distance from the first parameter in order of construction. A rank may hold

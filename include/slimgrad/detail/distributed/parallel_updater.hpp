@@ -41,7 +41,7 @@ class ParallelUpdater final : public Updater {
   [[nodiscard]] std::size_t unplanned_bytes() const override { return unplanned_bytes_; }
 
   void begin() override {
-    if (table_ && reduction_) start_alike(*table_, *reduction_);
+    if (table_ && reduction_) broadcast_parameters(*table_, *reduction_);
   }
 
   GradientConsumer& measuring_consumer() override { return start_pass(nullptr); }
@@ -89,7 +89,7 @@ class ParallelUpdater final : public Updater {
       const ParameterInfo& info = table.infos[table.index_of(reduction.order[i])];
       const Route& route = routes_[i];
       const bool is_early = info.has_gradient && info.turn < latest && !route.strategy.intent.keeps_gradient;
-      if (is_early || (!info.has_gradient && route.strategy.sharding != Sharding::Divided))
+      if (is_early || (!info.has_gradient && route.strategy.sharding != Sharding::Sharded))
         bytes += route.parameter->bytes();
       if (!info.has_gradient) bytes += policy_.intend(*route.parameter).state_bytes;
       latest = std::max(latest, info.turn);
@@ -124,7 +124,7 @@ class ParallelUpdater final : public Updater {
 
   /// Broadcasts rank 0's value of each parameter that may differ between ranks. Versions do not change, so this step's
   /// recipes do not go stale.
-  void start_alike(const ParameterTable<D>& table, const ReductionOrder& reduction) {
+  void broadcast_parameters(const ParameterTable<D>& table, const ReductionOrder& reduction) {
     if (reduction.broadcast.empty()) return;
     // Gradients that were stored before the ranks first synchronised must come from rank 0's weights. Comparing the
     // first bytes is enough, since weights from another seed or file differ there too.
@@ -185,7 +185,7 @@ void with_parallel_updater(Collectives& collectives, AnyUpdatePolicy& inner, con
     ParallelUpdater<D> updater(collectives, inner, fields);
     use(updater);
   };
-  runs ? collectives.group.together(work) : work();
+  runs ? collectives.group.run_collectively(work) : work();
 }
 SLIMGRAD_ENTRY_FOR_DEVICES(with_parallel_updater);
 

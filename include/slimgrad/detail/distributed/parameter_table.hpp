@@ -49,7 +49,7 @@ class ParameterTable {
     Digest all;
     for (const ParameterInfo& info : infos) {
       all.add(info.name, info.signature, info.slabs, info.edits, info.known_as, info.turn,
-              info.is_member * 8 + info.has_gradient * 4 + info.moves * 2 + info.unsure);
+              info.is_required * 8 + info.has_gradient * 4 + info.moves * 2 + info.may_differ);
     }
     return all.value;
   }
@@ -57,11 +57,12 @@ class ParameterTable {
  private:
   static constexpr std::int64_t listed_names = std::int64_t{1} << 62;
 
-  ParameterInfo& enrol(ParameterImpl& parameter, bool is_member) {
+  ParameterInfo& enrol(ParameterImpl& parameter, bool is_required) {
     const auto [found, is_new] = indices_.try_emplace(&parameter, infos.size());
     if (!is_new) return infos[found->second];
     const ShardingStrategy& chosen =
-        entries.emplace_back(Entry{&parameter, is_member ? policy_.strategy(parameter) : ShardingStrategy()}).strategy;
+        entries.emplace_back(Entry{&parameter, is_required ? policy_.strategy(parameter) : ShardingStrategy()})
+            .strategy;
     Digest signature;
     signature.add(parameter.shape())
         .add(static_cast<int>(parameter.type), static_cast<int>(chosen.sharding), chosen.intent.keeps_gradient);
@@ -70,7 +71,7 @@ class ParameterTable {
       signature.add(chosen.rule.name).add(chosen.rule.state.size(), state.buffers.size());
       if (!state.buffers.empty()) signature.add(state.steps, shard_of(state).ranks, shard_of(state).first);
     }
-    const bool is_listed = is_member && !policy_.listed.empty();
+    const bool is_listed = is_required && !policy_.listed.empty();
     const std::int64_t name =
         is_listed ? listed_names + std::ssize(infos) : parameter.id.ordinal() - entries[0].parameter->id.ordinal();
     named_[name] = found->second;
@@ -85,9 +86,9 @@ class ParameterTable {
                                             .signature = signature.value,
                                             .edits = parameter.edits,
                                             .known_as = is_known ? sync.name : 0,
-                                            .is_member = is_member,
+                                            .is_required = is_required,
                                             .moves = has_moved,
-                                            .unsure = !is_known || (changes > 0 && !has_moved)});
+                                            .may_differ = !is_known || (changes > 0 && !has_moved)});
   }
 
   void take_turn(ParameterImpl& parameter) {

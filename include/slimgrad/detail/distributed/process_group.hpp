@@ -95,7 +95,7 @@ class ProcessGroup {
 
   /// Runs work that ends with an all-gather. If it throws on this rank, the others throw at their next all-gather.
   template <std::invocable Work>
-  void together(const Work& work) {
+  void run_collectively(const Work& work) {
     all_know_ = false;
     try {
       work();

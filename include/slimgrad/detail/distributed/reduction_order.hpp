@@ -19,10 +19,10 @@ struct ParameterInfo {
   std::uint64_t edits = 0;
   std::uint64_t known_as = 0;  // The name that an earlier step gave it, or 0.
   std::int32_t turn = -1;      // The order in which the step finishes with it, or -1 if the step does not use it.
-  bool is_member = false;      // All ranks must have it. Non-members are frozen, or are running statistics.
+  bool is_required = false;    // All ranks must have it. Non-members are frozen, or are running statistics.
   bool has_gradient = false;
-  bool moves = false;   // It is a running statistic that the step changes.
-  bool unsure = false;  // Its value may differ from the other ranks'.
+  bool moves = false;       // It is a running statistic that the step changes.
+  bool may_differ = false;  // Its value may differ from the other ranks'.
 };
 
 using ParameterInfos = std::vector<ParameterInfo>;
@@ -48,7 +48,7 @@ struct ReductionOrder {
     for (const ParameterInfo& info : ranks[0]) {
       const Tally& all = tallies_.at(info.name);
       if (all.alike != std::ssize(ranks)) continue;
-      if (all.unsure) broadcast.push_back({info.name, info.edits, all.known});
+      if (all.may_differ) broadcast.push_back({info.name, info.edits, all.known});
       if (all.moves) averaged.push_back(info.name);
     }
     merge_orders(ranks);
@@ -60,7 +60,7 @@ struct ReductionOrder {
     ParameterInfo first;
     int alike = 0;
     bool has_gradient = false;
-    bool unsure = false;
+    bool may_differ = false;
     bool moves = false;
     bool known = true;
     bool same_slabs = true;
@@ -71,7 +71,7 @@ struct ReductionOrder {
     all.alike += info.signature == all.first.signature ? 1 : 0;
     all.has_gradient = all.has_gradient || info.has_gradient;
     all.known = all.known && info.known_as != 0;
-    all.unsure = all.unsure || info.unsure;
+    all.may_differ = all.may_differ || info.may_differ;
     all.moves = all.moves || info.moves;
     all.same_slabs = all.same_slabs && info.slabs == all.first.slabs;
   }

@@ -46,7 +46,7 @@ class ShardedPolicy final : public UpdateRequirements {
   [[nodiscard]] UpdateIntent intend(const ParameterImpl& parameter) const override {
     const ShardingStrategy chosen = strategy(parameter);
     UpdateIntent intent = chosen.intent;
-    intent.takes_slabs = chosen.sharding == Sharding::Divided && !whole.contains(&parameter);
+    intent.takes_slabs = chosen.sharding == Sharding::Sharded && !whole.contains(&parameter);
     if (!chosen.has_rule()) return intent;
     ShardSpec shard = shard_of(parameter.state);
     if (shard && shard.group != &group) {
@@ -78,9 +78,10 @@ class ShardedPolicy final : public UpdateRequirements {
     return {Buckets<D>::chunk_bytes_for(bytes, group.size), scratch};
   }
 
-  [[nodiscard]] std::size_t update_bytes(const Graph& graph) const override {
+  [[nodiscard]] UpdateBuffers update_buffers(const Graph& graph) const override {
     const Room needed = room(graph);
-    return Buckets<D>::bytes_for(needed.chunk_bytes, group.size) + needed.scratch_bytes;
+    return {Buckets<D>::bytes_for(needed.chunk_bytes, group.size) + needed.scratch_bytes,
+            "buckets for the other ranks"};
   }
 
  private:

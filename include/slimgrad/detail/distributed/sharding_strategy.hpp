@@ -15,7 +15,7 @@ namespace slimgrad::detail {
 
 enum class Sharding : std::uint8_t {
   Frozen,
-  Divided,     // Each rank updates its shard.
+  Sharded,     // Each rank updates its shard.
   Owned,       // The rule needs it whole, so one rank updates it.
   Replicated,  // The inner policy has no rules, and every rank gives it the whole mean.
   Statistic,   // Its value is averaged after the step.
@@ -26,7 +26,7 @@ struct ShardingStrategy {
   UpdateIntent intent{.wanted = false};  // The inner policy's.
   RuleSpec rule{};
 
-  [[nodiscard]] bool has_rule() const { return sharding == Sharding::Divided || sharding == Sharding::Owned; }
+  [[nodiscard]] bool has_rule() const { return sharding == Sharding::Sharded || sharding == Sharding::Owned; }
 
   /// A ShardSpec that starts at rank 0, whose shard is then the largest.
   [[nodiscard]] ShardSpec shard(const ParameterImpl& parameter, ProcessGroup& group) const {
@@ -45,7 +45,7 @@ inline ShardingStrategy strategy_under(const AnyUpdatePolicy& policy, const Para
   std::optional<RuleSpec> rule = parameter.trainable ? policy.rule_for(parameter) : std::nullopt;
   if (!rule) return {};
   const UpdateIntent intent = intent_of_rule(*rule, parameter);
-  return {intent.takes_slabs ? Sharding::Divided : Sharding::Owned, intent, std::move(*rule)};
+  return {intent.takes_slabs ? Sharding::Sharded : Sharding::Owned, intent, std::move(*rule)};
 }
 
 /// Balances the load by starting each new ShardSpec at the rank that holds the least so far. Ranks that ask in the same

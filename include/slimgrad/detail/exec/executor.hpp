@@ -41,7 +41,7 @@ class Executor {
   }
 
   [[gnu::noinline]] void run() {
-    for (const Instruction& instruction : schedule_.instructions) carry_out(instruction);
+    for (const Instruction& instruction : schedule_.instructions) execute(instruction);
     checks_.settle();
   }
 
@@ -51,9 +51,9 @@ class Executor {
   /// Leaves each root's value in its node. The ops have now run, so they no longer hold on to their operands' values.
   [[gnu::noinline]] void keep_roots(std::span<const Edge> roots) {
     for (const Vertex& vertex : graph_.vertices) {
-      if (!vertex.resident && vertex.node->kind == Node::Kind::Op) vertex.node->stop_naming_inputs();
+      if (!vertex.resident && vertex.node->kind == Node::Kind::Op) vertex.node->release_input_values();
     }
-    for (const Member& member : graph_.members) member.op->stop_naming_inputs();
+    for (const Member& member : graph_.members) member.op->release_input_values();
     for (std::size_t i = 0; i < roots.size(); ++i) {
       if (!roots[i].node->value) roots[i].node->value = cells_[graph_.roots[i].from].value;
     }
@@ -72,7 +72,7 @@ class Executor {
     void* gradient_data = nullptr;
   };
 
-  void carry_out(const Instruction& instruction) {
+  void execute(const Instruction& instruction) {
     if (instruction.action == Action::EndForward) return end_forward();
     if (in_backward_) consumer_->poll();
     const Vertex& vertex = graph_.vertices[instruction.vertex];

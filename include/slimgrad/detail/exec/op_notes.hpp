@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "slimgrad/detail/plan/print.hpp"
+#include "slimgrad/detail/plan/graph.hpp"
 #include "slimgrad/detail/storage/activity.hpp"
 
 namespace slimgrad::detail {
@@ -17,10 +17,10 @@ inline Category value_category(const Vertex& vertex) {
   return vertex.resident ? vertex.node->value.purpose().category : Category::Activation;
 }
 
-[[gnu::cold]] inline void note_forward(OpNote& note, const Graph& graph, int v, const Call& call, bool redone) {
+[[gnu::cold]] inline void note_forward(OpNote& note, const Graph& graph, int v, const Call& call, bool recomputed) {
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     const Vertex& from = graph.vertices[graph.inputs(v)[i].from];
-    if (from.intermediate && !redone) {
+    if (from.intermediate && !recomputed) {
       note.writes(call.inputs[i].value, Category::Activation);
     } else {
       note.reads(call.inputs[i].value, value_category(from));
@@ -28,7 +28,7 @@ inline Category value_category(const Vertex& vertex) {
   }
   note.writes(call.result.value, Category::Activation);
   note.writes(call.scratch, Category::Temporary);
-  note.finish(op_name(graph, v).append(redone ? " again" : ""));
+  note.finish(graph.op_name(v).append(recomputed ? " again" : ""));
 }
 
 /// A weight whose gradient is streamed is updated inside the op's backward, unless the pass is only `measuring`.
@@ -49,7 +49,7 @@ inline Category value_category(const Vertex& vertex) {
   }
   note.reads(call.result.value, Category::Activation);
   note.writes(call.scratch, Category::Temporary);
-  note.finish(op_name(graph, v).append(updates ? " backward and update" : " backward"));
+  note.finish(graph.op_name(v).append(updates ? " backward and update" : " backward"));
 }
 
 }  // namespace slimgrad::detail

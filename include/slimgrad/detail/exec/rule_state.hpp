@@ -74,7 +74,7 @@ template <Device D>
   const Type type = type_of_state(declared, parameter);
   const Shape held = held_part(partition.get(), declared.shape);
   const Buffer buffer(allocator<D>(), bytes_of(type, held.elements()),
-                      {Category::OptimizerState, lasting(std::string(declared.name)), held, parameter.sequence});
+                      {Category::OptimizerState, intern(std::string(declared.name)), held, parameter.sequence});
   with_computed(type, [&]<Real T>(T) { fill<T, D>({{buffer.data(), type}, held}, 0); });
   parameter.state.buffers.push_back({std::string(declared.name), declared.shape, type, buffer});
   parameter.state.partition = partition;

@@ -212,8 +212,8 @@ class SlabRunner {
     if (wanted) run(slab, m, false);
   }
 
-  static void zero(const Operand& bind) {
-    with_computed(bind.type, [&]<Real T>(T) { fill<T, D>(bind.gradient_view<T>(), 0); });
+  static void zero(const Operand& operand) {
+    with_computed(operand.type, [&]<Real T>(T) { fill<T, D>(operand.gradient_view<T>(), 0); });
   }
 
   /// Adds the workers' partial sums of an uncut gradient, accumulating where worker 0 did.

@@ -29,7 +29,7 @@ void run_updating_pass(const Graph& graph, const Schedule& schedule, std::span<c
 
 template <Device D>
 void run_planned_step(const PlannedStep& step, std::span<const Edge> roots, Updater& updater) {
-  allocator<D>().require_room("this step", step.schedules.tallest().growth + updater.unplanned_bytes());
+  allocator<D>().require_room("this step", step.schedules.highest_peak().growth + updater.unplanned_bytes());
   updater.begin();
   double scale = 1;
   if (const std::optional<double> max_norm = updater.requirements().max_norm) {
@@ -76,7 +76,7 @@ void apply_stored_gradients(const ParameterImpls& stored, AnyUpdatePolicy& polic
   simulate_memory(graph, schedule);
   try {
     allocator<D>().require_room("this step", schedule.growth);
-  } catch (NoRoom& error) {
+  } catch (AllocationFailure& error) {
     append_to(error, ". The rule's state needs that room; freeze some parameters, or use a rule with less state");
     throw;
   }

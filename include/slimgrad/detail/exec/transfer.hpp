@@ -42,7 +42,7 @@ class Transfer {
       if (const auto found = modes.find(path); found != modes.end()) *training = *found->second;
     }
     allocator<Host>().trim();
-    for (Move& move : moves_) carry_out(move);
+    for (Move& move : moves_) execute(move);
     staging_.reset();
     for (const Room& used : rooms_) {
       if (used.device != nullptr) used.device->allocator().trim();
@@ -158,7 +158,7 @@ class Transfer {
     if (buffer.goes_through_host() && added > 0) room(device_info<Host>).follow({.scratch = buffer.bytes(buffer.from)});
   }
 
-  void carry_out(Move& move) {
+  void execute(Move& move) {
     ParameterImpl& from = move.from;
     ParameterImpl& to = move.to;
     try {

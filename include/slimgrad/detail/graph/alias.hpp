@@ -26,7 +26,7 @@ class Alias : public Op {
     if (passes_gradient || inputs.empty()) return;
     if (!value && !inputs[0].node->is_leaf()) value = inputs[0].node->value;
     if (!value) return;
-    stop_naming_inputs();
+    release_input_values();
     inputs.clear();
   }
 };

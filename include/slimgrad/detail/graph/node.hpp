@@ -69,7 +69,7 @@ class Node {
         follows_parameter(what == Kind::Parameter) {
     for (const Edge& input : inputs) {
       follows_parameter = follows_parameter || input.node->follows_parameter;
-      input.node->count_names(1);
+      input.node->add_holders(1);
     }
   }
 
@@ -110,13 +110,14 @@ class Node {
 
   /// Counts the Tensors, expressions and recipes yet to run that refer to this node. When the count reaches 0, an op's
   /// cached value is freed.
-  [[gnu::noinline]] void count_names(int change) noexcept {
-    if (!is_leaf() && names_.fetch_add(change, std::memory_order_acq_rel) + change == 0 && !inputs.empty()) value = {};
+  [[gnu::noinline]] void add_holders(int change) noexcept {
+    if (!is_leaf() && holders_.fetch_add(change, std::memory_order_acq_rel) + change == 0 && !inputs.empty())
+      value = {};
   }
 
-  [[gnu::noinline]] void stop_naming_inputs() noexcept {
-    if (!std::exchange(names_inputs_, false)) return;
-    for (const Edge& input : inputs) input.node->count_names(-1);
+  [[gnu::noinline]] void release_input_values() noexcept {
+    if (!std::exchange(holds_inputs_, false)) return;
+    for (const Edge& input : inputs) input.node->add_holders(-1);
   }
 
  private:
@@ -129,7 +130,7 @@ class Node {
   }
 
   void release_inputs(std::shared_ptr<Node>& dying) noexcept {
-    stop_naming_inputs();
+    release_input_values();
     for (Edge& input : inputs) {
       std::shared_ptr<Node> node = std::move(input.node);
       if (node.use_count() != 1 || node->is_leaf()) continue;
@@ -138,8 +139,8 @@ class Node {
     }
   }
 
-  std::atomic<int> names_{0};
-  bool names_inputs_ = true;
+  std::atomic<int> holders_{0};
+  bool holds_inputs_ = true;
   std::shared_ptr<Node> next_dying_;
 };
 
@@ -176,15 +177,15 @@ Type result_type(const std::vector<Edge>& operands) {
 }
 
 /// An edge that a user holds. It keeps the node's cached value alive.
-class NamedEdge {
+class HeldEdge {
  public:
-  NamedEdge() = default;
-  [[gnu::noinline]] explicit NamedEdge(Edge edge) : edge_(std::move(edge)) { count(1); }
-  NamedEdge(const NamedEdge& other) : NamedEdge(other.edge_) {}
-  NamedEdge(NamedEdge&& other) noexcept = default;
-  [[gnu::noinline]] ~NamedEdge() { count(-1); }
+  HeldEdge() = default;
+  [[gnu::noinline]] explicit HeldEdge(Edge edge) : edge_(std::move(edge)) { count(1); }
+  HeldEdge(const HeldEdge& other) : HeldEdge(other.edge_) {}
+  HeldEdge(HeldEdge&& other) noexcept = default;
+  [[gnu::noinline]] ~HeldEdge() { count(-1); }
 
-  [[gnu::noinline]] NamedEdge& operator=(NamedEdge other) noexcept {
+  [[gnu::noinline]] HeldEdge& operator=(HeldEdge other) noexcept {
     std::swap(edge_, other.edge_);
     return *this;
   }
@@ -193,7 +194,7 @@ class NamedEdge {
 
  private:
   void count(int change) const {
-    if (edge_.node) edge_.node->count_names(change);
+    if (edge_.node) edge_.node->add_holders(change);
   }
 
   Edge edge_;

@@ -50,7 +50,7 @@ struct Traits {
   InputSet gradient_over_value = 0;  // Inputs whose gradients may be written over their own values.
   bool separate_gradients = false;   // Backward runs once per input, last first, so operands die sooner.
   Columns columns = Columns::None;
-  bool folds_columns = false;  // It can run with Cut::Terms.
+  bool reduces_columns = false;  // It can run with Cut::Terms.
   std::size_t forward_scratch = 0;
   std::size_t backward_scratch = 0;
 };
@@ -99,7 +99,7 @@ class Op : public Node {
   /// Has `kernel` run in the place of `forward` and `backward`.
   void use_native_kernel(std::unique_ptr<const NativeKernel> kernel) {
     traits.columns = Columns::None;
-    traits.folds_columns = false;
+    traits.reduces_columns = false;
     traits.forward_scratch = kernel->workspace_bytes(false);
     traits.backward_scratch = kernel->workspace_bytes(true);
     native_ = std::move(kernel);

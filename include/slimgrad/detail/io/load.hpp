@@ -12,7 +12,7 @@ slimgrad::io::LoadReport load_weights(const Fields& fields, const io::Path& path
                                       const slimgrad::io::LoadOptions& options) {
   io::Loader loader("load", path);
   loader.plan_weights(fields, options);
-  loader.carry_out();
+  loader.execute();
   return std::move(loader.report);
 }
 

@@ -37,8 +37,8 @@ class CheckpointLoader {
     }
   }
 
-  Strings carry_out() {
-    loader_.carry_out();
+  Strings execute() {
+    loader_.execute();
     for (Restored& each : restored_) {
       for (std::size_t i = 0; i < each.buffers.size(); ++i) each.state.buffers[i].buffer = *each.buffers[i];
       each.parameter->state = std::move(each.state);
@@ -126,7 +126,7 @@ class CheckpointLoader {
       const Type type = entry->format == encoding_of(Type::Byte).name ? Type::Byte : computed(parameter.type);
       restored.state.buffers.push_back({name, shape, type, {}});
       restored.buffers.push_back(&loader_.plan_buffer(
-          *entry, parameter, type, old, {Category::OptimizerState, lasting(name), shape, parameter.sequence},
+          *entry, parameter, type, old, {Category::OptimizerState, intern(name), shape, parameter.sequence},
           shard_of(restored.state)));
     }
   }
@@ -147,13 +147,13 @@ namespace detail::inline engine {
 template <OnDemand>
 io::Strings load_checkpoint(const Fields& fields, const io::Path& path, ProcessGroup* group,
                             const AnyUpdatePolicy* policy) {
-  if (group == nullptr) return io::CheckpointLoader(fields, path).carry_out();
+  if (group == nullptr) return io::CheckpointLoader(fields, path).execute();
   Partitioner partitioner(*group);
   const auto assign = [&](const ParameterImpl& parameter) {
     const ShardingStrategy strategy = strategy_under(*policy, parameter);
     return strategy.has_rule() ? partitioner.assign(parameter, strategy, true) : ShardSpec();
   };
-  return io::CheckpointLoader(fields, path, assign).carry_out();
+  return io::CheckpointLoader(fields, path, assign).execute();
 }
 
 }  // namespace detail::inline engine

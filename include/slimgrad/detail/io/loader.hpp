@@ -26,7 +26,7 @@ inline void upload(const StagedCopy& staging, const CopySource& source, Type typ
   });
 }
 
-/// Plans a load. Nothing changes before `carry_out`, in which only the disk or the device can still fail.
+/// Plans a load. Nothing changes before `execute`, in which only the disk or the device can still fail.
 class Loader {
  public:
   slimgrad::io::LoadReport report;
@@ -49,7 +49,7 @@ class Loader {
         jobs_.push_back({found.mapped()->name, source, &parameter, parameter.type, parameter.value,
                          parameter.purpose(Category::Parameter, "load")});
       } else {
-        twins_.push_back({first->second, found.mapped()->name, source});
+        tied_copies_.push_back({first->second, found.mapped()->name, source});
       }
     }
     std::vector<std::string> missing;
@@ -66,24 +66,24 @@ class Loader {
                      "; the options can rename names, ignore the file's, and leave the model's");
   }
 
-  /// The buffer that will hold the entry, or this rank's shard of it, after `carry_out`: `old` if that fits, or else a
+  /// The buffer that will hold the entry, or this rank's shard of it, after `execute`: `old` if that fits, or else a
   /// new one.
   const Buffer& plan_buffer(const Entry& entry, ParameterImpl& parameter, Type type, const Buffer& old, Purpose purpose,
                             const ShardSpec& shard = {}) {
     CopySource source = checked(entry, false, purpose.shape, type);
-    if (shard) source = own_part(source, shard);
+    if (shard) source = own_shard(source, shard);
     purpose.shape = source.shape;
     const bool fits = old.bytes() == bytes_of(type, purpose.shape.elements());
     return jobs_.emplace_back(Job{entry.name, std::move(source), &parameter, type, fits ? old : Buffer(), purpose})
         .buffer;
   }
 
-  void carry_out() {
+  void execute() {
     const Stage stage(allocator<Cpu>(), "load");
     Index largest = 0;
     for (const Job& job : jobs_) largest = std::max(largest, job.purpose.shape.elements());
     const StagedCopy staging = staging_for(largest);
-    compare_twins(staging);
+    compare_tied_copies(staging);
     reserve();
     try {
       for (const Job& job : jobs_) write(job, staging);
@@ -106,7 +106,7 @@ class Loader {
   };
 
   /// A second tensor in the file for a tied weight. It must equal the first.
-  struct Twin {
+  struct TiedCopy {
     std::size_t job;
     std::string name;
     CopySource source;
@@ -144,17 +144,17 @@ class Loader {
     return source;
   }
 
-  void compare_twins(const StagedCopy& staging) const {
-    if (twins_.empty()) return;
+  void compare_tied_copies(const StagedCopy& staging) const {
+    if (tied_copies_.empty()) return;
     const StagedCopy others = staging_for(staging.capacity());
-    for (const Twin& twin : twins_) {
-      const Job& job = jobs_[twin.job];
+    for (const TiedCopy& copy : tied_copies_) {
+      const Job& job = jobs_[copy.job];
       const Type type = job.type;
       staging.for_each(job.source, [&](Index first, Index count) {
-        if (std::memcmp(staging.read(job.source, first, count, type), others.read(twin.source, first, count, type),
+        if (std::memcmp(staging.read(job.source, first, count, type), others.read(copy.source, first, count, type),
                         count * size_of(type)) == 0)
           return;
-        fail<ValueError>(who_, ": '", job.name, "' and '", twin.name, "' are tied in the model but differ in '", path_,
+        fail<ValueError>(who_, ": '", job.name, "' and '", copy.name, "' are tied in the model but differ in '", path_,
                          "'; untie them, or ignore one");
       });
     }
@@ -182,7 +182,7 @@ class Loader {
   Header header_;
   std::deque<Job> jobs_;
   std::unordered_map<const ParameterImpl*, std::size_t> weight_of_;
-  std::vector<Twin> twins_;
+  std::vector<TiedCopy> tied_copies_;
 };
 
 }  // namespace detail::io

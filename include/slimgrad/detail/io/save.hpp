@@ -97,7 +97,7 @@ class Saver {
     for (const Item& item : items_) {
       if (header.contains(item.name)) fail<ValueError>(who_, ": two parameters are named '", item.name, "'");
       const Shape shape = item.source.seen_shape();
-      const Index begin = std::exchange(offset, offset + shape.elements() * size_of(item.type));
+      const Index begin = std::exchange(offset, offset + static_cast<Index>(bytes_of(item.type, shape.elements())));
       Json& fields = header[item.name];
       fields["dtype"] = std::string(item.source.encoding->name);
       fields["shape"] = std::vector<Index>(shape.begin(), shape.end());

@@ -14,21 +14,21 @@
 namespace slimgrad {
 namespace detail::io {
 
-/// `shared` is null unless several ranks train the model.
-inline void add_checkpoint(Saver& saver, const Fields& fields, const Strings& strings, ShardedState* shared) {
+/// `sharded` is null unless several ranks train the model.
+inline void add_checkpoint(Saver& saver, const Fields& fields, const Strings& strings, ShardedState* sharded) {
   saver.add_weights(fields, {});
   Json record;
   record["version"] = checkpoint_version;
   record["random"] = std::vector{random_state().seed, random_state().draw};
-  if (shared != nullptr) {
-    for (const auto& [rank, random] : shared->own_states())
+  if (sharded != nullptr) {
+    for (const auto& [rank, random] : sharded->random_states())
       record["random_of_ranks"][std::to_string(rank)] = std::vector{random.seed, random.draw};
   }
   record["strings"] = strings;
   Json& states = record["state"] = Json::object();
   for (const auto& [field, held, place] : distinct_fields(fields)) {
     const ParameterImpl& parameter = *held;
-    if (parameter.gradient && shared != nullptr) {
+    if (parameter.gradient && sharded != nullptr) {
       fail<ValueError>("save_checkpoint: '", field,
                        "' has a stored gradient, which is this rank's alone; save after the ",
                        "update, or call sg::clear_grad first");
@@ -44,7 +44,7 @@ inline void add_checkpoint(Saver& saver, const Fields& fields, const Strings& st
     for (const StateBuffer& buffer : parameter.state.buffers) {
       state["buffers"].push_back(buffer.name);
       if (shard_of(parameter.state)) {
-        saver.add(state_name(field, buffer.name), buffer.type, shared->add(parameter, buffer));
+        saver.add(state_name(field, buffer.name), buffer.type, sharded->add(parameter, buffer));
       } else {
         saver.add(state_name(field, buffer.name), parameter, buffer.buffer, buffer.type, buffer.shape);
       }
@@ -73,10 +73,10 @@ template <OnDemand>
 void save_checkpoint(const Fields& fields, const io::Path& path, const io::Strings& strings) {
   io::Saver saver("save_checkpoint");
   if (ProcessGroup* group = io::group_of(fields)) {
-    return group->together([&] {
-      io::ShardedState shared(*group);
-      io::add_checkpoint(saver, fields, strings, &shared);
-      shared.write_on_first_rank([&] { saver.write(path); });
+    return group->run_collectively([&] {
+      io::ShardedState sharded(*group);
+      io::add_checkpoint(saver, fields, strings, &sharded);
+      sharded.write_on_first_rank([&] { saver.write(path); });
     });
   }
   io::add_checkpoint(saver, fields, strings, nullptr);

@@ -20,7 +20,7 @@
 namespace slimgrad::detail::io {
 
 /// This rank's shard of a stored tensor.
-inline CopySource own_part(const CopySource& whole, const ShardSpec& of_parameter) {
+inline CopySource own_shard(const CopySource& whole, const ShardSpec& of_parameter) {
   const auto fetch = [whole, shard = of_parameter.of_state(whole.shape)](std::size_t offset, std::size_t bytes,
                                                                          char* to) {
     const auto size = static_cast<Index>(whole.encoding->size);
@@ -40,7 +40,7 @@ class ShardedState {
 
   /// The ranks' random states, keyed by each process's rank in the job, or none if they are all the same. All ranks
   /// must call it.
-  std::map<std::uint64_t, RandomKey> own_states() {
+  std::map<std::uint64_t, RandomKey> random_states() {
     const std::vector<ProcessGroup::ControlMessage> messages =
         group_.all_gather({.kind = ProcessGroup::MessageKind::Checkpoint,
                            .numbers = {process_rank(), random_state().seed, random_state().draw}});

@@ -9,7 +9,7 @@ namespace slimgrad::detail {
 
 /// Why ops that lead from one matmul to another (or to a loss) do not run in slabs.
 struct Refusal {
-  enum class Why : std::uint8_t { Narrow, Taken, OtherReader, Kept, NotColumnwise, View, TooLong };
+  enum class Why : std::uint8_t { TooFewColumns, Taken, OtherReader, Kept, NotColumnwise, View, TooLong };
 
   Why why;
   const Op* sink;
@@ -29,7 +29,7 @@ class ChainFinder {
       for (const Link& link : graph.inputs(v)) ++states_[link.from].readers;
       if (vertex.resident) continue;
       const Traits& traits = vertex.op().traits;
-      if (traits.folds_columns && states_[graph.inputs(v)[0].from].follows_source) sinks.push_back(v);
+      if (traits.reduces_columns && states_[graph.inputs(v)[0].from].follows_source) sinks.push_back(v);
       states_[v].follows_source = traits.columns == Columns::Source;
       for (const Link& link : graph.inputs(v)) states_[v].follows_source |= states_[link.from].follows_source;
     }
@@ -70,7 +70,7 @@ class ChainFinder {
   }
 
   [[gnu::cold]] void try_sink(int sink) {
-    refusal_ = {Why::Narrow, &op(sink), nullptr};
+    refusal_ = {Why::TooFewColumns, &op(sink), nullptr};
     members_.clear();
     members_.push_back(sink);
     const bool taken = states_[sink].sink != no_chain;
@@ -78,19 +78,20 @@ class ChainFinder {
       grow(sink);
       prune(sink);
     }
-    const Index slab = slab_width(limits_, tallest_column(sink), common_column(sink));
-    const bool narrow = width_of(sink) < 2 * slab;
+    const Index slab = slab_width(limits_, largest_column(sink), common_column(sink));
+    const bool too_few = width_of(sink) < 2 * slab;
     if (taken) {
-      refusals_.push_back({narrow ? Why::Narrow : Why::Taken, &op(sink), &op(sink)});
+      refusals_.push_back({too_few ? Why::TooFewColumns : Why::Taken, &op(sink), &op(sink)});
       return;
     }
-    if (members_.size() > 1 && !narrow && fits()) {
+    if (members_.size() > 1 && !too_few && fits()) {
       for (int i = 0; i < members_.size(); ++i) states_[members_[i]].next = members_[(i + 1) % members_.size()];
       states_[sink].slab = slab;
       found_any_ = true;
     } else {
       for (const int v : members_) states_[v].sink = no_chain;
-      if (narrow || members_.size() > 1) refusal_ = {narrow ? Why::Narrow : Why::TooLong, &op(sink), &op(sink)};
+      if (too_few || members_.size() > 1)
+        refusal_ = {too_few ? Why::TooFewColumns : Why::TooLong, &op(sink), &op(sink)};
     }
     if (refusal_.culprit != nullptr) refusals_.push_back(refusal_);
   }
@@ -146,16 +147,16 @@ class ChainFinder {
     members_ = std::move(kept);
   }
 
-  [[nodiscard]] Index tallest_column(int sink) const {
-    Index tallest = 0;
+  [[nodiscard]] Index largest_column(int sink) const {
+    Index largest = 0;
     for (const int v : members_) {
       for (int input = 0; input < graph_.vertices[v].link_count; ++input) {
         const int axis = op(v).cut_axis(v == sink ? Cut::Terms : Cut::Result, input);
         if (axis != uncut)
-          tallest = std::max(tallest, column_bytes(graph_.inputs(v)[input].layout->shape, axis, op(v).type));
+          largest = std::max(largest, column_bytes(graph_.inputs(v)[input].layout->shape, axis, op(v).type));
       }
     }
-    return tallest;
+    return largest;
   }
 
   [[nodiscard]] Index common_column(int sink) const {

@@ -3,6 +3,8 @@
 #include <concepts>
 #include <cstddef>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "slimgrad/detail/plan/chain.hpp"
 #include "slimgrad/detail/plan/save_tag.hpp"
@@ -51,7 +53,7 @@ struct Graph {
   List<Link> links;
   List<Link> roots;
   bool training = false;
-  std::size_t update_bytes = 0;  // What the update policy holds throughout backward.
+  UpdateBuffers update_buffers;
 
   List<Chain> chains;
   List<Member> members;
@@ -70,6 +72,18 @@ struct Graph {
 
   [[nodiscard]] std::span<const ChainOperand> operands_of(const Member& member) const {
     return {operands.begin() + member.first_operand, static_cast<std::size_t>(member.operand_count)};
+  }
+
+  /// The names of a chain's members, in forward order.
+  [[gnu::cold]] [[nodiscard]] std::string name_of(const Chain& chain, std::string_view separator) const {
+    std::string name;
+    for (int m = 0; m < chain.member_count; ++m)
+      name.append(m > 0 ? separator : "").append(members[chain.first_member + m].op->traits.name);
+    return name;
+  }
+
+  [[gnu::cold]] [[nodiscard]] std::string op_name(int v) const {
+    return runs_in_slabs(v) ? name_of(chains[vertices[v].chain], "+") : std::string(traits(v).name);
   }
 
   [[nodiscard]] Type type_of(const Link& link) const { return vertices[link.from].node->type; }

@@ -131,7 +131,7 @@ class ChainGrouper {
     Chain chain{.first_member = graph.members.size(), .member_count = 1, .only_input = chosen};
     const Shape& shape = links[chosen].layout->shape;
     for (const Cut cut : {Cut::Result, Cut::Terms}) {
-      const bool can = cut == Cut::Result ? op.traits.columns != Columns::None : op.traits.folds_columns;
+      const bool can = cut == Cut::Result ? op.traits.columns != Columns::None : op.traits.reduces_columns;
       const int axis = can ? op.cut_axis(cut, chosen) : uncut;
       if (axis == uncut || shape[axis] <= chain.width) continue;
       chain.last_cut = cut;

@@ -14,8 +14,8 @@ inline namespace engine {
 template <OnDemand = {}>
 void place_to_keep(std::span<save::Value> values) {
   // A longer run of cheap ops would all be live at once when recomputed, which saves nothing.
-  constexpr int longest_redo = 3;
-  constexpr int unavailable = longest_redo;
+  constexpr int longest_recomputation = 3;
+  constexpr int unavailable = longest_recomputation;
   // How many ops away each value is from ones that are stored anyway.
   List<int> distance(std::ssize(values));
   for (Index v = 0; v < std::ssize(values); ++v) {

@@ -116,7 +116,7 @@ class Placer final : Estimator {
   Estimate estimate() override {
     record();
     const StepSchedules schedules(graph_, clipping_);
-    return {live_.total + schedules.tallest().growth, schedules.real.cost};
+    return {live_.total + schedules.highest_peak().growth, schedules.real.cost};
   }
 
   [[nodiscard]] bool has_store() const override { return store_ >= 0; }

@@ -30,7 +30,7 @@ template <Device D>
   const auto intend = [&](const ParameterImpl& parameter) { return requirements.intend(parameter); };
   Graph graph = Tracer::trace(roots, true, requirements.extra, intend);
   ChainGrouper::rewrite(graph, Backend<D>::slab_limits(), refusals);
-  graph.update_bytes = requirements.update_bytes(graph);
+  graph.update_buffers = requirements.update_buffers(graph);
   Placer::place(graph, save, requirements.max_norm.has_value(), allocator<D>().live());
   return {std::move(graph), requirements.max_norm.has_value()};
 }

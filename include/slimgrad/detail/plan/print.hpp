@@ -7,17 +7,6 @@
 
 namespace slimgrad::detail {
 
-/// A chain is named by its members.
-[[gnu::cold]] inline std::string op_name(const Graph& graph, int v) {
-  if (!graph.runs_in_slabs(v)) return std::string(graph.traits(v).name);
-  const Chain& chain = graph.chains[graph.vertices[v].chain];
-  std::string name;
-  for (int m = 0; m < chain.member_count; ++m) {
-    name.append(m > 0 ? "+" : "").append(graph.members[chain.first_member + m].op->traits.name);
-  }
-  return name;
-}
-
 /// Lists the vertices, and then the instructions, each with how far live bytes have grown after it.
 template <OnDemand = {}>
 std::string schedule_text(const Graph& graph, const Schedule& schedule) {
@@ -28,14 +17,13 @@ std::string schedule_text(const Graph& graph, const Schedule& schedule) {
   std::string text;
   for (int v = 0; v < graph.size(); ++v) {
     const Vertex& vertex = graph.vertices[v];
-    text += join({"%", v, " = ", vertex.is_parameter() ? "parameter" : vertex.resident ? "data" : op_name(graph, v)});
+    text += join({"%", v, " = ", vertex.is_parameter() ? "parameter" : vertex.resident ? "data" : graph.op_name(v)});
     for (const Link& link : graph.inputs(v)) text += join({" %", link.from});
     text += join({"  ", vertex.node->shape(), vertex.resident ? "" : "  ",
                   vertex.resident ? "" : places[static_cast<int>(vertex.place)], "\n"});
   }
   text += '\n';
-  MemoryTally tally;
-  for (const Leaf* leaf : pending_leaves(graph)) tally.follow({leaf->bytes()});
+  MemoryTally tally = tally_at_start(graph);
   for (const Instruction& instruction : schedule.instructions) {
     std::string line(verbs[static_cast<int>(instruction.action)]);
     if (instruction.vertex >= 0) line += join({" %", instruction.vertex});

@@ -108,7 +108,7 @@ class PlanReport {
     add("input data", totals_[Category::Input]);
     add("values read before this step", totals_[Category::Activation]);
     add("other threads' work", totals_[Category::Temporary] + totals_[Category::AutogradDetail]);
-    if (in_backward_) add("the update policy's buffers", graph_.update_bytes);
+    if (in_backward_) add(std::string(graph_.update_buffers.name), graph_.update_buffers.bytes);
     if (scratch_ > 0) add("scratch: " + name(schedule_.instructions[schedule_.peak_instruction].vertex), scratch_);
     for (int v = 0; v < graph_.size(); ++v) {
       const Vertex& vertex = graph_.vertices[v];
@@ -139,18 +139,15 @@ class PlanReport {
   }
 
   [[nodiscard]] std::string describe(const Chain& chain) const {
-    std::string text;
-    for (int m = 0; m < chain.member_count; ++m)
-      text += join({m > 0 ? " -> " : "", graph_.members[chain.first_member + m].op->traits.name});
-    return join({text, chain.only_input < 0 ? ": " : " (its weight's gradient only): ", chain.width, " columns, ",
-                 chain.slab, " at a time"});
+    return join({graph_.name_of(chain, " -> "), chain.only_input < 0 ? ": " : " (its weight's gradient only): ",
+                 chain.width, " columns, ", chain.slab, " at a time"});
   }
 
   static std::string describe(const Refusal& refusal) {
     const std::string culprit = join({refusal.culprit->traits.name, " ", refusal.culprit->shape()});
     const std::string start = join({refusal.sink->inputs[0].shape(), " into ", refusal.sink->traits.name, ": "});
     switch (refusal.why) {
-      case Refusal::Why::Narrow:
+      case Refusal::Why::TooFewColumns:
         return start + "it is narrower than two slabs";
       case Refusal::Why::Taken:
         return start + culprit + " is part of another chain";

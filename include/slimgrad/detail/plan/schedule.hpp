@@ -30,7 +30,7 @@ struct StepSchedules {
 
   /// The pass with the higher peak. Both count the lazy initializers that the trial materializes, so their peaks are
   /// comparable.
-  [[nodiscard]] const Schedule& tallest() const { return trial.growth > real.growth ? trial : real; }
+  [[nodiscard]] const Schedule& highest_peak() const { return trial.growth > real.growth ? trial : real; }
 };
 
 }  // namespace slimgrad::detail

@@ -84,7 +84,7 @@ class Scheduler {
 
   void differentiate(int v, int input) {
     graph_.for_each_backward_read(v, input, [this](int read) { want(read); });
-    redo_wanted();
+    recompute_wanted();
     const std::span<const Link> links = input < 0 ? graph_.inputs(v) : graph_.inputs(v).subspan(input, 1);
     for (const Link& link : links) states_[link.from].writers += link.gradient ? 1 : 0;
     for (const Link& link : links) {
@@ -109,7 +109,7 @@ class Scheduler {
   }
 
   /// A recomputed value stays until its last reader, unless it was needed only to reach one of a lower tier.
-  void redo_wanted() {
+  void recompute_wanted() {
     if (wanted_.empty()) return;
     for (const int v : wanted_) states_[v].demanded = true;
     for (int i = 0; i < wanted_.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows

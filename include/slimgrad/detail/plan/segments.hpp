@@ -85,13 +85,13 @@ class Segments {
     std::size_t stored = 0;
     for (Index first = 0; first < count_;) {
       const Index last = end_of_segment(first, count_ - 1, size);
-      std::size_t redone = 0;
+      std::size_t recomputed = 0;
       std::size_t handed_on = 0;
       for (; first <= last; ++first) {
         if (is_stored(first, last)) handed_on += values_[first].bytes;
-        redone += weight(first);
+        recomputed += weight(first);
       }
-      peak = std::max(peak, stored + std::max(redone, handed_on));
+      peak = std::max(peak, stored + std::max(recomputed, handed_on));
       stored += handed_on;
     }
     return peak;

@@ -28,8 +28,15 @@ namespace slimgrad::detail {
   return pending;
 }
 
+/// A pass starts by running its lazy initializers.
+inline MemoryTally tally_at_start(const Graph& graph) {
+  MemoryTally tally;
+  for (const Leaf* leaf : pending_leaves(graph)) tally.follow({leaf->bytes()});
+  return tally;
+}
+
 inline Footprint footprint(const Graph& graph, const Instruction& instruction, bool measuring) {
-  if (instruction.action == Action::EndForward) return {graph.update_bytes};
+  if (instruction.action == Action::EndForward) return {graph.update_buffers.bytes};
   const Vertex& vertex = graph.vertices[instruction.vertex];
   const std::size_t fresh = instruction.donor < 0 ? vertex.bytes : 0;
   switch (instruction.action) {
@@ -69,8 +76,7 @@ inline double forward_cost(const Graph& graph, const Instruction& instruction) {
 
 /// Runs the instructions with byte counts in place of buffers, to find the schedule's peak memory and its cost.
 inline void simulate_memory(const Graph& graph, Schedule& schedule) {
-  MemoryTally tally;
-  for (const Leaf* leaf : pending_leaves(graph)) tally.follow({leaf->bytes()});
+  MemoryTally tally = tally_at_start(graph);
   for (int i = 0; i < schedule.instructions.size(); ++i) {
     const Instruction& instruction = schedule.instructions[i];
     if (tally.follow(footprint(graph, instruction, schedule.measuring))) schedule.peak_instruction = i;

@@ -37,8 +37,8 @@ class SlabLayout {
   [[nodiscard]] std::size_t per_slab(std::size_t whole) const { return ceil_div(whole, chain_.width) * chain_.slab; }
 
   [[nodiscard]] Type type_of(const ChainOperand& operand) const { return graph_.type_of(inputs_[operand.input]); }
-  [[nodiscard]] std::size_t bytes_of(const ChainOperand& operand) const {
-    return operand.layout->shape.elements() * size_of(type_of(operand));
+  [[nodiscard]] std::size_t whole_bytes(const ChainOperand& operand) const {
+    return bytes_of(type_of(operand), operand.layout->shape.elements());
   }
 
   static std::size_t partial_bytes(const Shape& shape, Type type) { return shape.elements() * size_of(computed(type)); }
@@ -56,14 +56,14 @@ class SlabLayout {
       if (m < last_) copies = std::max(copies, per_slab(members_[m].op->bytes()));
       for (const ChainOperand& operand : operands(m)) {
         if (operand.member >= 0 || !operand.gradient) continue;
-        if (operand.streamed) copies = std::max(copies, per_slab(bytes_of(operand)));
+        if (operand.streamed) copies = std::max(copies, per_slab(whole_bytes(operand)));
         if (chain_.sums_gradient(m, operand))
           copies = std::max(copies, partial_bytes(operand.layout->shape, type_of(operand)));
         // Two views of one gradient could overlap in different slabs.
-        const auto has_sums = [&](const Link& link) {
+        const auto writes_same = [&](const Link& link) {
           return link.gradient && link.from == inputs_[operand.input].from;
         };
-        if (operand.axis != uncut && std::count_if(inputs_.begin(), inputs_.end(), has_sums) > 1) return 1;
+        if (operand.axis != uncut && std::count_if(inputs_.begin(), inputs_.end(), writes_same) > 1) return 1;
       }
     }
     const bool even = divides_evenly(chain_.width, chain_.slab, limits_);
@@ -93,7 +93,7 @@ class SlabLayout {
         if (operand.member >= 0) {
           open_gradient(m, operand, opened);
         } else if (operand.streamed) {
-          operand.gradient_at = take(per_slab(bytes_of(operand)));
+          operand.gradient_at = take(per_slab(whole_bytes(operand)));
           operand.update_at = take(per_slab(graph_.vertices[inputs_[operand.input].from].intent.scratch_bytes));
         } else if (chain_.sums_gradient(m, operand) && Chain::has_partial_sum(chain_.workers - 1, type_of(operand))) {
           operand.gradient_at = take(partial_bytes(operand.layout->shape, type_of(operand)));

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <string_view>
 
 #include "slimgrad/detail/graph/parameter_impl.hpp"
 
@@ -19,6 +20,12 @@ struct UpdateIntent {
   std::size_t scratch_bytes = 0;  // Held during the update. A slab gets a proportional part.
 };
 
+/// Memory that an update policy holds throughout backward.
+struct UpdateBuffers {
+  std::size_t bytes = 0;
+  std::string_view name{};  // For the plan's report.
+};
+
 /// All that planning needs to know of an update policy.
 class UpdateRequirements {
  public:
@@ -27,8 +34,7 @@ class UpdateRequirements {
 
   [[nodiscard]] virtual UpdateIntent intend(const ParameterImpl& parameter) const = 0;
 
-  /// The bytes that the policy holds throughout backward.
-  [[nodiscard]] virtual std::size_t update_bytes(const Graph& /*graph*/) const { return 0; }
+  [[nodiscard]] virtual UpdateBuffers update_buffers(const Graph& /*graph*/) const { return {}; }
 
  protected:
   UpdateRequirements() = default;

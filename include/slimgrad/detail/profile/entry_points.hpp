@@ -46,6 +46,7 @@ class Recorder {
 
   [[nodiscard]] virtual Usage highest() = 0;
   [[nodiscard]] virtual Usage after_forward() = 0;
+  [[nodiscard]] virtual std::size_t dropped_events() = 0;
   [[nodiscard]] virtual Recording recording() = 0;
 };
 
@@ -60,7 +61,7 @@ template <Device D>
 std::unique_ptr<profile::Recorder> start_recorder(std::string title, std::size_t max_events, bool waits_after_ops);
 
 template <OnDemand = {}>
-std::vector<MemoryEvent> recorded_events(profile::Recorder& recorder, std::size_t& dropped);
+std::vector<MemoryEvent> recorded_events(profile::Recorder& recorder);
 
 template <OnDemand = {}>
 std::string profile_text(profile::Recorder& recorder, profile::Text text);

@@ -18,9 +18,9 @@ std::unique_ptr<profile::Recorder> start_recorder(std::string title, std::size_t
 }
 
 template <OnDemand>
-std::vector<MemoryEvent> recorded_events(profile::Recorder& recorder, std::size_t& dropped) {
+std::vector<MemoryEvent> recorded_events(profile::Recorder& recorder) {
   const profile::Recording seen = recorder.recording();
-  dropped = seen.dropped_events;
+
   std::vector<MemoryEvent> all;
   all.reserve(seen.events.size());
   for (const auto& [seconds, phase, released, held] : seen.events) {

@@ -72,6 +72,11 @@ class DeviceRecorder final : public Recorder {
     return after_forward_;
   }
 
+  [[nodiscard]] std::size_t dropped_events() override {
+    const std::lock_guard lock(mutex_);
+    return seen_.dropped_events;
+  }
+
   [[nodiscard]] Recording recording() override {
     const Reading reading = read_now();
     const std::lock_guard lock(mutex_);

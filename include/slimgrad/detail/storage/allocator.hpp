@@ -19,11 +19,11 @@ namespace slimgrad::detail {
 class Allocator;
 
 /// An OutOfMemory from an allocator. `room` is an upper bound on the live bytes that it would have allowed.
-struct NoRoom : OutOfMemory {
+struct AllocationFailure : OutOfMemory {
   const Allocator* allocator;
   std::size_t room;
 
-  NoRoom(const std::string& message, const Allocator* from, std::size_t most)
+  AllocationFailure(const std::string& message, const Allocator* from, std::size_t most)
       : OutOfMemory(message), allocator(from), room(most) {}
 };
 
@@ -40,9 +40,9 @@ class Allocator {
     if (!fits(block.counted)) refuse(describe(block.purpose), block.counted);
     block.data = pool_.take(block.bytes);
     if (block.data == nullptr) {
-      throw NoRoom(join({"out of memory: ", raw_.name, " refused ", Bytes{block.bytes}, " for ",
-                         describe(block.purpose), ". ", live_}),
-                   this, live_.total + block.bytes - 1);
+      throw AllocationFailure(join({"out of memory: ", raw_.name, " refused ", Bytes{block.bytes}, " for ",
+                                    describe(block.purpose), ". ", live_}),
+                              this, live_.total + block.bytes - 1);
     }
     block.older = newest_;
     (newest_ ? newest_->newer : oldest_) = &block;
@@ -133,10 +133,10 @@ class Allocator {
 
   [[noreturn, gnu::cold]] void refuse(std::string_view what, std::size_t bytes) const {
     const bool limited = limit_ < raw_.capacity;
-    throw NoRoom(join({"out of memory: ", what, " needs ", Bytes{bytes}, " more, a peak of ",
-                       Bytes{live_.total + bytes}, ", but ", limited ? "the limit on " : "all of ", raw_.name,
-                       limited ? " is " : "'s memory is ", Bytes{room()}, ". ", live_}),
-                 this, room());
+    throw AllocationFailure(join({"out of memory: ", what, " needs ", Bytes{bytes}, " more, a peak of ",
+                                  Bytes{live_.total + bytes}, ", but ", limited ? "the limit on " : "all of ",
+                                  raw_.name, limited ? " is " : "'s memory is ", Bytes{room()}, ". ", live_}),
+                            this, room());
   }
 
   std::mutex mutex_;

@@ -102,7 +102,7 @@ class FileStore final : public OffloadStore {
       lock.unlock();
       std::exception_ptr error;
       try {
-        carry_out(job);
+        execute(job);
       } catch (...) {
         error = std::current_exception();
       }
@@ -113,7 +113,7 @@ class FileStore final : public OffloadStore {
     }
   }
 
-  void carry_out(const Job& job) const {
+  void execute(const Job& job) const {
     const auto read = [&](std::size_t at, std::size_t bytes, char* to) {
       check("read back", file_->read(job.offset + at, bytes, to));
     };

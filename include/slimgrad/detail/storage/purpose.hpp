@@ -20,7 +20,7 @@ struct Purpose {
 };
 
 /// Interns a name that is built at run time. The copy is never freed.
-[[gnu::cold]] inline std::string_view lasting(std::string name) {
+[[gnu::cold]] inline std::string_view intern(std::string name) {
   static std::mutex mutex;
   static auto* const names = new std::set<std::string>;
   const std::lock_guard lock(mutex);

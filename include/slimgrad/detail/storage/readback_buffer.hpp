@@ -30,7 +30,7 @@ class ReadbackBuffer {
   T& add() {
     if (used_ == page_bytes) {
       pages_.emplace_back(device_->pinned_allocator(), page_bytes,
-                          Purpose{Category::Temporary, "mailbox", Shape(page_bytes)});
+                          Purpose{Category::Temporary, "readback", Shape(page_bytes)});
       used_ = 0;
     }
     expecting_ = true;

@@ -87,6 +87,7 @@ class StagedCopy {
     for (Index first = 0; first < elements; first += step) visit(first, std::min(step, elements - first));
   }
 
+ private:
   Index capacity_;
   Buffer raw_;
   Buffer converted_;

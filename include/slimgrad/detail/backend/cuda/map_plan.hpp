@@ -88,7 +88,7 @@ struct MapPlan {
     operands[i].reduced = reduced != 0;
     int launch = 0;
     for (int j = source_count; j < i; ++j) {
-      if (!operands[j].data || operands[j].joins >= 0 || !may_meet(operands[i], operands[j])) continue;
+      if (!operands[j].data || operands[j].joins >= 0 || !may_overlap(operands[i], operands[j])) continue;
       if (operands[i].write == Write::Add && operands[i].data.raw == operands[j].data.raw && same_strides(i, j)) {
         operands[i].joins = static_cast<std::int8_t>(j - source_count);
         launch_of[i] = launch_of[j];
@@ -108,7 +108,7 @@ struct MapPlan {
 
   /// Whether two views may overlap. It is false for views that lie apart, and for interleaved ones such as two columns
   /// of a matrix.
-  [[nodiscard]] bool may_meet(const MapOperand<T>& a, const MapOperand<T>& b) const {
+  [[nodiscard]] bool may_overlap(const MapOperand<T>& a, const MapOperand<T>& b) const {
     if (a.data.type != b.data.type) return false;
     const auto address = [](Address<T> data) { return reinterpret_cast<std::intptr_t>(data.raw) / size_of(data.type); };
     const Index gap = address(b.data) - address(a.data);
