@@ -14,3 +14,20 @@ report() {
 echo '#include <Eigen/Core>' | report "Eigen/Core alone"
 sed -n '/^```cpp$/,/^```$/{/^```/!p}' README.md | report "README example"
 for count in 50 100 200; do tests/packaging/chain.sh $count | report "$count chained operations"; done
+
+# A rebuild after a change to the README's example, in a project that links slimgrad::compiled.
+project=build/compile_time
+mkdir -p $project
+sed -n '/^```cpp$/,/^```$/{/^```/!p}' README.md >$project/main.cpp
+cat >$project/CMakeLists.txt <<END
+cmake_minimum_required(VERSION 3.21)
+project(readme CXX)
+add_subdirectory("$PWD" slimgrad)
+add_executable(readme main.cpp)
+target_link_libraries(readme PRIVATE slimgrad::compiled)
+END
+cmake -S $project -B $project/build -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER_LAUNCHER= >/dev/null
+rebuild() { touch $project/main.cpp && cmake --build $project/build --parallel "$(nproc)" >/dev/null; }
+rebuild
+compile=(rebuild)
+report "README example with slimgrad::compiled, linked too" </dev/null

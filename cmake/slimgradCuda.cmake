@@ -6,7 +6,7 @@ if(TARGET slimgrad::cuda OR NOT TARGET CUDA::cublas)
   return()
 endif()
 
-# A .cu file compiles CPU kernels too, and the linker may give its copies to the whole program. So nvcc's host compiler
+# A .cu file compiles CPU kernels too, so nvcc's host compiler
 # gets the instruction set and the threads that the C++ files have.
 string(TOUPPER "${CMAKE_BUILD_TYPE}" slimgrad_build_type)
 separate_arguments(slimgrad_host_flags NATIVE_COMMAND "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${slimgrad_build_type}}")

@@ -76,12 +76,15 @@ check_headers() {
   done < <(cd include && find slimgrad -name '*.hpp') | xargs -P "$(nproc)" -L 1 "${clang[@]}" -fsyntax-only -x c++ /dev/null
 }
 
-# The tests build these as one file, in which they would get each other's includes.
+# The tests build these in groups, in which they would get each other's includes.
 check_programs() {
   local using
   using=$(precompile slimgrad/slimgrad.hpp -DSLIMGRAD_COMPILED -DSLIMGRAD_COMPILED_IO)
   printf '%s\n' examples/*.cpp build/release/tests/programs.d/docs_*.cpp |
     xargs -P "$(nproc)" -L 1 "${clang[@]}" $using -Iexamples -fsyntax-only
+  using=$(precompile support/support.hpp -DSLIMGRAD_COMPILED -DSLIMGRAD_COMPILED_IO -Itests -Iexamples -DDOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+  printf '%s\n' tests/*/*_test.cpp |
+    xargs -P "$(nproc)" -L 1 "${clang[@]}" $using -DSLIMGRAD_{TESTS_DIR,PLUGIN}=__FILE__ -DSLIMGRAD_DISPATCHES=1 -fsyntax-only
 }
 
 # slimgrad::compiled must use the widest instructions, and still run on processors that lack them.
