@@ -8,8 +8,7 @@ mkdir -p build/lint
 include() { printf "#include \"$PWD/%s\"\n" "$@"; }
 
 # The engine, with every entry point defined.
-include src/{io,profile,training,ops}.cpp | sed '1i #include "'"$PWD"'/src/define_entries.hpp"' >build/lint/engine.cpp
-include src/bfloat16_kernels.cpp >>build/lint/engine.cpp
+include src/{whole.hpp,expressions.hpp,io.cpp,bfloat16_kernels.cpp} >build/lint/engine.cpp
 
 include tests/*/*_test.cpp tests/support/reference.cpp tests/backend/lane_functions.cpp tests/runtime/plugin.cpp >build/lint/tests.cpp
 

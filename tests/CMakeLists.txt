@@ -1,7 +1,7 @@
 slimgrad_require_doctest()
 
-# Test files share most of their template instantiations, so they build twice as fast in a few groups as one by one.
-option(SLIMGRAD_GROUP_TESTS "Compile the test files in a few groups. Without it, a change to one file rebuilds sooner." ON)
+# Test files share most of their template instantiations, so they build twice as fast in groups as one by one.
+option(SLIMGRAD_GROUP_TESTS "Compile the test files in two groups. Without it, a change to one file rebuilds sooner." ON)
 
 # The engine is optimised, so the tests' own code need not be. Nor does it need -march, since kernels are chosen at run time.
 set(native "")
@@ -13,7 +13,7 @@ endif()
 function(slimgrad_group_tests name extension)
   set(files ${ARGN})
   # The first group's tests have long loops of their own. It is optimised, and the linker keeps its inline functions.
-  set(groups "^(backend/(gemm|map)_|storage/)" "^(expr|nn|ops|optim|support|tensor)/" ".")
+  set(groups "^(backend/(gemm|map)_|storage/|plan/schedule_|train/endurance_)" ".")
   if(NOT SLIMGRAD_GROUP_TESTS)
     list(SUBLIST groups 0 1 groups)
     list(APPEND groups ${files})
@@ -87,10 +87,11 @@ if(NOT SLIMGRAD_NVCC)
   target_compile_definitions(suite PRIVATE SLIMGRAD_PLUGIN="${CMAKE_CURRENT_BINARY_DIR}/libtest_plugin${CMAKE_SHARED_MODULE_SUFFIX}"
     SLIMGRAD_DISPATCHES=$<TARGET_EXISTS:slimgrad_avx2>)
 
-  # The suite runs once for each instruction set of the engine, and is skipped for those that the processor lacks. Its
-  # long tests are of bookkeeping, so they run once.
-  add_test(NAME long_tests COMMAND suite --test-suite=long)
-  set_tests_properties(long_tests PROPERTIES COST 20)
+  # The tests of bookkeeping run once. The others run for each instruction set of the engine, and are skipped for those
+  # that the processor lacks.
+  set(bookkeeping "*/core/*,*/io/*,*/profile/*,*/storage/*,*/allocation_test*,*/budget_test*,*/endurance_test*,*/schedule_test*,*/transfer_test*")
+  add_test(NAME suite COMMAND suite --source-file=${bookkeeping})
+  set_tests_properties(suite PROPERTIES COST 30)
   if(TARGET slimgrad_avx2)
     foreach(isa IN ITEMS avx2 avx512)
       add_library(lanes_${isa} OBJECT backend/lane_functions.cpp)
@@ -100,11 +101,11 @@ if(NOT SLIMGRAD_NVCC)
       target_link_libraries(suite PRIVATE lanes_${isa})
     endforeach()
     foreach(isa IN ITEMS sse2 avx2 avx512 avx512_bf16)
-      add_test(NAME suite_${isa} COMMAND suite --test-suite-exclude=long)
+      add_test(NAME suite_${isa} COMMAND suite --source-file-exclude=${bookkeeping})
       set_tests_properties(suite_${isa} PROPERTIES ENVIRONMENT SLIMGRAD_ISA=${isa} SKIP_RETURN_CODE 77 COST 20)
     endforeach()
   else()
-    add_test(NAME suite COMMAND suite --test-suite-exclude=long)
+    add_test(NAME suite_native COMMAND suite --source-file-exclude=${bookkeeping})
   endif()
 
   slimgrad_add_python_test(profile_files profile/check_files.py $<TARGET_FILE:suite>)

@@ -42,7 +42,7 @@ target_compile_options(simulated_gpu_engine PRIVATE -O1 PUBLIC "SHELL:-include $
 slimgrad_add_suite(simulated_gpu_suite ${suites} ${simulator})
 set_source_files_properties(${suites} PROPERTIES LANGUAGE CXX)
 set_source_files_properties(${simulator} simulator/nccl.cpp cuda/main.cu PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
-set_source_files_properties(${simulator} PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(${simulator} PROPERTIES COMPILE_OPTIONS -O3)
 # The linker keeps the first copy of an inline function, so the optimised engine goes before the tests.
 target_link_options(simulated_gpu_suite PRIVATE "LINKER:--whole-archive,$<TARGET_FILE:simulated_gpu_engine>,--no-whole-archive")
 target_link_libraries(simulated_gpu_suite PRIVATE simulated_gpu_engine Boost::context)

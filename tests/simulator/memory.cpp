@@ -65,7 +65,16 @@ void touch(Block& block, bool writes) {
   (writes ? block.writes : block.reads)[running->stream] = running->clock[running->stream];
 }
 
-void on_trap(int /*signal*/, siginfo_t* info, void* /*context*/) {
+/// Where the processor does not say, a write traps a second time once the block can be read.
+bool is_write([[maybe_unused]] const void* context) {
+#ifdef __x86_64__
+  return (static_cast<const ucontext_t*>(context)->uc_mcontext.gregs[REG_ERR] & 2) != 0;
+#else
+  return false;
+#endif
+}
+
+void on_trap(int /*signal*/, siginfo_t* info, void* context) {
   char* address = static_cast<char*>(info->si_addr);
   if (!in_arena(address)) {
     std::signal(SIGSEGV, SIG_DFL);
@@ -81,9 +90,10 @@ void on_trap(int /*signal*/, siginfo_t* info, void* /*context*/) {
     mprotect(opened.emplace_back(address - (address - arena) % page, page).first, page, PROT_READ | PROT_WRITE);
     return;
   }
-  touch(*block, block->access == PROT_READ);
+  const bool writes = block->access == PROT_READ || is_write(context);
+  touch(*block, writes);
   if (block->access == PROT_NONE) opened.emplace_back(block->pages, block->mapped);
-  block->access = block->access == PROT_NONE ? PROT_READ : PROT_READ | PROT_WRITE;
+  block->access = writes ? PROT_READ | PROT_WRITE : PROT_READ;
   mprotect(block->pages, block->mapped, block->access);
   // NOLINTEND(bugprone-signal-handler)
 }

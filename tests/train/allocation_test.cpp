@@ -114,8 +114,7 @@ void fail_in_turn(Callback<void(const Assorted&, const Tensor&)> step, Callback<
 }  // namespace
 
 TEST_CASE(
-    "whichever allocation of a step fails, nothing leaks, and the model is unchanged or the error says otherwise" *
-    doctest::test_suite("long")) {
+    "whichever allocation of a step fails, nothing leaks, and the model is unchanged or the error says otherwise") {
   using sg::update::InBackward;
   const FallibleDevice fallible;
   sg::detail::disk_allocator();  // It is made at its first use, and lasts.

@@ -8,8 +8,7 @@ constexpr bool holds_freed_memory = true;
 constexpr bool holds_freed_memory = false;
 #endif
 
-TEST_CASE("10,000 steps of changing batch size leave the resident set flat" * doctest::test_suite("long") *
-          doctest::skip(holds_freed_memory)) {
+TEST_CASE("10,000 steps of changing batch size leave the resident set flat" * doctest::skip(holds_freed_memory)) {
   sg::trim();
   const Threads threads(1);
   const ResidualNet model(1, 16, 128);

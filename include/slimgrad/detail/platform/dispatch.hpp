@@ -43,7 +43,8 @@
 /// The name of this file's inline namespace, such as Avx2Fast.
 #define SLIMGRAD_BUILD SLIMGRAD_JOIN(SLIMGRAD_ISA, SLIMGRAD_OPTIMIZATION)
 
-#if defined(__x86_64__) && !defined(__AVX2__) && !defined(SLIMGRAD_COMPILED) && !defined(SLIMGRAD_ALLOW_BASELINE)
+#if defined(__x86_64__) && !defined(__AVX2__) && !defined(SLIMGRAD_COMPILED) && !defined(__CUDACC__) && \
+    !defined(SLIMGRAD_ALLOW_BASELINE)
 #pragma message( \
     "slimgrad: without AVX2 the kernels are several times slower. Link slimgrad::compiled, or compile with -O2 -march=native. Define SLIMGRAD_ALLOW_BASELINE to hide this note.")
 #endif
