@@ -23,19 +23,32 @@ endfunction()
 function(slimgrad_add_compiled)
   set(definitions SLIMGRAD_COMPILED)
   set(sources training.cpp ops.cpp profile.cpp)
-  if(NOT TARGET nlohmann_json::nlohmann_json)
-    find_package(nlohmann_json 3.9 QUIET NO_MODULE)
-  endif()
+  # find_package would make a target, which would clash with one that the project makes later.
+  find_path(SLIMGRAD_JSON_INCLUDE_DIR nlohmann/json.hpp)
   set(json "")
   if(TARGET nlohmann_json::nlohmann_json)
     set(json nlohmann_json::nlohmann_json)
+  elseif(SLIMGRAD_JSON_INCLUDE_DIR)
+    set(json slimgrad_json)
+    add_library(${json} INTERFACE IMPORTED)
+    target_include_directories(${json} INTERFACE ${SLIMGRAD_JSON_INCLUDE_DIR})
+  endif()
+  if(json)
     list(APPEND definitions SLIMGRAD_COMPILED_IO)
     list(APPEND sources io.cpp)
   endif()
 
   set(can_seal FALSE)
-  if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" AND CMAKE_OBJCOPY AND CMAKE_LINKER)
-    set(can_seal TRUE)
+  if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" AND CMAKE_OBJCOPY)
+    # With clang, CMAKE_LINKER may be an LLD that is too old for this option. GNU ld has it.
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-prog-name=ld.bfd OUTPUT_VARIABLE bfd OUTPUT_STRIP_TRAILING_WHITESPACE)
+    foreach(candidate IN ITEMS ${CMAKE_LINKER} ${bfd})
+      execute_process(COMMAND ${candidate} --help OUTPUT_VARIABLE help ERROR_QUIET)
+      if(NOT can_seal AND help MATCHES "--force-group-allocation")
+        set(can_seal TRUE)
+        set(linker ${candidate})
+      endif()
+    endforeach()
   endif()
 
   # From the narrowest instruction set to the widest.
@@ -57,7 +70,7 @@ function(slimgrad_add_compiled)
     # The kernels offer themselves before the user's static objects are constructed.
     set(sealed ${CMAKE_CURRENT_BINARY_DIR}/slimgrad_engine$<CONFIG>.o)
     add_custom_command(OUTPUT ${sealed} DEPENDS ${parts} ${objects} COMMAND_EXPAND_LISTS VERBATIM
-      COMMAND ${CMAKE_LINKER} -r --force-group-allocation ${objects} -o ${sealed}.whole
+      COMMAND ${linker} -r --force-group-allocation ${objects} -o ${sealed}.whole
       COMMAND ${CMAKE_OBJCOPY} --wildcard -G _ZN8slimgrad6detail6engine* -G _ZN8slimgrad6detail10best_build* -G _ZT[IS]*
         --rename-section .init_array=.init_array.01000 ${sealed}.whole ${sealed})
     set(objects ${sealed})

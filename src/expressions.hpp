@@ -8,10 +8,10 @@
 namespace slimgrad::detail {
 
 /// Nothing calls this. Naming an expression is enough for its kernels to offer themselves.
-inline std::vector<Tensor<>> common_expressions(const Tensor<>& x) {
-  return {x + x,      x - x,       x * x,         x / x,         x * 1,           exp(x),  tanh(x),
+inline std::vector<Tensor<>> common_expressions(const Tensor<>& x, const Tensor<>& y) {
+  return {x + y,      x - y,       x * y,         x / y,         x * 1,           exp(x),  tanh(x),
           sigmoid(x), softplus(x), relu(x),       leaky_relu(x), elu(x),          gelu(x), gelu_tanh(x),
-          swish(x),   mish(x),     hard_swish(x), swish(x) * x,  gelu_tanh(x) * x};
+          swish(x),   mish(x),     hard_swish(x), swish(x) * y,  gelu_tanh(x) * y};
 }
 
 }  // namespace slimgrad::detail

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "slimgrad/detail/distributed/mpi_group.hpp"
-#include "slimgrad/policy/data_parallel.hpp"
+#include "slimgrad/train/parallel_step.hpp"
 
 namespace slimgrad {
 namespace detail {

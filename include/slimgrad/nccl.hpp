@@ -11,7 +11,7 @@
 
 #include "slimgrad/detail/backend/cuda.hpp"
 #include "slimgrad/detail/distributed/mpi_group.hpp"
-#include "slimgrad/policy/data_parallel.hpp"
+#include "slimgrad/train/parallel_step.hpp"
 
 namespace slimgrad {
 namespace detail {

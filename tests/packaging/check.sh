@@ -36,7 +36,7 @@ check_layers() {
     done
     allowed+="${entry// /|}|"
   done
-  for folder in include/slimgrad/{,detail/}*/; do
+  for folder in include/slimgrad/*/ include/slimgrad/detail/*/; do
     folder=${folder#include/slimgrad/}
     [[ $folder == detail/ || "|$allowed" == *"|${folder%/}|"* ]] || fail "$folder has no place in the order"
   done
@@ -132,6 +132,8 @@ check_plugins() {
   "${compile[@]}" -fPIC -shared -s -fvisibility=hidden -Wl,--gc-sections tests/runtime/plugin.cpp -o "$work/hidden.so" &
   "${clang[@]}" -fPIC -shared tests/runtime/plugin.cpp -o "$work/visible.so"
   wait $!
+  nm -DC --defined-only "$work/visible.so" >"$work/symbols"
+  if grep -E 'best_build<|::(table|kernels)$' "$work/symbols"; then fail "a plugin could get another's kernel of the same name"; fi
   for plugin in "$work"/{hidden,visible}.so; do
     SLIMGRAD_TEST_PLUGIN=$plugin $suite '--source-file=*plugin_test*' >"$work/said" || fail "$plugin: $(cat "$work/said")"
     SLIMGRAD_TEST_PLUGIN=$plugin LD_PRELOAD=$plugin $suite '--source-file=*plugin_test*' >"$work/said" || fail "$plugin, linked: $(cat "$work/said")"
@@ -172,7 +174,7 @@ check_downstream() {
   run_downstream installed with_headers -DCMAKE_PREFIX_PATH="$work/prefix"
   [[ $(uname -m) != x86_64 ]] || grep -qF "$note" "$work/said" || fail "nothing says that a build with no -march is slow"
   # The suite has the optimised engine, so this one is built the quickest way.
-  run_downstream installed with_compiled -DSLIMGRAD_DISPATCH=OFF -DSLIMGRAD_ENGINE_FLAGS=-O0 -DCMAKE_DISABLE_FIND_PACKAGE_nlohmann_json=ON
+  run_downstream installed with_compiled -DSLIMGRAD_DISPATCH=OFF -DSLIMGRAD_ENGINE_FLAGS=-O0 -DSLIMGRAD_JSON_INCLUDE_DIR=OFF
   if grep -F "$note" "$work/said"; then fail "slimgrad::compiled needs no -march"; fi
 
   # The local copy of Eigen stands in for the download.
@@ -183,7 +185,9 @@ check_downstream() {
   cp -r CMakeLists.txt cmake include src "$work/repository"
   git -C "$work/repository" add .
   git -C "$work/repository" -c user.name=check -c user.email=check@invalid commit -q -m Snapshot
-  run_downstream fetched with_headers -DSLIMGRAD_URL="file://$work/repository"
+  # This one is built by clang.
+  run_downstream fetched with_headers -DSLIMGRAD_URL="file://$work/repository" -DCMAKE_CXX_COMPILER=clang++-19
+  run_downstream fetched with_compiled -DSLIMGRAD_DISPATCH=OFF -DSLIMGRAD_ENGINE_FLAGS=-O0
 }
 
 (($# > 0)) || set -- layers headers programs processors misuse link plugins growth races downstream

@@ -205,7 +205,7 @@ struct Fused {
     }
   }
 
-  static constexpr FusedKernels<T> kernels{Tree::leaves, Tree::needs, forward, backward};
+  SLIMGRAD_HIDDEN static constexpr FusedKernels<T> kernels{Tree::leaves, Tree::needs, forward, backward};
 
   static Edge make(std::string_view name, const Tree& tree, std::span<const HeldEdge> leaves, const Shape& domain,
                    Fold fold, const Shape& result) {

@@ -12,9 +12,7 @@
 #include "slimgrad/expr/arithmetic.hpp"
 #include "slimgrad/ops/matmul.hpp"
 
-namespace slimgrad::detail {
-
-inline namespace engine {
+namespace slimgrad::detail::inline engine {
 
 /// weight += matmul(left, right), a few rows at a time. A bfloat16 weight is rounded stochastically, as in an update.
 template <Real T, Device D>
@@ -62,6 +60,4 @@ Tensor<T, D> low_rank_linear(Edge input, const Edge& w, const std::optional<Edge
 }
 SLIMGRAD_ENTRY_FOR_REAL(low_rank_linear);
 
-}  // namespace engine
-
-}  // namespace slimgrad::detail
+}  // namespace slimgrad::detail::inline engine

@@ -9,8 +9,7 @@
 
 namespace slimgrad {
 
-namespace detail {
-inline namespace engine {
+namespace detail::inline engine {
 
 template <Device D>
 std::unique_ptr<OffloadStore> open_file_store(const std::string& folder) {
@@ -24,8 +23,7 @@ std::unique_ptr<OffloadStore> open_file_store(const std::string& folder) {
 }
 SLIMGRAD_ENTRY_FOR_DEVICES(open_file_store);
 
-}  // namespace engine
-}  // namespace detail
+}  // namespace detail::inline engine
 
 namespace save {
 

@@ -99,14 +99,16 @@ Fields weight_fields(const M& model) {
   return fields;
 }
 
-inline ParameterImpls parameters_of(const Fields& fields) {
+template <OnDemand = {}>
+ParameterImpls parameters_of(const Fields& fields) {
   ParameterImpls all;
   all.reserve(fields.size());
   for (const Field& field : fields) all.push_back(field.parameter);
   return all;
 }
 
-inline ParameterImpls parameters_of(std::initializer_list<ParameterHandle> handles) {
+template <OnDemand = {}>
+ParameterImpls parameters_of(std::initializer_list<ParameterHandle> handles) {
   ParameterImpls all;
   all.reserve(handles.size());
   for (const ParameterHandle& handle : handles) all.push_back(Access::impl(handle));

@@ -12,7 +12,8 @@ namespace slimgrad {
 namespace detail {
 
 /// The devices that hold a stored gradient of these parameters.
-inline List<const DeviceInfo*> devices_with_gradients(const ParameterImpls& parameters) {
+template <OnDemand = {}>
+List<const DeviceInfo*> devices_with_gradients(const ParameterImpls& parameters) {
   List<const DeviceInfo*> devices;
   for (const auto& parameter : parameters) {
     const auto is_own = [&](const DeviceInfo* device) { return *device == parameter->device; };

@@ -26,6 +26,9 @@
 /// Lets one binary catch what another throws, even if they hide their symbols.
 #define SLIMGRAD_VISIBLE __attribute__((visibility("default")))
 
+/// Gives each binary its own copy, which the loader would otherwise merge with another binary's of the same name.
+#define SLIMGRAD_HIDDEN __attribute__((visibility("hidden")))
+
 #define SLIMGRAD_PRAGMA(text) _Pragma(#text)
 
 /// Unrolls the loop that follows, so that the arrays that it indexes can live in registers.

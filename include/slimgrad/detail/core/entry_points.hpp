@@ -34,9 +34,11 @@
   SLIMGRAD_GPU_ENTRY(name<__VA_ARGS__, Cuda>)
 
 /// Lists `name<D>` for each device.
+// NOLINTBEGIN(bugprone-macro-parentheses): a template's name cannot be in parentheses
 #define SLIMGRAD_ENTRY_FOR_DEVICES(name) \
   SLIMGRAD_ENTRY(name<Cpu>);             \
   SLIMGRAD_GPU_ENTRY(name<Cuda>)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // These list `name<T, D>` for each device, and for each type of the concept that they are named after.
 

@@ -46,7 +46,8 @@ struct SLIMGRAD_VISIBLE NonFiniteError : Error {
 struct SLIMGRAD_VISIBLE OutOfMemory : Error {
   using Error::Error;
 
-  /// From `backward` or `plan`: the fewest bytes for which `save::Budget` could place the step that was refused.
+  /// From `backward` or `plan`: the fewest bytes for which `save::Budget` could place the step that was refused. If the
+  /// memory limit refused it, this counts the optimizer state as later steps hold it, and other processes lack it.
   std::optional<std::size_t> smallest_budget;
 };
 
@@ -72,7 +73,8 @@ class Part {
   template <Printable T>
     requires(!std::is_array_v<T>)
   Part(const T& value)
-      : value_(&value), print_([](std::ostream& out, const void* self) { out << *static_cast<const T*>(self); }) {}
+      : value_(static_cast<const void*>(&value)),
+        print_([](std::ostream& out, const void* self) { out << *static_cast<const T*>(self); }) {}
 
   void print(std::ostream& out) const { print_(out, value_); }
 

@@ -120,20 +120,20 @@ inline std::array<int, max_rank> memory_order(const Layout& layout) {
 /// A multi-dimensional index that counts through a shape in row-major order.
 class Odometer {
  public:
-  explicit Odometer(const Shape& shape, Index start = 0) : shape_(shape) {
+  [[gnu::noinline]] explicit Odometer(const Shape& shape, Index start = 0) : shape_(shape) {
     for (int axis = shape.rank() - 1; axis >= 0 && start > 0; --axis) {
       position_[axis] = start % shape[axis];
       start /= shape[axis];
     }
   }
 
-  void advance() {
+  [[gnu::noinline]] void advance() {
     for (int axis = shape_.rank() - 1; axis >= 0 && ++position_[axis] == shape_.begin()[axis]; --axis) {
       position_[axis] = 0;
     }
   }
 
-  [[nodiscard]] Index offset(const Strides& strides) const {
+  [[gnu::noinline]] [[nodiscard]] Index offset(const Strides& strides) const {
     Index sum = 0;
     for (int axis = 0; axis < shape_.rank(); ++axis) sum += position_[axis] * strides[axis];
     return sum;

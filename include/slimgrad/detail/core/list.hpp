@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "slimgrad/detail/core/config.hpp"
+#include "slimgrad/detail/core/function_ref.hpp"
 
 namespace slimgrad::detail {
 
@@ -89,9 +90,8 @@ class List {
   Index capacity_ = inline_capacity;
 };
 
-/// Used in place of std::sort because it compiles to far less code.
-template <class T, std::predicate<T, T> Less>
-void heap_sort(List<T>& list, Less less) {
+/// Used in place of std::sort because it is compiled once, to far less code.
+SLIMGRAD_OPAQUE inline void heap_sort(List<int>& list, FunctionRef<bool(int, int)> less) {
   std::make_heap(list.begin(), list.end(), less);
   std::sort_heap(list.begin(), list.end(), less);
 }

@@ -4,8 +4,7 @@
 
 #include "slimgrad/detail/core/config.hpp"
 
-namespace slimgrad {
-namespace detail {
+namespace slimgrad::detail {
 
 /// The key of a counter-based generator. It names an endless sequence of random 32-bit words, any of which can be
 /// computed on its own.
@@ -52,6 +51,4 @@ SLIMGRAD_FN T to_uniform(std::uint32_t word) {
   }
 }
 
-}  // namespace detail
-
-}  // namespace slimgrad
+}  // namespace slimgrad::detail

@@ -40,7 +40,8 @@ SLIMGRAD_ENTRY(distinct_fields<>);
 }  // namespace engine
 
 /// Throws unless names, shapes and types match. With `converting`, floating-point types may differ.
-inline void check_same_fields(std::string_view who, const Fields& from, const Fields& to, bool converting) {
+template <OnDemand = {}>
+void check_same_fields(std::string_view who, const Fields& from, const Fields& to, bool converting) {
   for (std::size_t i = 0; i < std::max(from.size(), to.size()); ++i) {
     if (i >= from.size() || i >= to.size()) {
       fail<ShapeError>(who, ": only the ", i < from.size() ? "source" : "target", " has the field '",

@@ -15,9 +15,7 @@
 #include "slimgrad/detail/io/sharded_state.hpp"
 #include "slimgrad/detail/storage/activity.hpp"
 
-namespace slimgrad {
-
-namespace detail::io {
+namespace slimgrad::detail::io {
 
 inline void upload(const StagedCopy& staging, const CopySource& source, Type type, const DeviceInfo& device,
                    const Buffer& to) {
@@ -185,5 +183,4 @@ class Loader {
   std::vector<TiedCopy> tied_copies_;
 };
 
-}  // namespace detail::io
-}  // namespace slimgrad
+}  // namespace slimgrad::detail::io

@@ -95,19 +95,18 @@ struct BestBuild {
   Optimization optimization = Optimization::Debug;
 };
 
-/// `Key` names the kernel and not the build, so every file means the same variable.
+/// `Key` names the kernel and not the build, so every file of a binary means the same variable. Another binary may have
+/// a different kernel of the same name.
 template <class Key>
-inline constinit BestBuild best_build{};
+SLIMGRAD_HIDDEN inline constinit BestBuild best_build{};
 
 /// Records a build if it can run and beats the best so far. Files built for any instruction set call this on any
 /// processor, so it must not be inlined into them.
 SLIMGRAD_OPAQUE inline bool offer_build(BestBuild& best, const void* table, Isa isa,
                                         Optimization optimization) noexcept {
   if (isa > processor_isa() || isa > isa_limit()) return false;
-  if (best.table != nullptr) {
-    if (optimization != best.optimization ? optimization < best.optimization : isa <= best.isa) return false;
-    keep_loaded(table);
-  }
+  const bool is_faster = optimization != best.optimization ? optimization > best.optimization : isa > best.isa;
+  if (best.table != nullptr && !is_faster) return false;
   best.isa = isa;
   best.optimization = optimization;
   best.table = table;
@@ -117,12 +116,12 @@ SLIMGRAD_OPAQUE inline bool offer_build(BestBuild& best, const void* table, Isa 
 inline namespace SLIMGRAD_BUILD {
 
 template <class Key, const auto* Table>
-inline const bool is_offered =
-    offer_build(best_build<Key>, Table, Isa::SLIMGRAD_ISA, Optimization::SLIMGRAD_OPTIMIZATION);
+SLIMGRAD_HIDDEN inline const bool is_offered = offer_build(best_build<Key>, static_cast<const void*>(Table),
+                                                           Isa::SLIMGRAD_ISA, Optimization::SLIMGRAD_OPTIMIZATION);
 
 /// Offers this file's `Table` of function pointers as a build of `Key`, and returns the best one's.
 template <class Key, const auto* Table>
-const auto& fastest() {
+SLIMGRAD_HIDDEN const auto& fastest() {
   (void)&is_offered<Key, Table>;
   const void* const best = best_build<Key>.table.load(std::memory_order_acquire);
   return best != nullptr ? *static_cast<decltype(Table)>(best) : *Table;

@@ -6,7 +6,7 @@
 #include <concepts>
 #include <cstddef>
 #include <mutex>
-#include <string_view>
+#include <string>
 
 #include "slimgrad/detail/core/function_ref.hpp"
 #include "slimgrad/detail/platform/binaries.hpp"
@@ -24,15 +24,16 @@ struct GlobalName {
 };
 
 /// The process's object of that name, which the first caller makes.
-[[gnu::cold, gnu::noinline]] inline void* find_or_make(const char* name, FunctionRef<void*()> make) {
+[[gnu::cold, gnu::noinline]] inline void* find_or_make(const char* name, const void* caller,
+                                                       FunctionRef<void*()> make) {
   struct Global {
-    std::string_view name;
+    std::string name;
     Global* older;
     std::mutex making{};
     void* object = nullptr;
   };
 
-  keep_loaded(name);  // The caller's literals, kernels and virtual functions are about to be shared.
+  keep_loaded(caller);  // The caller's literals, kernels and virtual functions are about to be shared.
   const std::atomic_ref<void*> root(process_root());
   for (void* newest = root.load();;) {
     for (auto* global = static_cast<Global*>(newest); global != nullptr; global = global->older) {
@@ -53,16 +54,18 @@ struct GlobalName {
 /// The one T of that name in the process, which `make` returns from `new`. It is never destroyed, so static objects
 /// can use it to the end.
 template <GlobalName Name, class T, std::invocable Make>
-T& process_wide(const Make& make) {
+SLIMGRAD_HIDDEN T& process_wide(const Make& make) {
   // Not a guarded static: a thread that holds the loader's lock could wait for one that wants it.
   static std::atomic<void*> cached{nullptr};
-  void* object = cached.load(std::memory_order_acquire);
-  if (object == nullptr) cached = object = find_or_make(Name.text, [&]() -> void* { return make(); });
-  return *static_cast<T*>(object);
+  const auto first_use = [&]() __attribute__((cold, noinline)) {
+    return cached = find_or_make(Name.text, &cached, [&]() -> void* { return make(); });
+  };
+  void* const object = cached.load(std::memory_order_acquire);
+  return *static_cast<T*>(object != nullptr ? object : first_use());
 }
 
 template <GlobalName Name, std::default_initializable T>
-T& process_wide() {
+SLIMGRAD_HIDDEN T& process_wide() {
   return process_wide<Name, T>([] { return new T(); });
 }
 

@@ -85,7 +85,7 @@ inline int fine_tasks_for(double work, double grain) {
 }
 
 /// Calls `body(task)` for every task, each on its own thread where there are enough.
-[[gnu::noinline]] inline void run_tasks(int tasks, Task body) {
+SLIMGRAD_OPAQUE inline void run_tasks(int tasks, Task body) {
   if (const int threads = tasks > 1 ? std::min(tasks, available_threads()) : 1; threads > 1) {
     return thread_pool().load()->run(threads, tasks, body);
   }

@@ -84,7 +84,8 @@ std::string json_list(const Items& items, Write write) {
   return text + ']';
 }
 
-inline std::string hover_json(const Recording& seen) {
+template <OnDemand = {}>
+std::string hover_json(const Recording& seen) {
   const auto number = [](std::size_t bytes) { return std::to_string(bytes); };
   const auto sample_json = [&](const Sample& sample) {
     const Held& held = sample.event.buffer;
@@ -101,7 +102,8 @@ inline std::string hover_json(const Recording& seen) {
                R"(,"samples":)", json_list(seen.timeline, sample_json), "}"});
 }
 
-inline Table comparison_table(std::span<const Recording> all) {
+template <OnDemand = {}>
+Table comparison_table(std::span<const Recording> all) {
   Table table{"At each peak", "lr", {{"profile", "peak"}}};
   for (const Recording& seen : all) table.rows.push_back({seen.title, size_text(seen.peak.live.total)});
   for (const Category category : category_order) {
@@ -112,7 +114,8 @@ inline Table comparison_table(std::span<const Recording> all) {
   return table;
 }
 
-inline std::string page_html(std::span<const Recording> all) {
+template <OnDemand = {}>
+std::string page_html(std::span<const Recording> all) {
   std::string html = std::string(page_head) + Picture(all).svg();
   if (all.size() > 1) html += "<section>" + comparison_table(all).html() + "</section>\n";
   for (const Recording& seen : all) {
@@ -124,7 +127,7 @@ inline std::string page_html(std::span<const Recording> all) {
   }
   const auto category_json = [](Category category) {
     return join(
-        {"[", json_string(name_of(category)), ",", json_string(Picture::colours[static_cast<int>(category)]), "]"});
+        {"[", json_string(name_of(category)), ",", json_string(Picture<>::colours[static_cast<int>(category)]), "]"});
   };
   return html +
          join({R"(<script type="application/json" id="data">{"categories":)", json_list(category_order, category_json),

@@ -224,9 +224,9 @@ class DeviceRecorder final : public Recorder {
 
   std::mutex mutex_;  // Guards the members below.
   Recording seen_;
-  Holdings holdings_;
-  Phases phases_;
-  Timeline timeline_;
+  Holdings<> holdings_;
+  Phases<> phases_;
+  Timeline<> timeline_;
   std::deque<Event> events_;
   std::deque<OpRecord> ops_;
   std::size_t op_weight_ = 0;

@@ -9,7 +9,8 @@
 
 namespace slimgrad::detail::profile {
 
-inline std::string trace_json(const Recording& seen) {
+template <OnDemand = {}>
+std::string trace_json(const Recording& seen) {
   std::string json = R"({"traceEvents":[)";
   const char* separator = "\n";
   const auto add = [&](const char* kind, std::string_view name, int thread, double seconds, const std::string& rest) {

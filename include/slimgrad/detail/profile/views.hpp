@@ -17,26 +17,30 @@ inline constexpr Category category_order[] = {Category::Parameter, Category::Opt
                                               Category::Gradient,  Category::Activation,     Category::AutogradDetail,
                                               Category::Temporary};
 
-inline std::string shape_text(const Shape& shape) {
+template <OnDemand = {}>
+std::string shape_text(const Shape& shape) {
   std::string text = "[";
   for (const Index length : shape) text.append(text.size() > 1 ? ", " : "").append(std::to_string(length));
   return text + ']';
 }
 
 /// Formats as `linear [128, 512] of up.weight`.
-inline std::string origin_text(const Recording& seen, const Purpose& purpose) {
+template <OnDemand = {}>
+std::string origin_text(const Recording& seen, const Purpose& purpose) {
   const std::string path = seen.path_of(purpose);
   return join({purpose.op, " ", shape_text(purpose.shape), path.empty() ? "" : " of ", path});
 }
 
-inline std::string peak_text(const Recording& seen) {
+template <OnDemand = {}>
+std::string peak_text(const Recording& seen) {
   const Event& event = seen.peak.event;
   const std::string size = join({"Peak of ", seen.memories[0], " memory: ", size_text(seen.peak.live.total)});
   if (event.buffer.id == 0) return size + ", from the start";
   return join({size, ", in ", seen.phases[event.phase].name, ", at ", origin_text(seen, event.buffer.purpose)});
 }
 
-inline Table category_table(const Recording& seen) {
+template <OnDemand = {}>
+Table category_table(const Recording& seen) {
   const Usage& peak = seen.peak.live;
   Table table{peak_text(seen), "lrrrr", {{"category", "bytes", "size", "share", "its own peak"}}};
   for (const Category category : category_order) {
@@ -53,7 +57,8 @@ inline Table category_table(const Recording& seen) {
   return table;
 }
 
-inline Table buffer_table(const Recording& seen, std::size_t most) {
+template <OnDemand = {}>
+Table buffer_table(const Recording& seen, std::size_t most) {
   Table table{"Largest buffers at the peak", "rrllll", {{"buffer", "size", "category", "op", "shape", "parameter"}}};
   std::size_t rest = 0;
   for (const Held& held : seen.held_at_peak) {
@@ -68,11 +73,13 @@ inline Table buffer_table(const Recording& seen, std::size_t most) {
   return table;
 }
 
-inline std::string category_text(const Recording& seen) {
+template <OnDemand = {}>
+std::string category_text(const Recording& seen) {
   return category_table(seen).text() + '\n' + buffer_table(seen, 10).text();
 }
 
-inline Table phase_table(const Recording& seen) {
+template <OnDemand = {}>
+Table phase_table(const Recording& seen) {
   Table table{"By phase, with what made up its peak", "lrrrr", {{"phase", "times", "took", "ended at", "peak"}}};
   for (const Phase& phase : seen.phases) {
     table.rows.push_back({phase.name, std::to_string(phase.visits), time_text(phase.seconds), size_text(phase.last),
@@ -88,7 +95,8 @@ inline Table phase_table(const Recording& seen) {
   return table;
 }
 
-inline Table system_table(const Recording& seen) {
+template <OnDemand = {}>
+Table system_table(const Recording& seen) {
   Table table{"Beside the system's figure", "lrrrr", {{"", "live", "pooled", "system", "the rest"}}};
   const auto add = [&](const char* when, const Reading& reading) {
     const std::size_t ours = reading.live + reading.pooled;
@@ -103,7 +111,8 @@ inline Table system_table(const Recording& seen) {
   return table;
 }
 
-inline std::string operands_text(const OpRecord& op) {
+template <OnDemand = {}>
+std::string operands_text(const OpRecord& op) {
   std::string text;
   for (std::size_t i = 0; i < op.operands.size(); ++i) {
     text.append(i == op.input_count ? (i > 0 ? " -> " : "-> ") : i > 0 ? ", " : "");
@@ -113,7 +122,8 @@ inline std::string operands_text(const OpRecord& op) {
 }
 
 /// The latest `most` ops, under the names of their phases.
-inline std::vector<std::string> op_lines(const Recording& seen, std::size_t most = no_limit) {
+template <OnDemand = {}>
+std::vector<std::string> op_lines(const Recording& seen, std::size_t most = no_limit) {
   const std::size_t first = seen.ops.size() - std::min(most, seen.ops.size());
   std::vector<std::string> lines;
   if (seen.dropped_ops + first > 0)

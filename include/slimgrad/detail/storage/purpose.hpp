@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "slimgrad/detail/core/shape.hpp"
+#include "slimgrad/detail/platform/process_wide.hpp"
 #include "slimgrad/detail/storage/category.hpp"
 
 namespace slimgrad::detail {
@@ -21,10 +22,8 @@ struct Purpose {
 
 /// Interns a name that is built at run time. The copy is never freed.
 [[gnu::cold]] inline std::string_view intern(std::string name) {
-  static std::mutex mutex;
-  static auto* const names = new std::set<std::string>;
-  const std::lock_guard lock(mutex);
-  return *names->insert(std::move(name)).first;
+  const std::lock_guard lock(process_wide<"lock of interned names", std::mutex>());
+  return *process_wide<"interned names", std::set<std::string>>().insert(std::move(name)).first;
 }
 
 }  // namespace slimgrad::detail

@@ -59,7 +59,7 @@ struct Loop<T, Kernel, std::integer_sequence<int, From...>, std::integer_sequenc
     }
   }
 
-  static constexpr MapLoop table{run, Simd<T>::width};
+  SLIMGRAD_HIDDEN static constexpr MapLoop table{run, Simd<T>::width};
 };
 
 template <Arithmetic T, std::copy_constructible Kernel, int Sources, int Targets>
