@@ -99,7 +99,7 @@ Fields weight_fields(const M& model) {
   return fields;
 }
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 ParameterImpls parameters_of(const Fields& fields) {
   ParameterImpls all;
   all.reserve(fields.size());
@@ -107,7 +107,7 @@ ParameterImpls parameters_of(const Fields& fields) {
   return all;
 }
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 ParameterImpls parameters_of(std::initializer_list<ParameterHandle> handles) {
   ParameterImpls all;
   all.reserve(handles.size());

@@ -57,13 +57,13 @@ struct Profiles {
 }  // namespace detail
 
 /// Writes one HTML page that compares profiles on one scale: `write_html(path, {a, b})`, or a vector of them.
-template <detail::OnDemand Demand = {}>
+template <detail::OnDemand Demand = detail::OnDemand{}>
 void write_html(const std::string& path, const detail::Profiles& profiles) {
   detail::write_profiles<Demand>(detail::profile::Document::Html, path, profiles.recorders);
 }
 
 /// Writes the chart of `write_html` alone, as an SVG file.
-template <detail::OnDemand Demand = {}>
+template <detail::OnDemand Demand = detail::OnDemand{}>
 void write_svg(const std::string& path, const detail::Profiles& profiles) {
   detail::write_profiles<Demand>(detail::profile::Document::Svg, path, profiles.recorders);
 }

@@ -12,7 +12,7 @@ namespace slimgrad {
 namespace detail {
 
 /// The devices that hold a stored gradient of these parameters.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 List<const DeviceInfo*> devices_with_gradients(const ParameterImpls& parameters) {
   List<const DeviceInfo*> devices;
   for (const auto& parameter : parameters) {

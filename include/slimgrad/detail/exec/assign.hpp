@@ -71,7 +71,7 @@ void blend(ParameterImpl& source, ParameterImpl& target, double fraction) {
 SLIMGRAD_ENTRY_FOR_DEVICES(blend);
 
 /// Checks that the fields match, and then calls `visit(source, target)` once for each parameter that has to change.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 void pair_weights(const Fields& sources, const Fields& targets, double fraction,
                   FunctionRef<void(ParameterImpl&, ParameterImpl&)> visit) {
   check_same_fields("copy_weights", sources, targets, false);

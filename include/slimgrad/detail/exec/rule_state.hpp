@@ -110,7 +110,7 @@ template <Device D>
 inline namespace engine {
 
 /// A rule is given slabs only if it accepts them and its state lines up with the weight.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 UpdateIntent intent_of_rule(const RuleSpec& rule, const ParameterImpl& parameter) {
   bool lines_up = true;
   for (const RuleState& declared : rule.state) lines_up = lines_up && declared.shape == parameter.shape();

@@ -29,7 +29,7 @@ struct ModuleView {
 inline namespace engine {
 
 /// Each parameter once, under its first name.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 Fields distinct_fields(Fields fields) {
   std::unordered_set<const ParameterImpl*> seen;
   std::erase_if(fields, [&](const Field& field) { return !seen.insert(field.parameter.get()).second; });
@@ -40,7 +40,7 @@ SLIMGRAD_ENTRY(distinct_fields<>);
 }  // namespace engine
 
 /// Throws unless names, shapes and types match. With `converting`, floating-point types may differ.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 void check_same_fields(std::string_view who, const Fields& from, const Fields& to, bool converting) {
   for (std::size_t i = 0; i < std::max(from.size(), to.size()); ++i) {
     if (i >= from.size() || i >= to.size()) {

@@ -9,7 +9,7 @@ namespace slimgrad::detail {
 inline namespace engine {
 
 /// Sorts parameters in order of construction, and removes duplicates.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 ParameterImpls in_order(ParameterImpls parameters) {
   std::sort(parameters.begin(), parameters.end(), [](const auto& a, const auto& b) { return precedes(*a, *b); });
   parameters.erase(std::unique(parameters.begin(), parameters.end()), parameters.end());
@@ -24,7 +24,7 @@ class Selection {
  public:
   Selection() = default;
 
-  template <OnDemand Demand = {}>
+  template <OnDemand Demand = OnDemand{}>
   explicit Selection(ParameterImpls chosen) : everything_(false), parameters_(in_order<Demand>(std::move(chosen))) {}
 
   [[nodiscard]] bool contains(const ParameterImpl& parameter) const {

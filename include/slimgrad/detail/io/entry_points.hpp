@@ -51,22 +51,22 @@ class ProcessGroup;
 
 inline namespace engine {
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 slimgrad::io::LoadReport load_weights(const Fields& fields, const io::Path& path,
                                       const slimgrad::io::LoadOptions& options);
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 Edge read_tensor(const io::Path& path, const std::string& name, Type type, const DeviceInfo& device);
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 void save_weights(const Fields& fields, const io::Path& path, const slimgrad::io::SaveOptions& options);
 
 /// With a `group`, it reads only the shard of the state that `policy` gives this rank.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 io::Strings load_checkpoint(const Fields& fields, const io::Path& path, ProcessGroup* group = nullptr,
                             const AnyUpdatePolicy* policy = nullptr);
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 void save_checkpoint(const Fields& fields, const io::Path& path, const io::Strings& strings);
 
 }  // namespace engine

@@ -136,7 +136,7 @@ class BudgetSearch {
 inline namespace engine {
 
 /// Throws OutOfMemory, with the smallest budget, if no placement fits in `bytes`.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 void place_within(std::span<save::Value> values, Estimator& estimator, std::size_t bytes) {
   BudgetSearch(values, estimator, bytes).run();
 }

@@ -11,7 +11,7 @@ namespace slimgrad::detail {
 inline namespace engine {
 
 /// Keeps what is expensive to compute, and recomputes a cheap value whose operands are kept anyway.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 void place_to_keep(std::span<save::Value> values) {
   // A longer run of cheap ops would all be live at once when recomputed, which saves nothing.
   constexpr int longest_recomputation = 3;

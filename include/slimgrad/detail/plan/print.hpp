@@ -8,7 +8,7 @@
 namespace slimgrad::detail {
 
 /// Lists the vertices, and then the instructions, each with how far live bytes have grown after it.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 std::string schedule_text(const Graph& graph, const Schedule& schedule) {
   constexpr std::string_view verbs[] = {
       "compute",       "end forward", "new gradient", "zero gradient", "seed",  "differentiate", "free value",

@@ -141,7 +141,7 @@ class Segments {
 
 inline namespace engine {
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 void place_to_recompute(std::span<save::Value> values) {
   const Segments segments(values);
   segments.place(segments.best_count());

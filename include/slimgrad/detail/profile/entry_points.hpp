@@ -60,14 +60,14 @@ namespace detail::inline engine {
 template <Device D>
 std::unique_ptr<profile::Recorder> start_recorder(std::string title, std::size_t max_events, bool waits_after_ops);
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 std::vector<MemoryEvent> recorded_events(profile::Recorder& recorder);
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 std::string profile_text(profile::Recorder& recorder, profile::Text text);
 
 /// A trace covers only the first recorder.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 void write_profiles(profile::Document document, const std::string& path, std::span<profile::Recorder* const> recorders);
 
 }  // namespace detail::inline engine

@@ -13,7 +13,7 @@ namespace slimgrad::detail::profile {
 
 /// Tracks the live buffers, and those of the profiled device that were live at its peak. Rather than copy them at every
 /// new peak, it keeps the ones that have been freed since the latest.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 class Holdings {
  public:
   [[nodiscard]] const Usage& live() const { return live_; }

@@ -84,7 +84,7 @@ std::string json_list(const Items& items, Write write) {
   return text + ']';
 }
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 std::string hover_json(const Recording& seen) {
   const auto number = [](std::size_t bytes) { return std::to_string(bytes); };
   const auto sample_json = [&](const Sample& sample) {
@@ -102,7 +102,7 @@ std::string hover_json(const Recording& seen) {
                R"(,"samples":)", json_list(seen.timeline, sample_json), "}"});
 }
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 Table comparison_table(std::span<const Recording> all) {
   Table table{"At each peak", "lr", {{"profile", "peak"}}};
   for (const Recording& seen : all) table.rows.push_back({seen.title, size_text(seen.peak.live.total)});
@@ -114,7 +114,7 @@ Table comparison_table(std::span<const Recording> all) {
   return table;
 }
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 std::string page_html(std::span<const Recording> all) {
   std::string html = std::string(page_head) + Picture(all).svg();
   if (all.size() > 1) html += "<section>" + comparison_table(all).html() + "</section>\n";
@@ -131,7 +131,7 @@ std::string page_html(std::span<const Recording> all) {
   };
   return html +
          join({R"(<script type="application/json" id="data">{"categories":)", json_list(category_order, category_json),
-               R"(,"profiles":)", json_list(all, hover_json), "}</script>\n", page_script});
+               R"(,"profiles":)", json_list(all, hover_json<>), "}</script>\n", page_script});
 }
 
 }  // namespace slimgrad::detail::profile

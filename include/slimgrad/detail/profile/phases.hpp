@@ -15,7 +15,7 @@
 namespace slimgrad::detail::profile {
 
 /// A phase is the user's latest mark, joined with the library's stage on the calling thread.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 class Phases {
  public:
   static constexpr std::size_t most = 1000;

@@ -14,7 +14,7 @@
 namespace slimgrad::detail::profile {
 
 /// Stacked timelines side by side, on one scale of time and one of bytes.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 class Picture {
  public:
   explicit Picture(std::span<const Recording> all)

@@ -10,7 +10,7 @@ namespace slimgrad::detail::profile {
 
 /// The samples of a whole run, in bounded memory. Once there are too many, each stretch of time keeps only its highest
 /// and its last.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 class Timeline {
  public:
   static constexpr std::size_t most_stretches = 2048;

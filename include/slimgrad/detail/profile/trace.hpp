@@ -9,7 +9,7 @@
 
 namespace slimgrad::detail::profile {
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 std::string trace_json(const Recording& seen) {
   std::string json = R"({"traceEvents":[)";
   const char* separator = "\n";

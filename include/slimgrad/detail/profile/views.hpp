@@ -17,7 +17,7 @@ inline constexpr Category category_order[] = {Category::Parameter, Category::Opt
                                               Category::Gradient,  Category::Activation,     Category::AutogradDetail,
                                               Category::Temporary};
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 std::string shape_text(const Shape& shape) {
   std::string text = "[";
   for (const Index length : shape) text.append(text.size() > 1 ? ", " : "").append(std::to_string(length));
@@ -25,13 +25,13 @@ std::string shape_text(const Shape& shape) {
 }
 
 /// Formats as `linear [128, 512] of up.weight`.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 std::string origin_text(const Recording& seen, const Purpose& purpose) {
   const std::string path = seen.path_of(purpose);
   return join({purpose.op, " ", shape_text(purpose.shape), path.empty() ? "" : " of ", path});
 }
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 std::string peak_text(const Recording& seen) {
   const Event& event = seen.peak.event;
   const std::string size = join({"Peak of ", seen.memories[0], " memory: ", size_text(seen.peak.live.total)});
@@ -39,7 +39,7 @@ std::string peak_text(const Recording& seen) {
   return join({size, ", in ", seen.phases[event.phase].name, ", at ", origin_text(seen, event.buffer.purpose)});
 }
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 Table category_table(const Recording& seen) {
   const Usage& peak = seen.peak.live;
   Table table{peak_text(seen), "lrrrr", {{"category", "bytes", "size", "share", "its own peak"}}};
@@ -57,7 +57,7 @@ Table category_table(const Recording& seen) {
   return table;
 }
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 Table buffer_table(const Recording& seen, std::size_t most) {
   Table table{"Largest buffers at the peak", "rrllll", {{"buffer", "size", "category", "op", "shape", "parameter"}}};
   std::size_t rest = 0;
@@ -73,12 +73,12 @@ Table buffer_table(const Recording& seen, std::size_t most) {
   return table;
 }
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 std::string category_text(const Recording& seen) {
   return category_table(seen).text() + '\n' + buffer_table(seen, 10).text();
 }
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 Table phase_table(const Recording& seen) {
   Table table{"By phase, with what made up its peak", "lrrrr", {{"phase", "times", "took", "ended at", "peak"}}};
   for (const Phase& phase : seen.phases) {
@@ -95,7 +95,7 @@ Table phase_table(const Recording& seen) {
   return table;
 }
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 Table system_table(const Recording& seen) {
   Table table{"Beside the system's figure", "lrrrr", {{"", "live", "pooled", "system", "the rest"}}};
   const auto add = [&](const char* when, const Reading& reading) {
@@ -111,7 +111,7 @@ Table system_table(const Recording& seen) {
   return table;
 }
 
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 std::string operands_text(const OpRecord& op) {
   std::string text;
   for (std::size_t i = 0; i < op.operands.size(); ++i) {
@@ -122,7 +122,7 @@ std::string operands_text(const OpRecord& op) {
 }
 
 /// The latest `most` ops, under the names of their phases.
-template <OnDemand = {}>
+template <OnDemand = OnDemand{}>
 std::vector<std::string> op_lines(const Recording& seen, std::size_t most = no_limit) {
   const std::size_t first = seen.ops.size() - std::min(most, seen.ops.size());
   std::vector<std::string> lines;

@@ -57,24 +57,25 @@ void decode(const char* from, Index count, Index step, Type type, void* to) {
   type == Type::Int64 ? run(std::int64_t{}) : with_real(type, run);
 }
 
-inline constexpr Encoding encodings[] = {
-    {"F32", 4, true, decode<float>},          {"F64", 8, true, decode<double>},
-    {"I64", 8, false, decode<std::int64_t>},  {"F16", 2, true, decode<Half>},
-    {"BF16", 2, true, decode<bfloat16>},      {"I32", 4, false, decode<std::int32_t>},
-    {"I16", 2, false, decode<std::int16_t>},  {"I8", 1, false, decode<std::int8_t>},
-    {"U64", 8, false, decode<std::uint64_t>}, {"U32", 4, false, decode<std::uint32_t>},
-    {"U16", 2, false, decode<std::uint16_t>}, {"U8", 1, false, decode<std::uint8_t>},
-    {"BOOL", 1, false, decode<std::uint8_t>}};
-
 /// Null for an encoding that cannot be read, such as the 8-bit floats.
-inline const Encoding* find_encoding(std::string_view name) {
+template <OnDemand = OnDemand{}>
+const Encoding* find_encoding(std::string_view name) {
+  static constexpr Encoding encodings[] = {
+      {"F32", 4, true, decode<float>},          {"F64", 8, true, decode<double>},
+      {"I64", 8, false, decode<std::int64_t>},  {"F16", 2, true, decode<Half>},
+      {"BF16", 2, true, decode<bfloat16>},      {"I32", 4, false, decode<std::int32_t>},
+      {"I16", 2, false, decode<std::int16_t>},  {"I8", 1, false, decode<std::int8_t>},
+      {"U64", 8, false, decode<std::uint64_t>}, {"U32", 4, false, decode<std::uint32_t>},
+      {"U16", 2, false, decode<std::uint16_t>}, {"U8", 1, false, decode<std::uint8_t>},
+      {"BOOL", 1, false, decode<std::uint8_t>}};
   for (const Encoding& encoding : encodings) {
     if (encoding.name == name) return &encoding;
   }
   return nullptr;
 }
 
-inline const Encoding& encoding_of(Type type) {
+template <OnDemand = OnDemand{}>
+const Encoding& encoding_of(Type type) {
   constexpr std::string_view names[] = {"F32", "F64", "I64", "BF16", "U8"};
   return *find_encoding(names[static_cast<int>(type)]);
 }

@@ -43,6 +43,7 @@ class StagedCopy {
         converted_(host, raw_.bytes(), raw_.purpose()) {}
 
   /// Hands all of `source` to `write`, in order, as elements of `type`.
+  template <OnDemand = OnDemand{}>
   void copy(const CopySource& source, Type type, Write write) const {
     for_each(source, [&](Index first, Index count) {
       write(bytes_of(type, first), bytes_of(type, count), read(source, first, count, type));
@@ -53,6 +54,7 @@ class StagedCopy {
 
   /// Returns `count` elements from the `first`, in the row-major order of `seen_shape`. They are valid until the next
   /// call.
+  template <OnDemand = OnDemand{}>
   const char* read(const CopySource& source, Index first, Index count, Type type) const {
     const std::size_t size = source.encoding->size;
     if (!source.transposed) {
