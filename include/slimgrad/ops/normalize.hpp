@@ -118,7 +118,8 @@ class Normalize final : public Op {
   double eps_;
 };
 
-inline void check_per_feature(std::string_view op, const Shape& input, std::string_view what, const Shape& shape) {
+[[gnu::noinline]] inline void check_per_feature(std::string_view op, const Shape& input, std::string_view what,
+                                                const Shape& shape) {
   if (shape == Shape(features_of(op, input))) return;
   fail<ShapeError>(op, ": the input has ", input[-1], " features (shape ", input, ") but the ", what, " has shape ",
                    shape, "; it must be ", Shape(input[-1]));

@@ -21,7 +21,9 @@ struct UpdateSite {
   Layout state_place;  // Of the same elements, within the state that this process holds.
   void* scratch;
 
-  [[nodiscard]] StochasticRounding rounding() const { return parameter->rounding().from(place.offset); }
+  [[gnu::noinline]] [[nodiscard]] StochasticRounding rounding() const {
+    return parameter->rounding().from(place.offset);
+  }
 };
 
 /// Adapts a kernel that changes its arguments to `map`.

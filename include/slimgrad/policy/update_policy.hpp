@@ -66,7 +66,7 @@ class ErasedPolicy : public AnyUpdatePolicy {
 
   explicit ErasedPolicy(Policy& policy) : policy_(policy) {}
 
-  void begin_step() final {
+  [[gnu::noinline]] void begin_step() final {
     if constexpr (requires { policy_.begin_step(); }) extra = policy_.begin_step();
     if constexpr (requires { policy_.max_norm(); }) max_norm = policy_.max_norm();
   }
@@ -98,7 +98,7 @@ class ErasedPolicy : public AnyUpdatePolicy {
     return std::nullopt;
   }
 
-  void update(const GradientSlab& part, [[maybe_unused]] double scale) final {
+  [[gnu::noinline]] void update(const GradientSlab& part, [[maybe_unused]] double scale) final {
     with_real(part.parameter->type, [&]<Real T>(T) {
       if constexpr (UpdatesOn<Policy, D, T>) policy_.update(Access::make<update::Gradient<T, D>>(part, scale));
     });

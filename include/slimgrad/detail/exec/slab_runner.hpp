@@ -183,7 +183,7 @@ class SlabRunner {
     return whole;
   }
 
-  [[gnu::noinline]] void run(const Slab& slab, int m, bool forward) const {
+  [[gnu::cold, gnu::noinline]] void run(const Slab& slab, int m, bool forward) const {
     const std::span<const ChainOperand> operands = graph_.operands_of(members_[m]);
     Piece pieces[max_column_inputs + 1];
     Operand bound[max_column_inputs];

@@ -203,7 +203,7 @@ void transfer_fields(const ModuleView& from, const ModuleView& to) {
   const Stage stage(allocator<Host>(), "transfer");
   Transfer<Host>(from, to).run();
 }
-SLIMGRAD_ENTRY(transfer_fields<>);
+SLIMGRAD_ENTRY(transfer_fields<Cpu>);
 
 }  // namespace engine
 

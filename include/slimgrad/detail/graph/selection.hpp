@@ -27,7 +27,7 @@ class Selection {
   template <OnDemand Demand = OnDemand{}>
   explicit Selection(ParameterImpls chosen) : everything_(false), parameters_(in_order<Demand>(std::move(chosen))) {}
 
-  [[nodiscard]] bool contains(const ParameterImpl& parameter) const {
+  [[gnu::noinline]] [[nodiscard]] bool contains(const ParameterImpl& parameter) const {
     const auto found = std::partition_point(parameters_.begin(), parameters_.end(),
                                             [&](const auto& own) { return precedes(*own, parameter); });
     return everything_ || (found != parameters_.end() && found->get() == &parameter);

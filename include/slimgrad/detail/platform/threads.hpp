@@ -67,7 +67,7 @@ inline constexpr ThreadPool openmp_pool{openmp_threads, run_with_openmp};
 inline const bool provides_threads = thread_pool() == nullptr && (thread_pool() = &openmp_pool) != nullptr;
 #endif
 
-inline int available_threads() {
+[[gnu::noinline]] inline int available_threads() {
   const ThreadPool* const pool = thread_pool().load(std::memory_order_acquire);
   return pool != nullptr ? pool->available() : 1;
 }

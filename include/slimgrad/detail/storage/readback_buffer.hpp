@@ -27,7 +27,7 @@ class ReadbackBuffer {
   /// A zeroed T for one kernel to write. It stays where it is, and may be read after `wait`.
   template <class T>
     requires std::is_trivially_copyable_v<T> && (sizeof(T) <= 16)
-  T& add() {
+  [[gnu::noinline]] T& add() {
     if (used_ == page_bytes) {
       pages_.emplace_back(device_->pinned_allocator(), page_bytes,
                           Purpose{Category::Temporary, "readback", Shape(page_bytes)});

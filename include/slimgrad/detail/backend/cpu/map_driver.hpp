@@ -133,7 +133,7 @@ class MapTask {
     }
   }
 
-  void flush(int i) {
+  [[gnu::noinline]] void flush(int i) {
     if (staged_[i].offset < 0) return;
     const Index offset = std::exchange(staged_[i].offset, -1);
     const Tile tile = tile_of(i, staged_[i].rows, staged_[i].columns);
