@@ -54,7 +54,7 @@ class CrossEntropy final : public Op {
     const Region<const T> summary = call.input<T>(0);
     const Rows rows = count_rows(call);
     map<T, D>(RowLoss{options_.label_smoothing, static_cast<double>(classes_)}, rows.counted.shape(),
-              {rows.counted, column(summary, Maximum), column(summary, LogTotal), column(summary, Labelled),
+              {rows.counted, column(summary, RowMaximum), column(summary, LogTotal), column(summary, Labelled),
                column(summary, LogitSum)},
               {call.output<T>()});
     if (options_.reduction == Reduction::Mean) divide<T, D>(call.output<T>(), rows.divisor);
@@ -68,7 +68,7 @@ class CrossEntropy final : public Op {
     const Rows rows = count_rows(call);
     map<T, D>(RowLossGradient{options_.label_smoothing, static_cast<double>(classes_)}, rows.counted.shape(),
               {rows.counted, call.output_gradient<T>(), rows.divisor},
-              {part(Maximum), part(LogTotal), part(Labelled), part(LogitSum)});
+              {part(RowMaximum), part(LogTotal), part(Labelled), part(LogitSum)});
   }
 
  private:

@@ -8,8 +8,8 @@
 namespace slimgrad::detail {
 
 /// All that a cross-entropy needs to know about a row of logits, as the columns of a [rows, 4] matrix.
-/// Maximum + LogTotal is the log-sum-exp. Maximum counts as a constant, so LogTotal carries all of its gradient.
-enum RowSummary : std::uint8_t { Maximum, LogTotal, Labelled, LogitSum, SummaryWidth };
+/// RowMaximum + LogTotal is the log-sum-exp. RowMaximum counts as a constant, so LogTotal carries all of its gradient.
+enum RowSummary : std::uint8_t { RowMaximum, LogTotal, Labelled, LogitSum, SummaryWidth };
 
 template <class T>
 Region<T> column(const Region<T>& summary, RowSummary which) {
@@ -65,7 +65,7 @@ class SummarizeLogits final : public Op {
     check_ids<D>(*this, call, labels, classes());
     const bool adds = call.result.write == Write::Add;
     const Region<T> summary = adds ? call.scratch_piece<T>(0, shape()) : call.output<T>();
-    log_sum_exp<T, D>(logits, column(summary, Maximum), column(summary, LogTotal));
+    log_sum_exp<T, D>(logits, column(summary, RowMaximum), column(summary, LogTotal));
     Backend<D>::gather(logits, labels, column(summary, Labelled));
     copy<T, D>(with_sum_ ? logits.shape() : labels.view.shape(), with_sum_ ? Source<T>(logits) : Source<T>(0),
                column(summary, LogitSum));
@@ -94,7 +94,7 @@ class SummarizeLogits final : public Op {
     const bool rounded = is_low_precision(result.view.data().type);
     const Source<T> before = rounded && result.write == Write::Add ? Source<T>(entries(0)) : Source<T>(0);
     map<T, D>(LogitGradient{}, logits.shape(),
-              {logits, column(summary, Maximum), column(summary, LogTotal), column(gradient, LogTotal), of_sum},
+              {logits, column(summary, RowMaximum), column(summary, LogTotal), column(gradient, LogTotal), of_sum},
               {result});
     if (!rounded) return Backend<D>::scatter_add(column(gradient, Labelled), labels, result.view);
 
@@ -102,7 +102,7 @@ class SummarizeLogits final : public Op {
     // left.
     const Region<T> after = entries(1);
     map<T, D>(LabelCorrection{}, after.shape(),
-              {column(summary, Labelled), column(summary, Maximum), column(summary, LogTotal),
+              {column(summary, Labelled), column(summary, RowMaximum), column(summary, LogTotal),
                column(gradient, LogTotal), of_sum, column(gradient, Labelled), before, after},
               {after});
     Backend<D>::template scatter_add<T>(after, labels, result.view);
@@ -117,10 +117,10 @@ class SummarizeLogits final : public Op {
   [[nodiscard]] Ids labels_of(const Call& call) const { return {call.ids(1), 1, ignored_, call.first_column}; }
 
   static void join(const Region<const T>& part, const Region<T>& total) {
-    map<T, D>(JoinSummaries{}, column(total, Maximum).shape(),
-              {column(total, Maximum), column(total, LogTotal), column(part, Maximum), column(part, LogTotal),
+    map<T, D>(JoinSummaries{}, column(total, RowMaximum).shape(),
+              {column(total, RowMaximum), column(total, LogTotal), column(part, RowMaximum), column(part, LogTotal),
                column(part, Labelled), column(part, LogitSum)},
-              {column(total, Maximum),
+              {column(total, RowMaximum),
                column(total, LogTotal),
                {column(total, Labelled), Write::Add},
                {column(total, LogitSum), Write::Add}});
