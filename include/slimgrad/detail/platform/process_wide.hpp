@@ -8,6 +8,7 @@
 #include <mutex>
 #include <string>
 
+#include "slimgrad/detail/core/attributes.hpp"
 #include "slimgrad/detail/core/function_ref.hpp"
 #include "slimgrad/detail/platform/binaries.hpp"
 
