@@ -105,6 +105,7 @@ if(NOT SLIMGRAD_NVCC)
       set_tests_properties(suite_${isa} PROPERTIES ENVIRONMENT SLIMGRAD_ISA=${isa} SKIP_RETURN_CODE 77 COST 20)
     endforeach()
   else()
+    set_source_files_properties(backend/lane_functions.cpp PROPERTIES COMPILE_OPTIONS "${SLIMGRAD_ENGINE_FLAGS}" SKIP_PRECOMPILE_HEADERS ON)
     add_test(NAME suite_native COMMAND suite --source-file-exclude=${bookkeeping})
   endif()
 

@@ -3,7 +3,8 @@
 
 TEST_CASE_TEMPLATE("lane functions agree with <cmath> over the whole range", T, float, double) {
   const LaneFunctions<T>& simd = lane_functions<T>();
-  CHECK(simd.isa >= std::min({sg::detail::isa_limit(), sg::detail::processor_isa(), sg::detail::Isa::Avx512}));
+  if (SLIMGRAD_DISPATCHES != 0)
+    CHECK(simd.isa >= std::min({sg::detail::isa_limit(), sg::detail::processor_isa(), sg::detail::Isa::Avx512}));
   using Limits = std::numeric_limits<T>;
   std::vector<T> points{0,
                         1,

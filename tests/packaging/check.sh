@@ -57,14 +57,14 @@ precompile() {
 # The GPU's headers get what nvcc adds to C++ from the simulator. A few large headers are precompiled, and each is used
 # for the headers that include it anyway.
 check_headers() {
-  local hub header hubs=(slimgrad/detail/io/header.hpp slimgrad/tensor/tensor.hpp slimgrad/detail/backend/cpu.hpp Eigen/Core slimgrad/detail/core/shape.hpp)
+  local hub header gpu="" hubs=(slimgrad/detail/io/header.hpp slimgrad/tensor/tensor.hpp slimgrad/detail/plan/graph.hpp
+    slimgrad/detail/backend/cpu.hpp Eigen/Core slimgrad/detail/core/shape.hpp)
   local -A using
-  local gpu=()
-  if command -v nvcc >/dev/null; then gpu=(-isystem "$(dirname "$(command -v nvcc)")/../include" -include tests/simulator/language.hpp); fi
+  if command -v nvcc >/dev/null; then gpu=$(precompile simulator/language.hpp -Itests -isystem "$(dirname "$(command -v nvcc)")/../include"); fi
   for hub in "${hubs[@]}"; do using[$hub]=$(precompile "$hub"); done
   while read -r header; do
     if [[ $header == */cuda* || $header == */nccl* ]]; then
-      ((${#gpu[@]} == 0)) || echo "${gpu[*]} -include $header"
+      [[ -z $gpu ]] || echo "$gpu -include $header"
       continue
     fi
     # Only the project's own headers are followed.

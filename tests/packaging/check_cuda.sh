@@ -30,7 +30,7 @@ cmake -S . -B "$work/build" -DSLIMGRAD_TESTS=OFF -DSLIMGRAD_EXAMPLES=OFF >/dev/n
 cmake --install "$work/build" --prefix "$work/prefix" >/dev/null
 cmake -S tests/packaging/mixed -B "$work/mixed" -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CUDA_ARCHITECTURES=80 \
   -DCMAKE_CXX_FLAGS=-march=native >/dev/null
-cmake --build "$work/mixed" --parallel 2 >/dev/null
+cmake --build "$work/mixed" --parallel 2 &>"$work/said" || fail "$(cat "$work/said")"
 # The CPU's kernels are in a namespace named after their instruction set, so one name means one speed.
 for program in host_first device_first; do
   "$work/mixed/$program" || fail "a .cpp and a .cu file, $program"
