@@ -67,12 +67,13 @@ function(slimgrad_add_compiled)
     # A linker keeps one copy of each inline function. Left to itself it could give the engine an unoptimised copy from the
     # user's file, or give that file a copy with AVX-512. So the objects are first linked into one, where the narrowest
     # copy wins because it comes first. Then only entry points, the choices of kernels and type information stay visible.
+    # So does the flag by which clang's AddressSanitizer registers a program's globals only once.
     # The kernels offer themselves before the user's static objects are constructed.
     set(sealed ${CMAKE_CURRENT_BINARY_DIR}/slimgrad_engine$<CONFIG>.o)
     add_custom_command(OUTPUT ${sealed} DEPENDS ${parts} ${objects} COMMAND_EXPAND_LISTS VERBATIM
       COMMAND ${linker} -r --force-group-allocation ${objects} -o ${sealed}.whole
       COMMAND ${CMAKE_OBJCOPY} --wildcard -G _ZN8slimgrad6detail6engine* -G _ZN8slimgrad6detail10best_build* -G _ZT[IS]*
-        --rename-section .init_array=.init_array.01000 ${sealed}.whole ${sealed})
+        -G ___asan_globals_registered --rename-section .init_array=.init_array.01000 ${sealed}.whole ${sealed})
     set(objects ${sealed})
   endif()
   add_library(slimgrad_engine STATIC EXCLUDE_FROM_ALL ${objects})
