@@ -45,6 +45,7 @@ inline int openmp_threads() {
 /// and then takes tasks from the others.
 inline void run_with_openmp(int threads, int tasks, Task body) {
   std::exception_ptr error;
+  std::atomic<bool> failed = false;
   List<int> taken(tasks > threads ? threads : 0);
   const auto take = [&](int owner) { return tasks * owner / threads + std::atomic_ref(taken[owner]).fetch_add(1); };
 #pragma omp parallel for num_threads(threads) schedule(static)
@@ -56,8 +57,8 @@ inline void run_with_openmp(int threads, int tasks, Task body) {
         for (int task = take(owner); task < tasks * (owner + 1) / threads; task = take(owner)) body(task);
       }
     } catch (...) {
-#pragma omp critical(slimgrad_error)
-      error = std::current_exception();
+      // No `omp critical`: clang makes its lock a common symbol, which slimgrad::compiled cannot keep to itself.
+      if (!failed.exchange(true)) error = std::current_exception();
     }
   }
   if (error) std::rethrow_exception(error);
