@@ -59,7 +59,7 @@ SLIMGRAD_HIDDEN T& process_wide(const Make& make) {
   // Not a guarded static: a thread that holds the loader's lock could wait for one that wants it.
   static std::atomic<void*> cached{nullptr};
   const auto first_use = [&]() __attribute__((cold, noinline)) {
-    return cached = find_or_make(Name.text, &cached, [&]() -> void* { return make(); });
+    return cached = find_or_make(Name.text, &cached, [&] { return static_cast<void*>(make()); });
   };
   void* const object = cached.load(std::memory_order_acquire);
   return *static_cast<T*>(object != nullptr ? object : first_use());
