@@ -66,7 +66,7 @@ struct LlamaFiles {
          {"task_type", "CAUSAL_LM"},
          {"base_model_name_or_path", std::filesystem::absolute(original.path).string()},
          {"r", model.config.lora->rank},
-         {"lora_alpha", model.config.lora->alpha},
+         {"lora_alpha", model.alpha()},
          {"target_modules", {"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}}});
   }
 };

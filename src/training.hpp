@@ -8,4 +8,5 @@
 #include "slimgrad/policy/data_parallel.hpp"
 #include "slimgrad/policy/disk.hpp"
 #include "slimgrad/tensor/transfer.hpp"
+#include "slimgrad/train/detect_anomaly.hpp"
 #include "slimgrad/train/plan.hpp"

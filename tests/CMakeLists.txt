@@ -6,7 +6,7 @@ option(SLIMGRAD_GROUP_TESTS "Compile the test files in two groups. Without it, a
 # The engine is optimised, so the tests' own code need not be. Nor does it need -march, since kernels are chosen at run time.
 set(native "")
 if(NOT SLIMGRAD_NVCC)
-  set(test_flags -O0)
+  set(test_flags -O0 -g1)  # DetectAnomaly finds source lines.
 endif()
 
 # Sets `name` to sources with that extension that include the test files between them.
@@ -89,7 +89,7 @@ if(NOT SLIMGRAD_NVCC)
 
   # The tests of bookkeeping run once. The others run for each instruction set of the engine, and are skipped for those
   # that the processor lacks.
-  set(bookkeeping "*/core/*,*/io/*,*/profile/*,*/storage/*,*/allocation_test*,*/budget_test*,*/endurance_test*,*/schedule_test*,*/transfer_test*")
+  set(bookkeeping "*/core/*,*/io/*,*/profile/*,*/storage/*,*/allocation_test*,*/budget_test*,*/endurance_test*,*/host_test*,*/anomaly_test*,*/schedule_test*,*/transfer_test*")
   add_test(NAME suite COMMAND suite --source-file=${bookkeeping})
   set_tests_properties(suite PROPERTIES COST 30)
   if(TARGET slimgrad_avx2)

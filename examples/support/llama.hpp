@@ -131,6 +131,12 @@ struct Llama {
     return sg::cross_entropy(head((*this)(sg::slice(rows, 1, 0, -1))), sg::slice(rows, 1, 1, rows.shape()[1]));
   }
 
+  /// The adapters' alpha, which after resuming is the checkpoint's.
+  [[nodiscard]] double alpha() const {
+    const auto& first = blocks.at(0).query.adapted;
+    return first ? first->options.alpha : 0;
+  }
+
   /// Makes the adapters part of the weights.
   void merge() {
     for (Block& b : blocks) {

@@ -105,7 +105,7 @@ TEST_CASE("Budget offloads where that is cheaper than redoing, or the only way")
   CHECK(counts.bytes_to_host > 0);
 }
 
-TEST_CASE("the host waits once in a step, for the loss") {
+TEST_CASE("the host waits for the loss, and for the verdict of the updates") {
   const Embedding<> table(50, 32);
   const BatchNorm<> norm(32);
   const ResidualNet body(2, 32, 64);
@@ -116,10 +116,10 @@ TEST_CASE("the host waits once in a step, for the loss") {
     return counts.host_waits;
   };
   const sg::update::InBackward update{sg::AdamW{}};
-  CHECK(waits(sg::save::Keep{}, update) == 1);
+  CHECK(waits(sg::save::Keep{}, update) == 2);
   CHECK(waits(sg::save::Recompute{}, sg::update::Accumulate{}) == 1);
-  CHECK(waits(Offload{}, update) == 1);
-  CHECK(waits(Offload{}, update.clip_norm(1)) == 2);  // And for the norm.
+  CHECK(waits(Offload{}, update) == 2);
+  CHECK(waits(Offload{}, update.clip_norm(1)) == 3);  // And for the norm.
 }
 
 TEST_CASE("Swish is one kernel each way") {
@@ -165,7 +165,9 @@ TEST_CASE("memory that CUDA refuses is an OutOfMemory, and the next step works")
   sg::trim<Device>();
   {
     const simulator::Scope scope({.device_room = counts.device_bytes + mebibyte / 2});
-    CHECK_FAILS(OutOfMemory, "the GPU refused 1048576 bytes", sg::backward(saves_floats(w, 1 << 18)));
+    CHECK_FAILS(OutOfMemory, "other programs", sg::backward(saves_floats(w, 1 << 18)));
+    CHECK(counts.launches == 0);
+    CHECK_FAILS(OutOfMemory, "the GPU refused 1048576 bytes", Tensor::ones({1 << 18}).to_vector());
   }
   {
     const simulator::Scope scope({.pinned_room = counts.pinned_bytes + mebibyte});
@@ -180,7 +182,7 @@ TEST_CASE("a change of type that CUDA has no room for loses nothing") {
   Parameter from(Tensor::from(Values(1 << 18, 3), {1 << 18}));
   ParameterOf<double> to(TensorOf<double>::zeros({1 << 18}));
   const simulator::Scope scope({.device_room = counts.device_bytes + mebibyte / 2});
-  CHECK_FAILS(OutOfMemory, "the GPU refused", sg::transfer(from, to));
+  CHECK_FAILS(OutOfMemory, "this transfer needs", sg::transfer(from, to));
   CHECK(sg::mean(from).item() == 3);
 }
 

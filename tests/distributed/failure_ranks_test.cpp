@@ -34,6 +34,53 @@ TEST_CASE("what fails early on one rank throws on all, and the next step works")
   }
 }
 
+TEST_CASE("all ranks agree on a gradient that is not finite, whichever has its shard") {
+  const World world;
+  const bool is_last = world.rank() + 1 == world.size();
+  const auto check = [&](const auto& rule) {
+    const Net net;
+    const Values start = net.weights();
+    // One element of one rank's gradient is infinite.
+    const auto loss = [&] {
+      const Tensor first = sg::slice(net.up.bias, 0, 0, 1);
+      return net.own_loss(0) + sg::sum(sg::sqrt(first - sg::detach(first) + (is_last ? 0 : 1)));
+    };
+    const float spared = net.up.bias.to_vector()[0];
+    const InBackward inner{sg::group(net, rule)};
+    const auto error = error_of<sg::NonFiniteError>([&] { sg::backward(loss(), Keep{}, DataParallel{world, inner}); });
+    CHECK(error.parameter == "up.bias");
+    CHECK(error.partial);
+    CHECK(net.up.bias.to_vector()[0] == spared);
+    CHECK(std::isfinite(relative_error(net.weights(), start)));
+    CHECK(net.weights() != start);
+    CHECK(all_have(net.weights()));
+
+    std::int64_t skipped = 0;
+    const auto skipping = inner.skip_non_finite(skipped);
+    sg::backward(loss(), Keep{}, DataParallel{world, skipping});
+    sg::backward(loss(), Keep{}, DataParallel{world, skipping.clip_norm(1)});
+    sg::backward(net.own_loss(0) + (is_last ? inf : 0), Keep{}, DataParallel{world, skipping});
+    sg::backward(net.own_loss(0), Keep{}, DataParallel{world, skipping});
+    CHECK(skipped == 3);
+    CHECK(all_have(net.weights()));
+
+    const sg::DetectAnomaly detecting;
+    CHECK_FAILS(NonFiniteError, "came in backward, from sum of sqrt(",
+                sg::backward(loss(), Keep{}, DataParallel{world, inner}));
+  };
+  check(adam);
+  check(sg::Adafactor{});
+}
+
+TEST_CASE("huge gradients are clipped, and micro-batches that were summed in float are averaged") {
+  const World world;
+  const ParameterOf<Brain> w(TensorOf<Brain>::zeros({4}));
+  for (int i = 0; i < 299; ++i) sg::backward(sg::sum(w) * 0x1p90, Keep{}, Accumulate{}.in_float());
+  sg::backward(sg::sum(w) * 0x1p90, Keep{}, DataParallel{world, InBackward{sg::Sgd{.lr = 1}}.clip_norm(2)});
+  CHECK_CLOSE(w, 0.005, ({-1, -1, -1, -1}));
+  CHECK(all_have(values_of(w)));
+}
+
 TEST_CASE("a rank with no room to cut its share out of whole state leaves all as they were") {
   const Net net;
   const auto step = [&](const auto& policy) { sg::backward(net.loss(0, 0, 2), Keep{}, policy); };

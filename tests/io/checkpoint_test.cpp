@@ -1,4 +1,5 @@
 #include <csignal>
+#include <future>
 #include <random>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -99,4 +100,33 @@ TEST_CASE("seeded damage to a file is loaded or refused, and a refusal changes n
     accepted += try_every_reader(folder.write(bytes));
   }
   CHECK(accepted > 20);
+}
+
+TEST_CASE("saving to a symbolic link writes its target, and leaves the link") {
+  const Scratch folder;
+  std::filesystem::create_directory(folder.path / "runs");
+  std::filesystem::create_symlink("../best", folder.path / "runs/link");
+  std::filesystem::create_symlink("runs/link", folder.path / "latest");
+  for (const float value : {1.0F, 2.0F}) {  // At first the target does not exist.
+    sg::io::save_checkpoint(Parameter(scalar(value)), folder.path / "latest");
+    CHECK(std::filesystem::is_symlink(folder.path / "latest"));
+    CHECK(std::filesystem::is_symlink(folder.path / "runs/link"));
+    CHECK(sg::io::read<float>(folder.path / "best", "").item() == value);
+  }
+  std::filesystem::create_symlink("loop", folder.path / "loop");
+  CHECK_FAILS(FileError, "symbolic links", sg::io::save(Parameter(scalar(1)), folder.path / "loop"));
+}
+
+TEST_CASE("a run that takes each step on a new thread resumes with the same masks") {
+  const Scratch folder;
+  const Parameter w(scalar(1));
+  const auto mask = [] {
+    return std::async(std::launch::async, [] { return values_of(sg::dropout(Tensor::ones({64}), 0.5)); }).get();
+  };
+  mask();
+  sg::io::save_checkpoint(w, folder.path / "run");
+  const Values next = mask();
+  sg::seed(99);
+  sg::io::load_checkpoint(w, folder.path / "run");
+  CHECK(mask() == next);
 }

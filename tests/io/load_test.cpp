@@ -121,7 +121,7 @@ TEST_CASE("a damaged or foreign file is refused by name, with the model untouche
       {with(R"("__metadata__":{"n":1})"), "must map names to strings"},
       {with("\"\xFF\":1"), "not valid JSON"},
       {with("\"a\":" + std::string(100'000, '[')), "deeper than the limit of 8"},
-      {std::string("\1\0\0\1\0\0\0\0{}", 10), "the limit is 16777216 bytes"},
+      {std::string("\1\xE1\xF5\5\0\0\0\0{}", 10), "the limit is 100000000 bytes"},
       {"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 548105171\n", "is a Git LFS pointer"},
       {"\x80\x02\x8A\x0Al\xFC\x9C"
        "F\xF9 j\xA8P\x19.",

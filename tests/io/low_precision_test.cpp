@@ -107,3 +107,33 @@ TEST_CASE("adapters save alone, and load over a Linear's weights") {
   sg::io::load(loaded, folder.path / "adapter", {.leave = {"weight", "bias"}});
   CHECK(weights_of(loaded) == weights_of(trained));
 }
+
+TEST_CASE("bfloat16 micro-batches go on bit for bit after a checkpoint or a transfer, in float too") {
+  const Scratch folder;
+  for (const auto& update : {sg::update::Accumulate{}, sg::update::Accumulate{}.in_float()}) {
+    const auto add = [&](const ParameterOf<Brain>& w) {
+      for (int i = 0; i < 5; ++i) sg::backward(sg::mean(w * 0.3), sg::save::Keep{}, update);
+      return values_of(sg::cast<float>(w.grad()));
+    };
+    const ParameterOf<Brain> unbroken(TensorOf<Brain>::ones({50}));
+    add(unbroken);
+    sg::io::save_checkpoint(unbroken, folder.path / "middle");
+    sg::Parameter<Brain> loaded(sg::Tensor<Brain>::zeros({50}));
+    sg::io::load_checkpoint(loaded, folder.path / "middle");
+    ParameterOf<Brain> resumed(TensorOf<Brain>::zeros({50}));
+    sg::transfer(loaded, resumed);
+    CHECK(add(resumed) == add(unbroken));
+  }
+}
+
+TEST_CASE("two bfloat16 models from one file train alike") {
+  const Scratch folder;
+  sg::io::save(Linear<Brain>(8, 8), folder.path / "start");
+  const auto train = [&] {
+    const Linear<Brain> model(8, 8);
+    sg::io::load(model, folder.path / "start");
+    sg::backward(sg::sum(model(TensorOf<Brain>::ones({8}))), sg::save::Keep{}, sg::update::InBackward{sg::Sgd{}});
+    return weights_of<Brain>(model);
+  };
+  CHECK(train() == train());
+}

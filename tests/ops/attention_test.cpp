@@ -99,3 +99,36 @@ TEST_CASE("attention survives huge scores and empty sequences, and refuses what 
   CHECK_FAILS(ShapeError, "an even head size", sg::rope(sg::slice(x, 3, 0, 7)));
   CHECK_FAILS(ValueError, "theta is 0", sg::rope(x, {.theta = 0}));
 }
+
+TEST_CASE_TEMPLATE("what padded keys and values hold has no effect on results or gradients", T, float, Brain) {
+  const auto attend = [](double padding, bool causal) {
+    sg::seed(0);
+    const Slabs slabs(2);
+    const Labels mask = Labels::from({1, 0, 1, 1, 0, 0, 0, 0, 0, 0}, {2, 5});
+    const auto padded = [&] {
+      return sg::where(sg::reshape(mask, {2, 5, 1, 1}), TensorOf<T>::randn({2, 5, 1, 3}), padding);
+    };
+    const ParameterOf<T> q(TensorOf<T>::randn({2, 3, 2, 3})), k(padded()), v(padded());
+    const TensorOf<T> y = sg::attention(q, k, v, mask, {.causal = causal});
+    sg::backward(sg::keeping(sg::sum(y * y), y));
+    return std::vector{values_of(y), values_of(q.grad()), values_of(k.grad()), values_of(v.grad())};
+  };
+  for (const bool causal : {false, true}) {
+    for (const double padding : {not_a_number, inf, 3e38}) CHECK(attend(padding, causal) == attend(0, causal));
+  }
+}
+
+TEST_CASE("a mask that is meant to be added to the scores is refused, with the remedy") {
+  const Parameter x(Tensor::from({1, 2, 4}, {1, 3, 1, 1}));
+  const Tensor q = Tensor::zeros({1, 1, 1, 1});
+  for (const double hidden : {-1e9, -inf, -0.5, not_a_number}) {
+    const Tensor mask = Tensor::from(Values{0, 0, hidden}, {1, 3});
+    CHECK_FAILS(ValueError, "pass mask == 0", sg::attention(q, x, x, mask).item());
+    CHECK_FAILS(ValueError, "pass mask == 0", sg::backward(sg::attention(q, x, x, mask)));
+    CHECK(!x.has_grad());
+    CHECK(sg::attention(q, x, x, mask == 0).item() == 1.5);
+  }
+  CHECK_FAILS(ValueError, "1 for a key that counts",
+              sg::attention(q, x, x, Labels::from({0, 0, -10'000}, {1, 3})).item());
+  CHECK(sg::attention(q, x, x, Labels::from({50'256, 0, 7}, {1, 3})).item() == 2.5);
+}

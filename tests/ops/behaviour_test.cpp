@@ -168,3 +168,19 @@ TEST_CASE("a custom op sees dense views and adds to its gradients") {
     CHECK_CLOSE(x.grad(), 1e-6, {1.2, 0, 1.6, 2});
   });
 }
+
+TEST_CASE("a norm's error follows the spread of its input, not its size") {
+  for (const float constant : {1234.567F, -3e7F, 1e37F}) {
+    CHECK(values_of(LayerNorm<>(768)(Tensor::full({2, 768}, constant))) == Values(1536, 0));
+    CHECK(values_of(BatchNorm<>(2)(Tensor::full({768, 2}, constant))) == Values(1536, 0));
+  }
+  Values alternating(768, 1234.5 + 0x1p-10);
+  for (int i = 0; i < 768; i += 2) alternating[i] -= 0x1p-9;
+  CHECK_CLOSE(sg::slice(LayerNorm<>(768, {.eps = 0})(vector_of(alternating)), 0, 0, 2), 1e-6, ({-1, 1}));
+}
+
+TEST_CASE("NaN in the logits of an ignored row has no effect") {
+  const Parameter logits(Tensor::from(Values{0, 0, not_a_number, inf}, {2, 2}));
+  CHECK(sg::backward(sg::cross_entropy(logits, Labels::from({0, -100}, {2}))).item() == Approx(std::log(2)));
+  CHECK_CLOSE(logits.grad(), 1e-6, ({-0.5, 0.5, 0, 0}));
+}

@@ -129,3 +129,15 @@ TEST_CASE("a user's rule rounds bfloat16 stochastically with store, or is refuse
   sg::backward(sg::sum(w), sg::save::Keep{}, sg::update::InBackward{Whittle<true>{}});
   CHECK(sg::sum(w).item() == Approx(3996).epsilon(1e-4));
 }
+
+TEST_CASE("Adafactor keeps a number for each row and column of the last two axes, as the docs say") {
+  const auto numbers = [](const Shape& shape) {
+    const Parameter w(Tensor::ones(shape));
+    sg::backward(sg::sum(w), sg::save::Keep{}, sg::update::InBackward{sg::Adafactor{}});
+    return live_bytes(Category::OptimizerState) / sizeof(float);
+  };
+  CHECK(numbers({30, 20}) == 50);
+  CHECK(numbers({600}) == 600);
+  CHECK(numbers({30, 20, 3, 3}) == 600 * 6);
+  CHECK(numbers({30, 20, 1, 1}) == 600 * 2);
+}

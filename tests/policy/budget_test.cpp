@@ -81,3 +81,44 @@ TEST_CASE("Recompute cuts a transformer between its blocks, which spares the MLP
   constexpr std::size_t state = 2 * sizeof(float) * 124'439'808;
   if (!on_gpu) CHECK(sg::plan(loss, sg::save::Recompute{}, InBackward{sg::Sgd{}}).peak_bytes + state < 1740 << 20);
 }
+
+TEST_CASE("Budget searches once for each shape of graph, and again only if the search could end differently") {
+  using namespace sg::detail;
+  /// The values of a plain chain, whose peak is what is kept.
+  struct Counting final : Estimator {
+    std::vector<sg::save::Value> values =
+        std::vector<sg::save::Value>(20, {.op = "op", .bytes = 100, .cost = 1, .needed = true, .operands = {}});
+    Usage held;
+    std::uint64_t shape = node_clock()++;
+    int estimates = 0;
+
+    Estimate estimate() override {
+      ++estimates;
+      return {held.total + 100 * kept(), 20 - static_cast<double>(kept())};
+    }
+    [[nodiscard]] std::uint64_t fingerprint() const override { return shape; }
+    [[nodiscard]] bool is_region() const override { return false; }
+    [[nodiscard]] bool has_store() const override { return false; }
+    [[nodiscard]] const Usage& live() const override { return held; }
+
+    [[nodiscard]] std::size_t kept() const {
+      return std::count_if(values.begin(), values.end(),
+                           [](const auto& value) { return value.place == sg::save::Place::Keep; });
+    }
+    bool searches(std::size_t live, std::size_t expected) {
+      held.total = live;
+      estimates = 0;
+      for (auto& value : values) value.place = sg::save::Place::Keep;
+      place_within(values, *this, 1050);
+      CHECK(kept() == expected);
+      return estimates > 0;
+    }
+  } step;
+  CHECK(step.searches(0, 10));
+  CHECK(!step.searches(0, 10));
+  CHECK(!step.searches(50, 10));
+  CHECK(step.searches(51, 9));
+  CHECK(!step.searches(0, 10));
+  step.shape = ~step.shape;
+  CHECK(step.searches(0, 10));
+}

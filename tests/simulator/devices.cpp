@@ -1,5 +1,6 @@
 // The calls that describe the machine. One that the simulator does not define is a link error.
 
+#include <algorithm>
 #include <cstddef>
 
 #include "simulator/machine.hpp"
@@ -33,13 +34,15 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*d
   return cudaSuccess;
 }
 
+/// The pool holds the most that has been in use since it was last trimmed, as far as the GPU still has room for that.
+static std::size_t reserved() { return std::min(simulator::counts.reserved_bytes, settings.device_room); }
+
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   *total = simulator::Settings().device_room;
-  *free = settings.device_room - simulator::counts.device_bytes;
+  *free = settings.device_room - reserved();
   return cudaSuccess;
 }
 
-// Memory is never reused here, so a pool holds nothing.
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
   *pool = nullptr;
   const bool valid = properties->allocType == cudaMemAllocationTypePinned &&
@@ -51,12 +54,16 @@ cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*at
   return cudaSuccess;
 }
 
-cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*attribute*/, void* value) {
-  *static_cast<std::uint64_t*>(value) = simulator::counts.device_bytes;
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr attribute, void* value) {
+  *static_cast<std::uint64_t*>(value) =
+      attribute == cudaMemPoolAttrReservedMemCurrent ? reserved() : simulator::counts.device_bytes;
   return cudaSuccess;
 }
 
-cudaError_t cudaMemPoolTrimTo(cudaMemPool_t /*pool*/, std::size_t /*kept*/) { return cudaSuccess; }
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t /*pool*/, std::size_t /*kept*/) {
+  simulator::counts.reserved_bytes = simulator::counts.device_bytes;
+  return cudaSuccess;
+}
 
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 

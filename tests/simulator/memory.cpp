@@ -152,6 +152,7 @@ cudaError_t cudaMallocFromPoolAsync(void** data, std::size_t bytes, cudaMemPool_
   if (counts.device_bytes + bytes > settings.device_room) return cudaErrorMemoryAllocation;
   counts.device_bytes += bytes;
   counts.peak_device_bytes = std::max(counts.peak_device_bytes, counts.device_bytes);
+  counts.reserved_bytes = std::max(counts.reserved_bytes, counts.device_bytes);
   Block& block = add_block(bytes);
   *data = block.data;
   return enqueue(stream, [&block] {

@@ -36,6 +36,7 @@ struct Counts {
   std::size_t device_bytes = 0;
   std::size_t peak_device_bytes = 0;
   std::size_t pinned_bytes = 0;
+  std::size_t reserved_bytes = 0;
   std::size_t bytes_to_host = 0;
   std::size_t bytes_to_device = 0;
   int pinnings = 0;
@@ -57,7 +58,7 @@ struct Scope {
   explicit Scope(const Settings& inner = settings) {
     cudaDeviceSynchronize();
     settings = inner;
-    counts = {counts.device_bytes, counts.device_bytes, counts.pinned_bytes};
+    counts = {counts.device_bytes, counts.device_bytes, counts.pinned_bytes, counts.reserved_bytes};
   }
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;

@@ -4,7 +4,8 @@
 
 #include "support/support.hpp"
 
-/// A seeded model with shared values, ties, residuals, views, dropout and batch norm.
+/// A seeded model with shared values, ties, residuals, views, dropout, norms, attention, an embedding, convolutions,
+/// LoRA, a weight with many readers, and losses that are built late.
 template <class T>
 struct RandomGraph {
   using Value = TensorOf<T>;
@@ -15,10 +16,22 @@ struct RandomGraph {
   std::vector<Linear<T>> layers;
   BatchNorm<T> batch_norm;
   LayerNorm<T> layer_norm;
+  Embedding<T> table;
+  sg::nn::Conv2d<T, Device> dense, depthwise;
+  sg::nn::Lora<T, Device> widening, narrowing;
 
   RandomGraph(unsigned number, Index row_count, Index features)
-      : seed(number), rows(row_count), width(features), batch_norm(width), layer_norm(width) {
-    sg::seed(seed);
+      : seed(number),
+        rows(row_count),
+        width(features),
+        batch_norm((sg::seed(seed), width)),
+        layer_norm(width),
+        table(3, width),
+        dense(width, width, {3, 1}, {.padding = {1, 0}}),
+        depthwise(width, width, {3, 1}, {.padding = {1, 0}, .groups = width}),
+        widening(Linear<T>(width, 2 * width), {.rank = 2, .alpha = 1}),
+        narrowing(Linear<T>(2 * width, width), {.rank = 2, .alpha = 1}) {
+    for (auto* b : {&widening.b, &narrowing.b}) b->assign(Value::rand(b->shape()));
     layers.reserve(4);
     for (int i = 0; i < 4; ++i) layers.emplace_back(width, width);
     layers[1].weight = layers[0].weight.tied();
@@ -33,19 +46,44 @@ struct RandomGraph {
       const Value a = values.back();
       const Value b = values[random() % values.size()];
       const auto& layer = layers[random() % layers.size()];
-      values.push_back(next(static_cast<int>(random() % 12), a, b, layer));
+      values.push_back(next(static_cast<int>(random() % 19), a, b, layer));
     }
-    const Value other = values[random() % values.size()];
-    return sg::cross_entropy(values.back(), Labels::ones({rows})) + sg::mean(other * other);
+    Value total = sg::cross_entropy(values.back(), Labels::ones({rows}));
+    for (unsigned i = 0; i <= seed % 3; ++i) {
+      const Value other = values[random() % values.size()];
+      total += sg::mean(other * other);
+    }
+    return total;
   }
 
   void fields(auto&& visit) {
     visit("layers", layers);
     visit("batch_norm", batch_norm);
     visit("layer_norm", layer_norm);
+    visit("table", table);
+    visit("dense", dense);
+    visit("depthwise", depthwise);
+    visit("widening", widening);
+    visit("narrowing", narrowing);
   }
 
  private:
+  [[nodiscard]] Value as_image(const Value& x) const { return sg::reshape(x, {1, rows, 1, width}); }
+
+  [[nodiscard]] Value attend(const Value& a, const Value& b) const {
+    const Value q = sg::rope(sg::reshape(a, {1, rows, 2, width / 2}));
+    const Value kv = sg::reshape(b, q.shape());
+    const Tensor mask = Tensor::rand({1, rows}) < 0.8;
+    return sg::reshape(
+        seed % 4 < 2 ? sg::attention(q, kv, kv, mask, {.dropout = 0.1}) : sg::attention(q, q, kv, {.causal = true}),
+        a.shape());
+  }
+
+  [[nodiscard]] static Value repeat(Value a, const Value& b, const Linear<T>& layer) {
+    for (int i = 0; i < 9; ++i) a = sg::tanh(layer(a)) + b * 0.5;
+    return a;
+  }
+
   [[nodiscard]] Value next(int choice, const Value& a, const Value& b, const Linear<T>& layer) const {
     switch (choice) {
       case 0:
@@ -68,6 +106,20 @@ struct RandomGraph {
         return sg::matmul(a, layer.weight) + layer.bias;
       case 9:
         return sg::saving(sg::save::Recompute{}, [&] { return b + layer(sg::swish(layers[2](a))); });
+      case 10:
+        return attend(a, b);
+      case 11:
+        return a + table(sg::cast<std::int64_t>(Tensor::rand({rows}) * 3));
+      case 12:
+        return sg::reshape(dense(as_image(a)), a.shape());
+      case 13:
+        return sg::reshape(sg::avg_pool2d(depthwise(as_image(a)), {3, 1}, {.stride = 1, .padding = {1, 0}}), a.shape());
+      case 14:
+        return b + narrowing(sg::gelu(widening(a)));
+      case 15:
+        return sg::slice(widening(a), 1, 1, width + 1);
+      case 16:
+        return repeat(a, b, layer);
       default:
         return layer(a);
     }

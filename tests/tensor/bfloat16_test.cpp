@@ -133,3 +133,68 @@ TEST_CASE("a bfloat16 step has the planned peak, and the same bits under every s
     CHECK(result == first);
   });
 }
+
+TEST_CASE("many micro-batches add up in bfloat16 on average, and in float exactly") {
+  const Brains row = Brains::full({1, 8}, 0x1p-9);
+  for (const bool in_float : {false, true}) {
+    sg::seed(0);
+    const ParameterOf<Brain> w(Brains::ones({8, 8}));
+    const auto update = in_float ? sg::update::Accumulate{}.in_float() : sg::update::Accumulate{};
+    for (int i = 0; i < 512; ++i) sg::backward(sg::sum(sg::linear(row, w)), sg::save::Keep{}, update);
+    CHECK(live_bytes(Category::Gradient) == (in_float ? 256 : 128));
+    CHECK(relative_error(values_of(w.grad()), Values(64, 1)) <= (in_float ? 0 : 0.03));
+    CHECK(sg::mean(w.grad()).item() == Approx(1).epsilon(0.002));
+    CHECK(sg::clip_grad_norm(w, 4) == Approx(8).epsilon(0.003));
+    sg::step(w, sg::Sgd{.lr = 1});
+    CHECK(sg::mean(w).item() == Approx(0.5).epsilon(0.002));
+    CHECK(live_bytes(Category::Gradient) == 0);
+  }
+}
+
+TEST_CASE("a bfloat16 weight or value that is read 512 times gets all of its gradient") {
+  const auto read_often = [](const auto& x) {
+    Brains total = Brains::zeros({});
+    for (int i = 0; i < 512; ++i) total += sg::sum(x);
+    return total;
+  };
+  CHECK(relative_error(gradient_of_ones({9}, read_often), Values(9, 512)) < 0.02);
+  CHECK(relative_error(gradient_of_ones({9}, [&](auto& w) { return read_often(Brains(w * 2)); }), Values(9, 1024)) <
+        0.02);
+
+  const ParameterOf<Brain> w(Brains::ones({1}));
+  sg::backward(read_often(w) + w, sg::save::Keep{}, sg::update::Accumulate{}.in_float());
+  CHECK(w.grad().item() == 513);
+}
+
+TEST_CASE("a running total of bfloat16 losses keeps the precision of float") {
+  Brains total = Brains::zeros({});
+  Brains by_column = Brains::zeros({2});
+  const Brains weight = Brains::from({1}, {});
+  for (int i = 0; i < 301; ++i) {
+    total += sg::sum(Brains::ones({1})) * weight;
+    by_column += sg::sum(Brains::ones({1, 2}), 0);
+  }
+  CHECK(total.item() == 301);
+  CHECK(sg::mean(by_column).item() == 301);
+
+  // Activations do not turn into float by meeting a sum.
+  const Brains x = Brains::from({256, 256}, {2}) + sg::sum(Brains::ones({1, 2}), 0);
+  CHECK(sg::mean(x).item() == 256);
+}
+
+TEST_CASE("two bfloat16 tensors round with independent noise, and a seed repeats both") {
+  const auto step = [] {
+    const ParameterOf<Brain> w(Brains::ones({2000}));
+    sg::backward(sg::sum(w), sg::save::Keep{}, sg::update::InBackward{sg::Sgd{.lr = 0x1p-9}});
+    return values_of(w);
+  };
+  sg::seed(0);
+  const Values first = step();
+  const Values second = step();
+  int agreeing = 0;
+  for (int i = 0; i < 2000; ++i) agreeing += first[i] == second[i] ? 1 : 0;
+  CHECK(std::abs(agreeing - 1000) < 100);  // Each rounds down with probability 1 / 2.
+  sg::seed(0);
+  CHECK(step() == first);
+  CHECK(step() == second);
+}

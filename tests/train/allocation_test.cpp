@@ -57,6 +57,11 @@ struct Assorted {
   }
 };
 
+/// Pushes out the placements that earlier steps have left, which are no leak.
+void forget_placements() {
+  for (int i = 0; i < sg::detail::PlacementCache::capacity; ++i) sg::detail::PlacementCache::all().remember(0, {}, {});
+}
+
 /// Fails the first request of the step, then the second, and so on until it has no more.
 void fail_in_turn(Callback<void(const Assorted&, const Tensor&)> step, Callback<void(const Assorted&)> prepare) {
   const auto attempt = [&](long successes, const Values& start, const Values& end) {
@@ -101,8 +106,10 @@ void fail_in_turn(Callback<void(const Assorted&, const Tensor&)> step, Callback<
   const std::size_t bytes = live_bytes();
   long requests = 0;
   for (bool goes_on = true; goes_on; ++requests) {
+    forget_placements();
     const long blocks = heap::blocks;
     const auto [was_refused, is_sound] = attempt(requests, start, end);
+    forget_placements();
     const long leaked = heap::blocks - blocks;
     REQUIRE_MESSAGE((is_sound && leaked == 0 && live_bytes() == bytes), "request ", requests, ", leaked blocks ",
                     leaked);

@@ -20,13 +20,14 @@ class Expression : public Readable<Expression<Tree, T, D>, T, D> {
   Tree tree;
   std::array<HeldEdge, Tree::leaves> leaves;
   Shape domain;
+  const char* formula = nullptr;  // Set only inside a DetectAnomaly.
 
   Expression(const Tree& root, const Shape& shape) : tree(root), domain(shape) {}
 
   [[nodiscard]] const Shape& shape() const { return domain; }
 
   [[nodiscard]] Edge folded(std::string_view name, Fold fold, const Shape& result) const {
-    return Fused<Tree, Computed<T>, D>::make(name, tree, leaves, domain, fold, result);
+    return Fused<Tree, Computed<T>, D>::make(name, tree, leaves, domain, fold, result, formula);
   }
 
   [[nodiscard]] Edge edge() const { return folded("elementwise", Fold::None, domain); }
@@ -90,6 +91,12 @@ void append_leaves(const X& x, HeldEdge*& next) {
   }
 }
 
+template <Term X>
+const char* formula_of([[maybe_unused]] const X& x) {
+  if constexpr (IsExpression<X>) return x.formula;
+  return TensorLike<X> ? "x" : "number";
+}
+
 template <TensorLike Like, Term X>
 void broadcast_with(std::string_view op, const X& x, Shape& domain) {
   if constexpr (TensorLike<X>) {
@@ -114,6 +121,7 @@ auto combine(std::string_view op, const F& function, const Xs&... arguments) {
     Expression<std::remove_const_t<decltype(tree)>, T, DeviceOf<Like>> result(tree, domain);
     HeldEdge* next = result.leaves.data();
     (append_leaves(arguments, next), ...);
+    result.formula = formula_of_call(op, {formula_of(arguments)...});
     return result;
   }
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "slimgrad/detail/backend/algorithms.hpp"
+#include "slimgrad/detail/graph/leaf.hpp"
 #include "slimgrad/expr/tree.hpp"
 
 namespace slimgrad::detail {
@@ -112,11 +113,27 @@ class FusedOp final : public Op {
  private:
   FusedOp(std::string_view name, const FusedKernels<T>& kernels, OwnedTree tree, std::vector<Edge>&& operands,
           const Shape& domain, Fold fold, const Shape& result)
-      : Op(fold == Fold::None ? result_type<T>(operands) : type_of<T>, result,
+      : Op(fold == Fold::None && !continues_sum(operands, result) ? result_type<T>(operands) : type_of<T>, result,
            describe(name, operands, domain, fold, result), std::move(operands)),
         kernels_(kernels),
         tree_(std::move(tree)),
         fold_(fold) {}
+
+  /// Whether the result keeps the precision of an operand that comes from a reduction, as a running total must: if it
+  /// is one number, or if the other operands are only constants such as `zeros`.
+  static bool continues_sum(const std::vector<Edge>& operands, const Shape& result) {
+    bool has_sum = false;
+    bool has_data = false;
+    for (const Edge& operand : operands) {
+      const Node& node = *operand.node;
+      if (!is_low_precision(node.type)) {
+        has_sum = has_sum || operand.shape().elements() == result.elements();
+      } else {
+        has_data = has_data || node.kind != Node::Kind::Data || !static_cast<const Leaf&>(node).is_constant();
+      }
+    }
+    return has_sum && (!has_data || result.elements() == 1);
+  }
 
   static Traits describe(std::string_view name, const std::vector<Edge>& operands, const Shape& domain, Fold fold,
                          const Shape& result) {
@@ -183,8 +200,10 @@ inline namespace engine {
 
 template <Arithmetic T, Device D>
 Edge make_fused(std::string_view name, const FusedKernels<T>& kernels, OwnedTree tree, std::span<const HeldEdge> leaves,
-                const Shape& domain, Fold fold, const Shape& result) {
-  return make_edge<FusedOp<T, D>>(name, kernels, std::move(tree), leaves, domain, fold, result);
+                const Shape& domain, Fold fold, const Shape& result, const char* formula) {
+  Edge made = make_edge<FusedOp<T, D>>(name, kernels, std::move(tree), leaves, domain, fold, result);
+  if (OpOrigin* const origin = static_cast<Op&>(*made.node).origin.get()) origin->formula = formula;
+  return made;
 }
 SLIMGRAD_ENTRY_FOR_ARITHMETIC(make_fused);
 
@@ -208,9 +227,9 @@ struct Fused {
   SLIMGRAD_HIDDEN static constexpr FusedKernels<T> kernels{Tree::leaves, Tree::needs, forward, backward};
 
   static Edge make(std::string_view name, const Tree& tree, std::span<const HeldEdge> leaves, const Shape& domain,
-                   Fold fold, const Shape& result) {
+                   Fold fold, const Shape& result, const char* formula = nullptr) {
     OwnedTree copy(new Tree(tree), [](const void* self) { delete static_cast<const Tree*>(self); });
-    return make_fused<T, D>(name, kernels, std::move(copy), leaves, domain, fold, result);
+    return make_fused<T, D>(name, kernels, std::move(copy), leaves, domain, fold, result, formula);
   }
 };
 

@@ -22,9 +22,9 @@ template <Real T = float, Device D = Cpu>
 struct Lora {
   Parameter<T, D> weight;
   Parameter<T, D> bias;
-  Parameter<T, D> a;  ///< [rank, inputs]
-  Parameter<T, D> b;  ///< [outputs, rank]
-  LoraOptions options;
+  Parameter<T, D> a;            ///< [rank, inputs]
+  Parameter<T, D> b;            ///< [outputs, rank]
+  mutable LoraOptions options;  ///< Loading adapters sets `alpha` to the one that they were saved with.
 
   /// Takes over the parameters of `base`, freezes them, and frees their gradients and optimizer state.
   [[gnu::cold]] explicit Lora(Linear<T, D>&& base, LoraOptions settings = {}) : options(settings) {
@@ -72,6 +72,7 @@ struct Lora {
     visit("weight", weight);
     visit("bias", bias);
     visit("lora_A.weight", a);
+    const detail::AdapterScope scope(options.alpha);
     visit("lora_B.weight", b);
   }
 

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "slimgrad/detail/graph/checks.hpp"
 #include "slimgrad/detail/graph/random_state.hpp"
 #include "slimgrad/detail/graph/tiling.hpp"
 #include "slimgrad/ops/attention_tiles.hpp"
@@ -32,18 +33,20 @@ struct AttentionPartition {
   Index group;  // The query heads of each key head.
   Index head_size;
   Type type;
+  bool masked;
   AttentionTiling tiling{};
   Index unit_heads = 1;
   int workers = 1;
 
-  AttentionPartition(const Shape& q, const Shape& v, const AttentionOptions& options, Type stored,
+  AttentionPartition(const Shape& q, const Shape& v, const AttentionOptions& options, Type stored, bool has_mask,
                      const SlabLimits& limits)
       : result(with_length(q, 3, v[3])),
         keys(v[1]),
         key_heads(v[2]),
         group(q[2] / key_heads),
         head_size(q[3]),
-        type(stored) {
+        type(stored),
+        masked(has_mask) {
     const Index forced = forced_tile_length();
     tiling = {.rows = std::clamp<Index>(q[1], 1, tile_length(limits.least_columns / 2)),
               .columns = std::clamp<Index>(keys, 1, forced > 0 ? forced + 1 : 2 * limits.least_columns),
@@ -63,8 +66,9 @@ struct AttentionPartition {
   [[nodiscard]] Index position_count() const { return round_up(std::max(tiling.rows, tiling.columns), 64); }
   [[nodiscard]] Index worker_scratch(bool backward) const {
     const Index operands = unit_heads * (group * result[1] + keys) * (head_size + result[3]);
-    const Index upcast = is_low_precision(type) ? (backward ? 2 : 1) * operands : 0;
-    return round_up(tiling.scratch(unit_heads * group, backward) + upcast, 64);
+    const Index visible = masked ? unit_heads * keys * (head_size + result[3]) : 0;
+    const Index copies = is_low_precision(type) ? (backward ? 2 : 1) * operands : visible;
+    return round_up(tiling.scratch(unit_heads * group, backward) + copies, 64);
   }
 
   /// The size of one softmax statistic, counted in stored elements. The statistics are never in low precision, so they
@@ -96,7 +100,18 @@ class Attention final : public Op {
            std::move(operands)),
         plan_(plan) {}
 
+  void reject_values() const override {
+    fail<ValueError>(
+        "attention: the mask has a value that is negative or NaN, but must be 1 for a key that counts and 0 for ",
+        "padding. For a mask that is added to the scores, such as one of 0 and -1e9, pass mask == 0");
+  }
+
   void forward(const Call& call) const override {
+    if (plan_.masked && call.checks != nullptr && plan_.rows() > 0) {
+      const Region<const T> mask = call.input<T>(3);
+      map<T, D>(CheckMask{call.checks->expect_values(*this)}, mask.shape(), {mask},
+                {call.scratch_piece<T>(0, Shape())});
+    }
     for_each_unit(call, plan_.workers, false,
                   [&](AttentionTiles<T, D>& tiles, const AttentionViews<T>& views, Unit& unit) {
                     tiles.forward();
@@ -161,6 +176,20 @@ class Attention final : public Op {
     return stand_in;
   }
 
+  /// The same for keys or values. With a mask it is always a copy, with zeros for padding, because a weight of 0 would
+  /// not hide a NaN there.
+  View<const T> visible(const Call& call, int input, Unit& unit) const {
+    if (!plan_.masked) return upcast(call.input<T>(input), unit);
+    const Region<const T> own = part(call.input<T>(input), unit);
+    const View<T> shown(std::exchange(unit.room, unit.room + own.size()), own.shape());
+    map<T, D>(ZeroPadding{}, own.shape(), {own, transposed(mask_of(call, unit))}, {shown});
+    return shown;
+  }
+
+  [[nodiscard]] Region<const T> mask_of(const Call& call, const Unit& unit) const {
+    return plan_.masked ? sliced(call.input<T>(3), 0, unit.sequence, unit.sequence + 1) : Region<const T>();
+  }
+
   /// Whether different units never write one element of two gradients, as for slices of one projection.
   static bool gradients_disjoint(const Call& call, int first, int second) {
     if (call.inputs[first].gradient == nullptr || call.inputs[first].gradient != call.inputs[second].gradient)
@@ -197,15 +226,14 @@ class Attention final : public Op {
       T* const own = scratch + plan_.position_count() + tile.worker * plan_.worker_scratch(backward);
       Unit unit{i / per_sequence, first_head, std::min(plan_.unit_heads, plan_.key_heads - first_head),
                 own + plan_.tiling.scratch(plan_.unit_heads * plan_.group, backward)};
-      const AttentionViews<T> views{
-          upcast(call.input<T>(0), unit),
-          upcast(call.input<T>(1), unit),
-          upcast(call.input<T>(2), unit),
-          call.inputs.size() > 3 ? sliced(call.input<T>(3), 0, unit.sequence, unit.sequence + 1) : Region<const T>(),
-          upcast(result_of(call), unit, backward ? std::nullopt : std::optional<T>(0)),
-          stored_as<T>(part(statistics(0), unit)),
-          stored_as<T>(part(statistics(1), unit)),
-          part(noise, unit)};
+      const AttentionViews<T> views{upcast(call.input<T>(0), unit),
+                                    visible(call, 1, unit),
+                                    visible(call, 2, unit),
+                                    mask_of(call, unit),
+                                    upcast(result_of(call), unit, backward ? std::nullopt : std::optional<T>(0)),
+                                    stored_as<T>(part(statistics(0), unit)),
+                                    stored_as<T>(part(statistics(1), unit)),
+                                    part(noise, unit)};
       AttentionTiles<T, D> tiles(plan_.tiling, views, scratch, own);
       visit(tiles, views, unit);
     });
@@ -242,7 +270,7 @@ Edge attention(std::vector<Edge> operands, const AttentionOptions& options) {
     operands[3] = reshaped<T, D>(operands[3], {k[0], 1, 1, k[1]});
   }
   const AttentionPartition plan(operands[0].shape(), operands[2].shape(), options, result_type<T>(operands),
-                                Backend<D>::slab_limits());
+                                operands.size() > 3, Backend<D>::slab_limits());
   return with_shape(make_edge<Attention<T, D>>(plan, std::move(operands)), plan.result);
 }
 SLIMGRAD_ENTRY_FOR_FLOATING_POINT(attention);
@@ -263,8 +291,8 @@ detail::TensorFor<Q> attention(const Q& q, const K& k, const V& v, AttentionOpti
       {detail::edge_of(q), detail::edge_of(k), detail::edge_of(v)}, options));
 }
 
-/// Attention with a key padding mask of any type, in which 0 hides a key. A query that can see no key gives zeros.
-/// mask: [batch, keys]
+/// Attention with a key padding mask of any type, in which 0 hides a key, whatever it and its value hold. A negative
+/// mask throws when the op runs. A query that can see no key gives zeros. mask: [batch, keys]
 template <TensorLike Q, TensorLike K, TensorLike V, TensorLike M>
 detail::TensorFor<Q> attention(const Q& q, const K& k, const V& v, const M& mask, AttentionOptions options = {}) {
   detail::require_real<Q, K, V>();

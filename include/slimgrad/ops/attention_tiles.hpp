@@ -8,9 +8,28 @@
 #include <utility>
 
 #include "slimgrad/detail/backend/algorithms.hpp"
+#include "slimgrad/detail/backend/flag.hpp"
 #include "slimgrad/ops/dropout.hpp"
 
 namespace slimgrad::detail {
+
+/// Its result is of no use, but `map` runs only for a target.
+struct CheckMask {
+  Flag invalid;
+
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V allowed) const {
+    invalid.raise_if(!(allowed >= V(0)));
+    return allowed;
+  }
+};
+
+struct ZeroPadding {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x, V allowed) const {
+    return where(allowed == V(0), V(0), x);
+  }
+};
 
 struct MaskScores {
   double reach;  // How far a column may be past the row.

@@ -29,6 +29,22 @@ Region<T> moment(const Region<T>& both, int which) {
   return {both.data() + which * both.stride(0), layout};
 }
 
+struct Distance {
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V x, V origin) const {
+    return x - origin;
+  }
+};
+
+struct MeanFromDistances {
+  double terms;
+
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V total, V origin) const {
+    return origin + total / V(terms);
+  }
+};
+
 struct SquaredDistance {
   template <Lane V>
   SLIMGRAD_FN V operator()(V x, V mean) const {
@@ -36,13 +52,15 @@ struct SquaredDistance {
   }
 };
 
+/// A moment that is not finite is left out, since the average would never recover from it.
 struct MoveAverage {
   double momentum;
   double correction;
 
   template <Lane V>
   SLIMGRAD_FN V operator()(V average, V latest) const {
-    return V(1 - momentum) * average + V(momentum * correction) * latest;
+    const V moved = V(1 - momentum) * average + V(momentum * correction) * latest;
+    return where(is_finite(moved), moved, average);
   }
 };
 
@@ -70,8 +88,10 @@ class Moments final : public Op {
     if (norm_ == Norm::Rms) {
       fill<T, D>(mean, 0);
     } else {
-      copy<T, D>(x.shape(), x, mean);
-      divide<T, D>(mean, static_cast<T>(terms()));
+      // The sum is of distances from the first term, so its rounding follows the spread of the terms, not their size.
+      const Source<T> first = terms() > 0 ? Source<T>(sliced(x, norm_ == Norm::Batch ? 0 : 1, 0, 1)) : Source<T>(0);
+      map<T, D>(Distance{}, x.shape(), {x, first}, {mean});
+      map<T, D>(MeanFromDistances{terms()}, mean.shape(), {mean, first}, {mean});
     }
     map<T, D>(SquaredDistance{}, x.shape(), {x, mean}, {variance});
     divide<T, D>(variance, static_cast<T>(terms()));

@@ -12,6 +12,12 @@
 namespace slimgrad {
 namespace detail {
 
+/// A gradient whose square is not finite counts as 0 in the sums, and its own weight stays as it is.
+template <Lane V>
+SLIMGRAD_FN V summable(V gradient) {
+  return where(is_finite(gradient * gradient), gradient, V(0));
+}
+
 /// What one gradient element adds to the moving averages of its row and of its column.
 struct FactorIntake {
   double gradient_scale;
@@ -20,7 +26,7 @@ struct FactorIntake {
 
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 2> operator()(V gradient) const {
-    gradient *= V(gradient_scale);
+    gradient = summable(gradient * V(gradient_scale));
     return {gradient * gradient * V(row_factor), gradient * gradient * V(column_factor)};
   }
 };
@@ -34,7 +40,7 @@ struct FactoredDirection {
   SLIMGRAD_FN V direction(V gradient, V row, V column, V row_mean) const {
     // The floor keeps 0 / 0 away when eps is 0.
     const double floor = eps * eps > 1e-37 ? eps * eps : 1e-37;
-    return gradient * V(gradient_scale) /
+    return summable(gradient * V(gradient_scale)) /
            sqrt(max(row / max(row_mean, V(eps > floor ? eps : floor)) * column, V(floor)));
   }
 };
@@ -63,17 +69,21 @@ struct RelativeStep {
 
 struct FactoredUpdate : FactoredDirection {
   double shrink;
+  FiniteGuard guard;
 
   template <Lane V>
   SLIMGRAD_FN V operator()(V weight, V gradient, V row, V column, V row_mean, V step) const {
-    return V(shrink) * weight - step * direction(gradient, row, column, row_mean);
+    const V scaled = gradient * V(gradient_scale);
+    return guard(scaled * scaled, Lanes<V, 1>{weight},
+                 Lanes<V, 1>{V(shrink) * weight - step * direction(gradient, row, column, row_mean)})[0];
   }
 };
 
 }  // namespace detail
 
 /// The rule of torch.optim.Adafactor (Shazeer and Stern, 2018). A matrix's state is one number for each row and each
-/// column. An update depends on the whole gradient, so this rule is never given slabs.
+/// column. A tensor of more axes counts as a stack of matrices, so a small convolution kernel saves little or nothing.
+/// An update depends on the whole gradient, so this rule is never given slabs.
 struct Adafactor {
   double lr = 1e-2;
   double beta2_decay = -0.8;
@@ -148,11 +158,11 @@ struct Adafactor {
     map<T, D>(FactoredSquares{direction}, shape, {weight, gradient, row, averages.back(), row_mean},
               {size, direction_squares});
     map<T, D>(relative, Shape(), {size, direction_squares}, {size});
-    map<T, D>(FactoredUpdate{direction, 1 - lr * weight_decay}, shape,
+    map<T, D>(FactoredUpdate{direction, 1 - lr * weight_decay, site.guard()}, shape,
               {weight, gradient, row, averages.back(), row_mean, size}, {{weight, Write::Assign, site.rounding()}});
   }
 };
 
-SLIMGRAD_ENTRY_FOR_RULE(Adafactor);
+SLIMGRAD_BUILT_IN_RULE(Adafactor);
 
 }  // namespace slimgrad

@@ -90,7 +90,7 @@ using Adam = detail::AdamRule<false>;
 /// The rule of torch.optim.AdamW: Adam's fields, with decoupled weight decay that defaults to 0.01.
 using AdamW = detail::AdamRule<true>;
 
-SLIMGRAD_ENTRY_FOR_RULE(Adam);
-SLIMGRAD_ENTRY_FOR_RULE(AdamW);
+SLIMGRAD_BUILT_IN_RULE(Adam);
+SLIMGRAD_BUILT_IN_RULE(AdamW);
 
 }  // namespace slimgrad

@@ -17,6 +17,7 @@ namespace detail {
 struct CodedMoments {
   AdamKernel adam;
   double gradient_scale;
+  FiniteGuard guard;
 
   /// The first and second moments, from their codes and their block's scales.
   template <Lane V>
@@ -35,9 +36,10 @@ struct CodedMoments {
 struct FindMomentMaxima : CodedMoments {
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 2> operator()(V gradient, V ratio_code, V root_code, V ratio_max, V root_max) const {
-    Lanes<V, 2> moments = decoded(ratio_code, root_code, ratio_max, root_max);
+    const Lanes<V, 2> before = decoded(ratio_code, root_code, ratio_max, root_max);
+    Lanes<V, 2> moments = before;
     adam.move_moments(gradient * V(gradient_scale), moments[0], moments[1]);
-    const Lanes<V, 2> stored = ratio_and_root(moments);
+    const Lanes<V, 2> stored = ratio_and_root(guard(gradient, before, moments));
     return {abs(stored[0]), stored[1]};
   }
 };
@@ -46,11 +48,15 @@ struct UpdateCodedMoments : CodedMoments {
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 3> operator()(V weight, V gradient, V ratio_code, V root_code, V ratio_max, V root_max,
                                      V new_ratio_max, V new_root_max) const {
-    Lanes<V, 2> moments = decoded(ratio_code, root_code, ratio_max, root_max);
-    adam(weight, gradient * V(gradient_scale), moments[0], moments[1]);
-    const Lanes<V, 2> stored = ratio_and_root(moments);
+    const Lanes<V, 2> moments = decoded(ratio_code, root_code, ratio_max, root_max);
+    const Lanes<V, 3> before{weight, moments[0], moments[1]};
+    Lanes<V, 3> after = before;
+    adam(after[0], gradient * V(gradient_scale), after[1], after[2]);
+    after = guard(gradient, before, after);
+    const Lanes<V, 2> stored = ratio_and_root(Lanes<V, 2>{after[1], after[2]});
     // A root that rounded to 0 would forget its past, and take oversized steps.
-    return {weight, fma(stored[0] / new_ratio_max, V(127), V(127)), max(V(255) * sqrt(stored[1] / new_root_max), V(1))};
+    return {after[0], fma(stored[0] / new_ratio_max, V(127), V(127)),
+            max(V(255) * sqrt(stored[1] / new_root_max), V(1))};
   }
 };
 
@@ -97,7 +103,7 @@ struct AdamW8bit {
         part.offset = whole.offset + start;
         return part;
       };
-      update_blocks<detail::Computed<T>, D>({adam, call.gradient_scale},
+      update_blocks<detail::Computed<T>, D>({adam, call.gradient_scale, site.guard()},
                                             {site.parameter, part_of(place), part_of(site.state_place), site.scratch},
                                             call.gradient.data() + first);
     }
@@ -146,6 +152,6 @@ struct AdamW8bit {
   }
 };
 
-SLIMGRAD_ENTRY_FOR_RULE(AdamW8bit);
+SLIMGRAD_BUILT_IN_RULE(AdamW8bit);
 
 }  // namespace slimgrad

@@ -9,6 +9,7 @@
 
 #include "slimgrad/detail/core/access.hpp"
 #include "slimgrad/detail/exec/rule_state.hpp"
+#include "slimgrad/optim/finite_guard.hpp"
 
 namespace slimgrad {
 
@@ -24,6 +25,7 @@ struct UpdateSite {
   [[gnu::noinline]] [[nodiscard]] StochasticRounding rounding() const {
     return parameter->rounding().from(place.offset);
   }
+  [[nodiscard]] FiniteGuard guard() const { return {{parameter->non_finite}}; }
 };
 
 /// Adapts a kernel that changes its arguments to `map`.
@@ -31,11 +33,14 @@ template <std::copy_constructible Kernel>
 struct InPlaceKernel {
   Kernel kernel;
   double scale;
+  FiniteGuard guard;
 
   template <Lane V, std::same_as<V>... State>
   SLIMGRAD_FN Lanes<V, 1 + sizeof...(State)> operator()(V weight, V gradient, State... state) const {
+    using All = Lanes<V, 1 + sizeof...(State)>;
+    const All before{weight, state...};
     kernel(weight, gradient * V(scale), state...);
-    return {weight, state...};
+    return guard(gradient, before, All{weight, state...});
   }
 };
 
@@ -60,7 +65,8 @@ class RuleCall {
   }
 
   /// Runs `kernel(V& weight, V gradient, V&... state)` over all elements in one fused pass, where V is a Lane, with the
-  /// first `States` state buffers. A bfloat16 weight is computed in float and rounded stochastically.
+  /// first `States` state buffers. A bfloat16 weight is computed in float and rounded stochastically. An element that
+  /// the kernel would make NaN or infinite stays as it was.
   template <int States = 0, std::copy_constructible Kernel>
   void each(const Kernel& kernel) const {
     for (int i = 0; i < States; ++i) {
@@ -69,7 +75,7 @@ class RuleCall {
                                weight.shape());
     }
     [&]<int... I>(std::integer_sequence<int, I...>) {
-      detail::map<Number, D>(detail::InPlaceKernel<Kernel>{kernel, gradient_scale}, weight.shape(),
+      detail::map<Number, D>(detail::InPlaceKernel<Kernel>{kernel, gradient_scale, inner_.guard()}, weight.shape(),
                              {weight, gradient, state[I]...},
                              {{weight, detail::Write::Assign, inner_.rounding()}, state[I]...});
     }(std::make_integer_sequence<int, States>());
@@ -136,6 +142,10 @@ inline namespace engine {
 /// For a slab, nothing is written but that slab of the weight and of its state.
 template <Rule R, Real T, Device D>
 void apply_rule(const R& rule, const GradientSlab& part, double scale) {
+  if constexpr (!guards_itself<R>) {
+    const View<T> gradient(static_cast<T*>(part.values), part.place.shape);
+    map<Computed<T>, D>(ZeroUnlessFinite{{part.parameter->non_finite}}, gradient.shape(), {gradient}, {gradient});
+  }
   update_with_state<Computed<T>, D>(
       spec_of(rule, *part.parameter), part,
       [&](std::span<const View<Computed<T>>> state) { rule.apply(Access::make<RuleCall<T, D>>(part, scale, state)); });
@@ -144,10 +154,12 @@ void apply_rule(const R& rule, const GradientSlab& part, double scale) {
 }  // namespace engine
 }  // namespace detail
 
-/// Lists the entry points of one of the library's own rules.
-#define SLIMGRAD_ENTRY_FOR_RULE(R)                    \
-  SLIMGRAD_ENTRY_WITH(detail::apply_rule, R, float);  \
-  SLIMGRAD_ENTRY_WITH(detail::apply_rule, R, double); \
+/// Declares one of the library's own rules, and lists its entry points.
+#define SLIMGRAD_BUILT_IN_RULE(R)                        \
+  template <>                                            \
+  inline constexpr bool detail::guards_itself<R> = true; \
+  SLIMGRAD_ENTRY_WITH(detail::apply_rule, R, float);     \
+  SLIMGRAD_ENTRY_WITH(detail::apply_rule, R, double);    \
   SLIMGRAD_ENTRY_WITH(detail::apply_rule, R, bfloat16)
 
 }  // namespace slimgrad

@@ -73,6 +73,6 @@ struct Sgd {
   }
 };
 
-SLIMGRAD_ENTRY_FOR_RULE(Sgd);
+SLIMGRAD_BUILT_IN_RULE(Sgd);
 
 }  // namespace slimgrad

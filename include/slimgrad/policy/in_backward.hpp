@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <initializer_list>
 #include <optional>
 #include <tuple>
@@ -71,6 +72,14 @@ class InBackward {
     return clipped;
   }
 
+  /// The same policy, but a step that would throw NonFiniteError adds 1 to `count` and returns. If its loss or its
+  /// clipping norm was bad it updates nothing, and otherwise all but the elements whose gradients were.
+  [[nodiscard]] InBackward skip_non_finite(std::int64_t& count) const {
+    InBackward skipping = *this;
+    skipping.skipped_ = &count;
+    return skipping;
+  }
+
   // The UpdatePolicy interface; see docs/extending.md.
 
   [[nodiscard]] std::optional<double> max_norm() const { return max_norm_; }
@@ -105,6 +114,8 @@ class InBackward {
  private:
   friend detail::Access;
 
+  [[nodiscard]] std::int64_t* skipped() const { return skipped_; }
+
   [[nodiscard]] std::optional<detail::RuleSpec> rule_for(const detail::ParameterImpl& parameter) const {
     std::optional<detail::RuleSpec> spec;
     with_rule(parameter, [&](const auto& rule) { spec = detail::spec_of(rule, parameter); });
@@ -135,6 +146,7 @@ class InBackward {
 
   std::tuple<detail::Group<Rules>...> groups_;
   std::optional<double> max_norm_;
+  std::int64_t* skipped_ = nullptr;
 };
 
 template <detail::HeldRule R>

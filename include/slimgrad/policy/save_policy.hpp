@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <concepts>
+#include <forward_list>
 #include <memory>
 #include <span>
 
@@ -11,6 +12,10 @@
 
 namespace slimgrad {
 
+namespace save {
+struct Recompute;
+}  // namespace save
+
 /// A save policy decides whether each value that backward needs is kept, recomputed or offloaded. Its `place(values)`
 /// gets them in forward order, and sets the `place` of each. Every choice gives the same numbers.
 template <class Policy>
@@ -19,18 +24,19 @@ concept SavePolicy = requires(const Policy& policy, std::span<save::Value> value
 namespace detail {
 
 /// A policy that searches, as Budget does. It is asked twice: through `place` along with the other policies, and then
-/// through `search` with an Estimator.
+/// through `search` with an Estimator. A policy that is derived from Recompute has the last word itself.
 template <class Policy>
 concept PlacesByEstimate = requires(const Policy& policy, std::span<save::Value> values, Estimator& estimator) {
   Access::search(policy, values, estimator);
-};
+} && (std::same_as<Policy, save::Recompute> || !std::derived_from<Policy, save::Recompute>);
 
 /// A type-erased save policy, which refers to `policy` without owning it.
 template <Device D, SavePolicy Policy>
 SaveTag borrowed_tag(const Policy& policy) {
   SaveTag tag{.policy = {std::shared_ptr<const void>(), &policy},
               .device = &device_info<D>,
-              .estimates = PlacesByEstimate<Policy>};
+              .estimates = PlacesByEstimate<Policy>,
+              .at_most_keep = std::same_as<Policy, save::Recompute>};
 #ifdef __cpp_rtti
   tag.type = &typeid(Policy);
 #endif
@@ -57,12 +63,26 @@ SaveTag borrowed_tag(const Policy& policy) {
   return tag;
 }
 
+/// Where this thread remembers the last tag that it made for a policy of the same type.
+[[gnu::noinline]] inline std::weak_ptr<const SaveTag>& latest_tag_of_type(const SaveTag& like) {
+  struct Latest {
+    decltype(SaveTag::place) type;
+    std::weak_ptr<const SaveTag> tag;
+  };
+  auto& all = thread_wide<"latest save tags", std::forward_list<Latest>>();
+  for (Latest& each : all) {
+    if (each.type == like.place) return each.tag;
+  }
+  return all.emplace_front(Latest{like.place, {}}).tag;
+}
+
 /// A type-erased save policy that owns `policy`. Consecutive equal policies get the same tag, so that their regions are
 /// planned as one and use one offload store.
 template <Device D, SavePolicy Policy>
 std::shared_ptr<const SaveTag> owning_tag(Policy policy) {
-  thread_local std::weak_ptr<const SaveTag> latest;
-  if (auto tag = latest.lock(); tag && tag->equal(tag->policy.get(), &policy)) return tag;
+  const SaveTag wanted = borrowed_tag<D>(policy);
+  std::weak_ptr<const SaveTag>& latest = latest_tag_of_type(wanted);
+  if (auto tag = latest.lock(); tag && tag->is_like(wanted)) return tag;
   auto owned = std::make_shared<const Policy>(std::move(policy));
   auto tag = std::make_shared<SaveTag>(borrowed_tag<D>(*owned));
   tag->policy = std::move(owned);

@@ -10,6 +10,8 @@ namespace slimgrad {
 
 namespace update {
 
+class Accumulate;
+
 /// What an update policy will do with one parameter, declared before anything runs.
 struct Intent {
   bool wanted = true;             ///< If not, the parameter is frozen for this call.
@@ -69,6 +71,7 @@ class ErasedPolicy : public AnyUpdatePolicy {
   [[gnu::noinline]] void begin_step() final {
     if constexpr (requires { policy_.begin_step(); }) extra = policy_.begin_step();
     if constexpr (requires { policy_.max_norm(); }) max_norm = policy_.max_norm();
+    if constexpr (requires { Access::skipped(policy_); }) skipped = Access::skipped(policy_);
   }
 
   [[nodiscard]] UpdateIntent intend(const ParameterImpl& parameter) const final {
@@ -83,6 +86,7 @@ class ErasedPolicy : public AnyUpdatePolicy {
     intent.wanted = said.wanted;
     intent.keeps_gradient = said.keeps_gradient;
     intent.takes_slabs = intent.takes_slabs && applies_rules;
+    intent.only_stores = std::same_as<std::remove_const_t<Policy>, update::Accumulate>;
     return intent;
   }
 

@@ -59,7 +59,7 @@ struct FieldWalker : ModuleView {
       fields.push_back({path, Access::impl(field)});
     } else if constexpr (TensorLike<X>) {
       if (!field) return;
-      fields.push_back({path, Access::impl(field), &Access::place_of_impl(field)});
+      fields.push_back({path, Access::impl(field), &Access::place_of_impl(field), AdapterScope::alpha()});
     } else if constexpr (requires { field.fields(AnyVisit{}); }) {
       if constexpr (requires {
                       { field.training } -> std::same_as<bool&>;
@@ -83,6 +83,7 @@ template <Module M>
 ModuleView view_of(const M& model) {
   FieldWalker walker;
   walker.walk({}, const_cast<M&>(model));
+  name_parameters(walker.fields);
   return walker;
 }
 

@@ -55,9 +55,7 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
       detail::fail<ValueError>("grad: the parameter of shape ", shape(), " has no gradient; only backward with ",
                                "update::Accumulate stores one, and step frees it");
     }
-    const View<const T> stored(impl_->gradient.as<T>(), shape());
-    return detail::Access::make<Tensor<T, D>>(detail::make_edge<detail::Leaf>(
-        detail::type_of<T>, shape(), detail::copy_of<T, D>(stored, impl_->purpose(Category::Activation, "grad"))));
+    return detail::Access::make<Tensor<T, D>>(detail::copy_of_gradient<T, D>(*impl_));
   }
 
   /// Frees the stored gradient.

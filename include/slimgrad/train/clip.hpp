@@ -13,12 +13,13 @@ double clip_grad_norm(const M& model, double max) {
   constexpr std::string_view who = "clip_grad_norm";
   detail::check_max_norm(who, max);
   const detail::ParameterImpls all = detail::parameters_of(detail::weight_fields(model));
-  double squares = 0;
+  detail::Findings findings;
+  double norm = 0;
   for (const detail::DeviceInfo* device : detail::devices_with_gradients(all)) {
-    squares += detail::with_device(who, *device, [&]<Device D>(D) { return detail::squared_stored_norm<D>(all); });
+    norm = std::hypot(
+        norm, detail::with_device(who, *device, [&]<Device D>(D) { return detail::stored_norm<D>(all, findings); }));
   }
-  const double norm = std::sqrt(squares);
-  const double factor = detail::clip_factor(who, norm, max);
+  const double factor = detail::clip_factor(who, norm, max, findings);
   for (const auto& parameter : all) {
     if (factor == 1 || !parameter->gradient) continue;
     detail::with_device(who, parameter->device, [&]<Device D>(D) { detail::scale_gradient<D>(*parameter, factor); });

@@ -87,7 +87,7 @@ class MemoryProfile {
   /// Names the model's parameters by their field paths, prefixed with `name`. It does not keep the model alive.
   template <Module M>
   void add_model(const M& model, const std::string& name = {}) {
-    for (const auto& [path, parameter, place] : detail::distinct_fields(detail::all_fields(model))) {
+    for (const auto& [path, parameter, place, alpha] : detail::distinct_fields(detail::all_fields(model))) {
       recorder().name(parameter->sequence, detail::join({name, name.empty() || path.empty() ? "" : ".", path}));
     }
   }

@@ -32,10 +32,11 @@ template <detail::HeldRule... Rules>
 void step(detail::Group<Rules>... groups) {
   const update::InBackward<Rules...> policy(std::move(groups)...);
   const detail::ParameterImpls stored = policy.begin_step();
+  detail::Findings findings;
   const auto apply = [&](const detail::DeviceInfo& device, bool runs) {
     detail::with_device("step", device, [&]<Device D>(D) {
       auto erased = detail::erase<D>(policy);
-      detail::apply_stored_gradients<D>(stored, erased, runs);
+      detail::apply_stored_gradients<D>(stored, erased, runs, findings);
     });
   };
   const detail::List<const detail::DeviceInfo*> devices = detail::devices_with_gradients(stored);
@@ -49,6 +50,7 @@ void step(detail::Group<Rules>... groups) {
       throw;
     }
   }
+  findings.check_step("step");
 }
 
 /// The optimizer step: applies one rule to all the stored gradients of a model, and frees them.

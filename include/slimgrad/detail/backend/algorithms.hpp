@@ -20,13 +20,6 @@ struct Quotient {
   }
 };
 
-struct SquaredSum {
-  template <Lane V>
-  SLIMGRAD_FN V operator()(V a, V b) const {
-    return (a + b) * (a + b);
-  }
-};
-
 /// Copies, fills (from a constant), or reduces (into a target that broadcasts to `shape`).
 template <Arithmetic T, Device D>
 void copy(const Shape& shape, const Source<T>& from, const Target<T>& to) {

@@ -8,6 +8,7 @@
 
 #include "slimgrad/detail/backend/backend.hpp"
 #include "slimgrad/detail/backend/cpu/kernels.hpp"
+#include "slimgrad/detail/platform/available_memory.hpp"
 #include "slimgrad/detail/platform/pages.hpp"
 
 namespace slimgrad::detail {
@@ -33,9 +34,18 @@ struct Backend<Cpu> {
 
   static RawMemory memory() {
     check_isa_limit();
-    return {
-        name,    Home::Host,         cpu::installed_bytes(), cpu::mapped_from,  cpu::allocate_pages, cpu::release_pages,
-        nullptr, cpu::discard_pages, cpu::salvage_pages,     cpu::shorten_pages};
+    return {name,
+            Home::Host,
+            cpu::installed_bytes(),
+            cpu::mapped_from,
+            cpu::allocate_pages,
+            cpu::release_pages,
+            nullptr,
+            cpu::discard_pages,
+            cpu::salvage_pages,
+            cpu::shorten_pages,
+            cpu::available_bytes,
+            true};
   }
 
   /// Host memory that the device's kernels and copies can reach.

@@ -27,7 +27,14 @@ struct Backend<Cuda> {
   };
 
   static RawMemory memory() {
-    return {name, Home::Device, cuda::context().capacity, no_limit, cuda::allocate, cuda::release, cuda::trim};
+    return {.name = name,
+            .home = Home::Device,
+            .capacity = cuda::context().capacity,
+            .pooled_from = no_limit,
+            .allocate = cuda::allocate,
+            .release = cuda::release,
+            .trim = cuda::trim,
+            .available = cuda::claim};
   }
 
   static RawMemory pinned_memory() {

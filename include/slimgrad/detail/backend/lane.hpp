@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <limits>
 
 #include "slimgrad/detail/core/config.hpp"
 
@@ -17,6 +18,8 @@ concept Lane = requires(V a, V b) {
 };
 
 namespace detail {
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// Several lanes, for kernels with several results. std::array is not callable from device code.
 template <Lane V, int Count>
@@ -37,6 +40,14 @@ template <Lane V>
 SLIMGRAD_FN typename V::Mask is_nan(V x) {
   return x != x;  // NOLINT(misc-redundant-expression)
 }
+
+template <Lane V>
+SLIMGRAD_FN typename V::Mask is_finite(V x) {
+  return abs(x) < V(infinity);
+}
+
+/// Whether a comparison holds in any lane. This is the GPU's, and the CPU's Mask has its own.
+SLIMGRAD_FN bool any_lane(bool mask) { return mask; }
 
 /// The larger value, or NaN if either is.
 template <Lane V>

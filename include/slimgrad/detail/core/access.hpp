@@ -66,6 +66,10 @@ struct Access {
   }
 
   template <class Policy>
+  static auto skipped(Policy& policy) -> decltype(policy.skipped()) {
+    return policy.skipped();
+  }
+  template <class Policy>
   static auto erased(Policy& policy) -> decltype(policy.erased()) {
     return policy.erased();
   }

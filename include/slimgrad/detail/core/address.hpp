@@ -13,19 +13,27 @@ namespace slimgrad::detail {
 /// the device do not change it, and a checkpoint needs only the count that the key was made from.
 struct StochasticRounding {
   bool on = false;
+  std::uint16_t shift = 0;
   std::uint32_t key = 0;
 
   static StochasticRounding of(std::uint64_t count, std::uint32_t salt) {
-    return {true, scrambled(scrambled(static_cast<std::uint32_t>(count)) + salt)};
+    const auto high = static_cast<std::uint32_t>(count >> 32);
+    return {true, 0, scrambled(scrambled(static_cast<std::uint32_t>(count) + scrambled(high)) + salt)};
+  }
+
+  /// The noise for one term of a running sum. It advances by the golden ratio from term to term, so each rounding is
+  /// still unbiased, and the errors of similar terms cancel far sooner than independent ones would.
+  [[nodiscard]] StochasticRounding for_term(std::uint64_t term) const {
+    return {on, static_cast<std::uint16_t>(term * 0x9E3779B97F4A7C15 >> 48), key};
   }
 
   /// The same noise, for a view that starts at element `offset`.
   [[nodiscard]] SLIMGRAD_FN StochasticRounding from(Index offset) const {
-    return {on, key + static_cast<std::uint32_t>(offset)};
+    return {on, shift, key + static_cast<std::uint32_t>(offset)};
   }
 
   [[nodiscard]] SLIMGRAD_FN std::uint16_t noise(std::uint32_t offset) const {
-    return static_cast<std::uint16_t>(scrambled(key + offset) >> 16);
+    return static_cast<std::uint16_t>((scrambled(key + offset) >> 16) + shift);
   }
 
  private:

@@ -38,9 +38,12 @@ struct SLIMGRAD_VISIBLE StaleError : Error {
   using Error::Error;
 };
 
-/// The loss or the gradient norm is NaN or infinite.
+/// The loss, a gradient or the gradient norm is NaN or infinite.
 struct SLIMGRAD_VISIBLE NonFiniteError : Error {
   using Error::Error;
+
+  /// The field path of the parameter whose gradient it was. It is empty for a loss, and if the path is not known.
+  std::string parameter;
 };
 
 struct SLIMGRAD_VISIBLE OutOfMemory : Error {

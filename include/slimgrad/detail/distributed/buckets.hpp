@@ -66,12 +66,13 @@ class Buckets {
   }
 
   /// Copies in this rank's contribution for the elements at `place`: the sum of `a` and `b`, which are dense or null.
-  void send(const ReducedArray& array, const Layout& place, void* a, void* b = nullptr) {
+  /// They have the array's type unless they are `upcast`.
+  void send(const ReducedArray& array, const Layout& place, void* a, void* b = nullptr, bool upcast = false) {
     // How a part is cut does not depend on what came before it, so neither do the sums of squares of its pieces.
     const Index most = chunk_bytes_ / (array.in_one_piece ? 1 : 4) / size_of(computed(array.type));
     for_each_shard_range(place, array.shard, most, [&](const ShardRange& range) {
       if (!fits(array, range)) launch();
-      pack(bucket(filling_), array, range, a, b);
+      pack(bucket(filling_), array, range, upcast ? computed(array.type) : array.type, a, b);
     });
   }
 
@@ -126,7 +127,7 @@ class Buckets {
     return true;
   }
 
-  void pack(Bucket& open, const ReducedArray& array, const ShardRange& range, void* a, void* b) {
+  void pack(Bucket& open, const ReducedArray& array, const ShardRange& range, Type type, void* a, void* b) {
     BucketView& view = open.view;
     view.type = computed(array.type);
     open.items.push_back({array, range});
@@ -135,7 +136,7 @@ class Buckets {
         const ShardPart piece(range, array.shard, rank);
         if (piece.shape.elements() == 0) continue;
         const auto term = [&](void* data) {
-          return data ? Source<T>(Region<T>({data, array.type}, piece.in_gradient)) : Source<T>();
+          return data ? Source<T>(Region<T>({data, type}, piece.in_gradient)) : Source<T>();
         };
         const Region<T> packed({chunk(open, rank) + view.bytes[rank], view.type}, piece.shape);
         map<T, D>(ScaledSum{1.0 / ranks_}, piece.shape, {term(a), term(b)}, {packed});

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "slimgrad/detail/distributed/sharded_policy.hpp"
+#include "slimgrad/detail/exec/local_updater.hpp"
 
 namespace slimgrad::detail {
 
@@ -65,8 +66,8 @@ class GradientReducer final : public GradientConsumer, MeanReceiver {
   [[nodiscard]] bool takes_turns() const override { return true; }
   void poll() override { collectives_.poll(); }
 
-  /// Call this after the pass. If the pass was measuring, it returns this rank's partial sum of the squared norm.
-  double finish() {
+  /// Call this after the pass. If the pass was measuring, it returns the norm of this rank's shards.
+  double finish(Findings& findings) {
     while (next_ < std::ssize(routes_)) send_whole(next_++);
     buckets_->drain();
     Backend<D>::synchronize();
@@ -76,7 +77,7 @@ class GradientReducer final : public GradientConsumer, MeanReceiver {
           route.strategy.intent.keeps_gradient)
         updater_->take_whole(*route.parameter, route.strategy.intent, {});
     }
-    return norm_.total();
+    return norm_.total(findings);
   }
 
  private:
@@ -117,9 +118,11 @@ class GradientReducer final : public GradientConsumer, MeanReceiver {
       parameter.begin_edit();
       return buckets_->send(array(turn), parameter.layout, parameter.value.data());
     }
+    const bool upcast = parameter.gradient_type(fresh ? fresh : parameter.gradient) != parameter.type;
     if (updater_ == nullptr)
-      return buckets_->send(array(turn), parameter.layout, parameter.gradient.data(), fresh.data());
+      return buckets_->send(array(turn), parameter.layout, parameter.gradient.data(), fresh.data(), upcast);
     if (fresh) parameter.gradient = std::move(fresh);
+    if (upcast) round_gradient<D>(parameter);
     void* const own = parameter.gradient.data();  // Null on a rank that has none, and so adds zeros.
     if (is_all_reduced(route) && own == nullptr)
       parameter.gradient = {allocator<D>(), parameter.bytes(), parameter.purpose(Category::Gradient, backward_stage)};
@@ -141,8 +144,8 @@ class GradientReducer final : public GradientConsumer, MeanReceiver {
   }
 
   void receive(const ReducedArray& sent, const ShardPart& piece, void* means) override {
-    if (updater_ == nullptr) return norm_.add(sent.type, piece.shape, means);
     const Route& route = routes_[sent.id];
+    if (updater_ == nullptr) return norm_.add(GradientSlab{route.parameter, Layout(piece.shape), means});
     if (is_all_reduced(route) || route.strategy.sharding == Sharding::Statistic) {
       with_computed(sent.type, [&]<Real T>(T) {
         copy<T, D>(piece.shape, Region<T>({means, sent.type}, piece.shape),
@@ -164,7 +167,7 @@ class GradientReducer final : public GradientConsumer, MeanReceiver {
   int next_ = 0;
   std::shared_ptr<Buckets<D>> buckets_;
   Buffer scratch_;
-  SquaredNorm<D> norm_;
+  GradientNorm<D> norm_;
   bool under_way_ = false;
 };
 

@@ -23,6 +23,7 @@
 
 #include "slimgrad/detail/distributed/process_group.hpp"
 #include "slimgrad/detail/graph/random_state.hpp"
+#include "slimgrad/detail/platform/identity.hpp"
 
 namespace slimgrad::detail {
 
@@ -93,10 +94,13 @@ class MpiGroup final : public ProcessGroup {
   static std::vector<MpiGroup*>& groups() { return process_wide<"MPI groups", std::vector<MpiGroup*>>(); }
   static int& exit_status() { return process_wide<"MPI exit status", int>(); }
 
+  static int& starting_process() { return process_wide<"process that started MPI", int>(); }
+
   static void start() {
     if (holds(MPI_Finalized)) fail<DeviceError>("MpiCommunicator: MPI has been finalized, and cannot start again");
     if (!groups().empty()) return;
     if (!holds(MPI_Initialized)) {
+      starting_process() = this_process();
       int provided = 0;
       check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "start");
 #ifdef __GLIBC__
@@ -114,6 +118,7 @@ class MpiGroup final : public ProcessGroup {
   }
 
   static void finalize(int status) {
+    if (this_process() != starting_process()) return;  // A forked child inherits the exit handler, but is no rank.
     exit_status() = status;
     if (!holds(MPI_Finalized)) MPI_Finalize();
   }

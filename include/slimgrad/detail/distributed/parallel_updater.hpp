@@ -46,18 +46,42 @@ class ParallelUpdater final : public Updater {
 
   GradientConsumer& measuring_consumer() override { return start_pass(nullptr); }
 
-  double squared_norm() override {
-    return group_.sum(ProcessGroup::MessageKind::Norm, std::exchange(reducer_, nullptr)->finish());
+  double norm(Findings& findings) override {
+    const double own = std::exchange(reducer_, nullptr)->finish(findings);
+    return joint_norm(agree(ProcessGroup::MessageKind::Norm, findings, own));
   }
 
-  GradientConsumer& updating_consumer(double scale) override { return start_pass(&consumer_.emplace(inner_, scale)); }
+  GradientConsumer& updating_consumer(const Graph& /*graph*/, double scale) override {
+    PolicyConsumer<D>& consumer = consumer_.emplace(inner_, scale);
+    for (const Route& route : routes_) consumer.flags.watch(*route.parameter, route.strategy.intent);
+    return start_pass(&consumer);
+  }
 
-  void finish() override {
-    reducer_->finish();
+  void finish(Findings& findings) override {
+    reducer_->finish(findings);
     for (const Route& route : routes_) mark_in_sync(*route.parameter);
+    if (consumer_) consumer_->flags.collect(findings);
+    agree(ProcessGroup::MessageKind::Finish, findings);
   }
 
  private:
+  /// A rank sees only the gradients of its own shards, so all get the findings of all. Returns each rank's `number`.
+  List<double> agree(ProcessGroup::MessageKind kind, Findings& findings, double number = 0) {
+    const auto is_found = [&](const Route& route) { return route.parameter == findings.parameter; };
+    const auto turn =
+        static_cast<std::uint64_t>(std::find_if(routes_.begin(), routes_.end(), is_found) - routes_.begin());
+    ProcessGroup::ControlMessage own{.kind = kind, .numbers = {turn}, .real = number};
+    findings.cause.copy(own.text, sizeof(own.text) - 1);
+    List<double> numbers;
+    for (const ProcessGroup::ControlMessage& message : group_.all_gather(own)) {
+      if (message.numbers[0] < routes_.size()) findings.add(*routes_[message.numbers[0]].parameter);
+      if (findings.cause.empty() && message.text[0] != '\0')
+        findings.cause = join({"On rank ", numbers.size(), ": ", static_cast<const char*>(message.text)});
+      numbers.push_back(message.real);
+    }
+    return numbers;
+  }
+
   GradientConsumer& start_pass(GradientConsumer* consumer) {
     reducer_ = std::make_unique<GradientReducer<D>>(collectives_, routes_, room_, consumer);
     return *reducer_;

@@ -14,30 +14,11 @@
 #include <utility>
 #include <vector>
 
+#include "slimgrad/detail/core/digest.hpp"
 #include "slimgrad/detail/core/errors.hpp"
 #include "slimgrad/detail/platform/process_wide.hpp"
 
 namespace slimgrad::detail {
-
-/// A hash (FNV-1a) for comparing values across processes.
-struct Digest {
-  std::uint64_t value = 0xCBF29CE484222325;
-
-  template <std::integral... Numbers>
-  Digest& add(Numbers... numbers) {
-    for (const std::uint64_t number : {static_cast<std::uint64_t>(numbers)...}) {
-      for (int shift = 0; shift < 64; shift += 8) value = (value ^ (number >> shift & 0xFF)) * 0x100000001B3;
-    }
-    return *this;
-  }
-
-  template <class Range>
-    requires std::integral<std::remove_cvref_t<decltype(*std::declval<Range>().begin())>>
-  Digest& add(const Range& numbers) {
-    for (const auto number : numbers) add(number);
-    return add(-1);
-  }
-};
 
 /// This process's rank in the whole job, once it has made a communicator.
 inline std::atomic<std::uint64_t>& process_rank() { return process_wide<"process rank", std::atomic<std::uint64_t>>(); }
@@ -47,7 +28,18 @@ inline std::atomic<std::uint64_t>& process_rank() { return process_wide<"process
 /// as long as the process.
 class ProcessGroup {
  public:
-  enum class MessageKind : std::uint8_t { Plan, Start, Forward, Norm, Checkpoint, Mean, Connect, Failure, Leave };
+  enum class MessageKind : std::uint8_t {
+    Plan,
+    Start,
+    Forward,
+    Norm,
+    Finish,
+    Checkpoint,
+    Mean,
+    Connect,
+    Failure,
+    Leave
+  };
 
   /// What a rank sends in the all-gather that starts a collective operation.
   struct ControlMessage {

@@ -47,6 +47,7 @@ class ShardedPolicy final : public UpdateRequirements {
     const ShardingStrategy chosen = strategy(parameter);
     UpdateIntent intent = chosen.intent;
     intent.takes_slabs = chosen.sharding == Sharding::Sharded && !whole.contains(&parameter);
+    intent.only_stores = false;  // The mean takes the place of the gradient.
     if (!chosen.has_rule()) return intent;
     ShardSpec shard = shard_of(parameter.state);
     if (shard && shard.group != &group) {

@@ -85,6 +85,7 @@ void pair_weights(const Fields& sources, const Fields& targets, double fraction,
     source.materialize();
     if (fraction < 1 || !target.is_vacant()) target.materialize();
   }
+  for (std::size_t i = 0; i < targets.size(); ++i) blend_alpha(sources[i], targets[i], fraction);
   for (const Field& field : targets) {
     const auto pair = source_of.extract(field.parameter.get());
     if (!pair.empty() && pair.key() != pair.mapped()) visit(*pair.mapped(), *pair.key());

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "slimgrad/detail/exec/non_finite.hpp"
 #include "slimgrad/detail/exec/op_notes.hpp"
 #include "slimgrad/detail/exec/slab_runner.hpp"
 #include "slimgrad/detail/graph/alias.hpp"
@@ -38,11 +39,19 @@ class Executor {
       if (vertex.resident && !vertex.node->is_leaf()) cells_[v].value = vertex.node->value;
       if (vertex.is_parameter() && !schedule.measuring) cells_[v].gradient_data = vertex.parameter().gradient.data();
     }
+    if (const AnomalyMode* const mode = anomaly_mode()) checker_ = mode->check_pass(graph, device_info<D>);
   }
 
-  [[gnu::noinline]] void run() {
+  /// Inside a DetectAnomaly, it returns the cause of any gradient that is not finite, and throws for such a value that
+  /// is read.
+  [[gnu::noinline]] Findings run() {
     for (const Instruction& instruction : schedule_.instructions) execute(instruction);
     checks_.settle();
+    if (!checker_) return {};
+    for (int i = 0; !graph_.training && i < graph_.roots.size(); ++i) {
+      if (const Findings found = explain_root(i); !found.cause.empty()) found.report("read: the Tensor is not finite");
+    }
+    return {.cause = checker_->explain_gradients()};
   }
 
   /// Whether a parameter, or a gradient that one stores, has been written.
@@ -70,6 +79,7 @@ class Executor {
     Buffer gradient;
     void* value_data = nullptr;
     void* gradient_data = nullptr;
+    std::uint64_t additions = 0;  // The terms of a staged gradient so far.
   };
 
   void execute(const Instruction& instruction) {
@@ -93,6 +103,7 @@ class Executor {
       case Action::NewGradient:
         cell.gradient = obtain(instruction, gradient_category(vertex));
         cell.gradient_data = cell.gradient.data();
+        if (vertex.is_parameter() && !schedule_.measuring) vertex.parameter().additions = 0;
         return;
       case Action::ZeroGradient:
         return set_gradient(instruction.vertex, vertex.node->layout, 0, Write::Assign);
@@ -129,7 +140,9 @@ class Executor {
     const Vertex& vertex = graph_.vertices[instruction.vertex];
     const Purpose purpose =
         vertex.node->purpose(category, vertex.is_parameter() ? backward_stage : vertex.op().traits.name);
-    if (instruction.donor < 0) return {allocator<D>(), vertex.bytes, purpose};
+    if (instruction.donor < 0)
+      return {allocator<D>(), instruction.action == Action::NewGradient ? vertex.gradient_bytes() : vertex.bytes,
+              purpose};
     Buffer taken =
         std::move(instruction.from_gradient ? cells_[instruction.donor].gradient : cells_[instruction.donor].value);
     taken.repurpose(purpose);
@@ -151,6 +164,7 @@ class Executor {
     const Buffer scratch = scratch_of(op, graph_.runs_in_slabs(v), graph_.traits(v).forward_scratch);
     Call call{{operands_.begin(), operands_.end()}, {op.type, &op.layout, cells_[v].value_data}, scratch.data()};
     if (!in_backward_ && !schedule_.repeats) call.checks = &checks_;
+    if (checker_) checker_->before_forward(v, call);
     OpNote note(allocator<D>());
     graph_.runs_in_slabs(v) ? SlabRunner<D>(graph_, v, call).forward(!in_backward_) : op.run_forward(call);
     if (note) note_forward(note, graph_, v, call, in_backward_);
@@ -169,18 +183,57 @@ class Executor {
                            (needs.inputs & input_bit(i)) != 0 ? cell.value_data : nullptr,
                            wanted ? cell.gradient_data : nullptr, schedule_.writes[graph_.index_of(links[i])]});
     }
+    const Buffer terms = scratch_of(op, false, graph_.term_bytes(v, only));
+    if (terms) stage_terms(v, terms);
     const Buffer scratch = scratch_of(op, graph_.runs_in_slabs(v, only), graph_.backward_scratch(v, only));
     const Operand result{op.type, &op.layout, needs.output ? cells_[v].value_data : nullptr, cells_[v].gradient_data};
     const Call call{{operands_.begin(), operands_.end()}, result, scratch.data()};
     OpNote note(allocator<D>());
     graph_.runs_in_slabs(v, only) ? SlabRunner<D>(graph_, v, call).backward(*consumer_) : op.run_backward(call);
     if (note) note_backward(note, graph_, v, only, call, schedule_.measuring);
+    if (checker_) checker_->after_backward(v, call);
+    if (terms) add_terms(v);
+  }
+
+  /// Has the op assign its terms of staged gradients to `room`.
+  [[gnu::cold]] void stage_terms(int v, const Buffer& room) {
+    term_layouts_ = List<Layout>(operands_.size());
+    std::size_t used = 0;
+    for (int i = 0; i < operands_.size(); ++i) {
+      Operand& operand = operands_[i];
+      const std::size_t bytes = graph_.term_bytes(graph_.inputs(v)[i]);
+      if (operand.gradient == nullptr || bytes == 0) continue;
+      operand.gradient = room.byte(std::exchange(used, used + bytes));
+      operand.gradient_layout = &(term_layouts_[i] = compacted(*operand.layout));
+      operand.write = Write::Assign;
+    }
+  }
+
+  [[gnu::cold]] void add_terms(int v) {
+    for (int i = 0; i < operands_.size(); ++i) {
+      if (operands_[i].gradient_layout == nullptr) continue;
+      const Link& link = graph_.inputs(v)[i];
+      const Vertex& from = graph_.vertices[link.from];
+      Cell& cell = cells_[link.from];
+      std::uint64_t& additions =
+          from.is_parameter() && !schedule_.measuring ? from.parameter().additions : cell.additions;
+      const StochasticRounding noise =
+          from.is_parameter() ? from.parameter().gradient_rounding() : StochasticRounding::of(link.from, 0);
+      copy<float, D>(link.layout->shape, operands_[i].template gradient_view<float>(),
+                     {Region<float>({cell.gradient_data, from.gradient_type()}, *link.layout),
+                      schedule_.writes[graph_.index_of(link)], noise.for_term(additions++).from(link.layout->offset)});
+    }
+  }
+
+  Findings explain_root(int i) const {
+    if (!checker_) return {};
+    return {.cause = checker_->explain_root(graph_.roots[i], cells_[graph_.roots[i].from].value_data)};
   }
 
   [[gnu::noinline]] void set_gradient(int v, const Layout& layout, int value, Write write) {
-    const Node& node = *graph_.vertices[v].node;
-    with_computed(node.type, [&]<Real T>(T) {
-      copy<T, D>(layout.shape, static_cast<T>(value), {node.region<T>(cells_[v].gradient_data, layout), write});
+    const Type type = graph_.vertices[v].gradient_type();
+    with_computed(type, [&]<Real T>(T) {
+      copy<T, D>(layout.shape, static_cast<T>(value), {Region<T>({cells_[v].gradient_data, type}, layout), write});
     });
   }
 
@@ -191,7 +244,7 @@ class Executor {
     consumer_->begin_backward();
   }
 
-  /// The only place in a step where the host waits for the device.
+  /// The host waits for the device here, and once more for the UpdateFlags.
   void check_loss() {
     const Link& loss = graph_.roots[0];
     const Node& node = *graph_.vertices[loss.from].node;
@@ -202,10 +255,10 @@ class Executor {
       checks_.settle();
       return posted;
     });
-    if (!std::isfinite(value)) {
-      fail<NonFiniteError>("backward: the loss is ", value, " but must be finite; nothing was changed. Look for a ",
-                           "rate that is too high, or NaN in the data");
-    }
+    if (std::isfinite(value)) return;
+    explain_root(0).report(
+        join({"backward: the loss is ", value,
+              " but must be finite; nothing was changed. Look for a rate that is too high, or NaN in the data"}));
   }
 
   static constexpr std::string_view measuring_stage = "measuring the norm";
@@ -221,6 +274,8 @@ class Executor {
   std::vector<std::unique_ptr<OffloadStore>>
       stores_;  // Declared after the cells, so that transfers end before their buffers are freed.
   List<Operand> operands_;
+  List<Layout> term_layouts_;
+  std::unique_ptr<PassChecker> checker_;
 };
 
 }  // namespace slimgrad::detail

@@ -6,17 +6,39 @@
 
 #include "slimgrad/detail/exec/gradient_norm.hpp"
 #include "slimgrad/detail/exec/updater.hpp"
+#include "slimgrad/detail/plan/graph.hpp"
 
 namespace slimgrad::detail {
+
+/// Replaces the float gradient of a low-precision parameter with one of its own type, and returns the old one.
+template <Device D>
+[[gnu::cold]] Buffer round_gradient(ParameterImpl& parameter) {
+  const Buffer rounded(allocator<D>(), parameter.bytes(), parameter.gradient.purpose());
+  copy<float, D>(parameter.shape(), parameter.stored_gradient<float>(),
+                 {parameter.region<float>(rounded.data(), parameter.layout), Write::Assign,
+                  parameter.gradient_rounding().for_term(parameter.additions++)});
+  return std::exchange(parameter.gradient, rounded);
+}
 
 /// Passes complete gradients on to an update policy.
 template <Device D>
 class PolicyConsumer final : public GradientConsumer {
  public:
+  UpdateFlags flags{device_info<D>};
+
   PolicyConsumer(AnyUpdatePolicy& policy, double scale) : policy_(policy), scale_(scale) {}
+
+  void watch_updated(const Graph& graph) {
+    for (const Vertex& vertex : graph.vertices) {
+      if (vertex.updated) flags.watch(vertex.parameter(), vertex.intent);
+    }
+  }
 
   void take_whole(ParameterImpl& parameter, const UpdateIntent& intent, Buffer fresh) override {
     if (fresh) parameter.gradient = std::move(fresh);
+    if (intent.only_stores) return;
+    // It is freed after the update, as `update_footprint` plans.
+    const Buffer upcast = parameter.gradient_type() != parameter.type ? round_gradient<D>(parameter) : Buffer();
     Buffer scratch;
     if (intent.scratch_bytes > 0) {
       scratch = {allocator<D>(),
@@ -50,16 +72,25 @@ class LocalUpdater final : public Updater {
   [[nodiscard]] const UpdateRequirements& requirements() const override { return policy_; }
 
   GradientConsumer& measuring_consumer() override {
-    norm_ = std::make_unique<SquaredNorm<D>>(Backend<D>::slab_limits().workers);
+    norm_ = std::make_unique<GradientNorm<D>>(Backend<D>::slab_limits().workers);
     return *norm_;
   }
 
-  double squared_norm() override { return std::exchange(norm_, nullptr)->total(); }
-  GradientConsumer& updating_consumer(double scale) override { return consumer_.emplace(policy_, scale); }
+  double norm(Findings& findings) override { return std::exchange(norm_, nullptr)->total(findings); }
+
+  GradientConsumer& updating_consumer(const Graph& graph, double scale) override {
+    PolicyConsumer<D>& consumer = consumer_.emplace(policy_, scale);
+    consumer.watch_updated(graph);
+    return consumer;
+  }
+
+  void finish(Findings& findings) override {
+    if (consumer_) consumer_->flags.collect(findings);
+  }
 
  private:
   AnyUpdatePolicy& policy_;
-  std::unique_ptr<SquaredNorm<D>> norm_;
+  std::unique_ptr<GradientNorm<D>> norm_;
   std::optional<PolicyConsumer<D>> consumer_;
 };
 

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "slimgrad/detail/exec/executor.hpp"
+#include "slimgrad/detail/exec/history.hpp"
 #include "slimgrad/detail/plan/group_chains.hpp"
 #include "slimgrad/detail/plan/trace.hpp"
 
@@ -21,7 +22,9 @@ void read(std::span<const Edge> roots) {
   allocator<D>().require_room("reading a Tensor", schedule.growth);
   Executor<D> executor(graph, schedule);
   executor.run();
+  const std::uint8_t reads = count_reads(graph);
   executor.keep_roots(roots);
+  limit_history(roots, reads);
 }
 SLIMGRAD_ENTRY_FOR_DEVICES(read);
 
@@ -71,6 +74,17 @@ void download_view(const Region<const Computed<T>>& view, T* host) {
   Backend<D>::download(DenseView<T, D>(view).data(), host, view.size() * sizeof(T));
 }
 SLIMGRAD_ENTRY_FOR_ELEMENT(download_view);
+
+/// A new leaf with a copy of the parameter's stored gradient, at the precision that it is stored in.
+template <Element T, Device D>
+Edge copy_of_gradient(const ParameterImpl& parameter) {
+  using C = Computed<T>;
+  const Type type = parameter.gradient_type();
+  const Purpose purpose = parameter.purpose(Category::Activation, "grad");
+  const Region<const C> stored = parameter.stored_gradient<C>();
+  return make_edge<Leaf>(type, parameter.shape(),
+                         type == type_of<T> ? copy_of<T, D>(stored, purpose) : copy_of<C, D>(stored, purpose));
+}
 
 /// A new leaf with a copy of the host's row-major values.
 template <Element T, Device D>

@@ -150,6 +150,8 @@ class SlabRunner {
     Operand outer = call_.inputs[operand.input];
     piece.value_layout = cut(slab, *operand.layout, operand.axis);
     outer.layout = &piece.value_layout;
+    if (outer.gradient_layout != nullptr)
+      outer.gradient_layout = &(piece.gradient_layout = cut(slab, *outer.gradient_layout, operand.axis));
     if (!operand.gradient || (operand.axis == uncut && chain_.folds(m) && slab.first > 0)) {
       outer.gradient = nullptr;
     } else if (operand.streamed ||

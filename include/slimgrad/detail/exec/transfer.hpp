@@ -41,6 +41,7 @@ class Transfer {
     for (const auto& [path, training] : to_.modes) {
       if (const auto found = modes.find(path); found != modes.end()) *training = *found->second;
     }
+    for (std::size_t i = 0; i < to_.fields.size(); ++i) blend_alpha(from_.fields[i], to_.fields[i], 1);
     allocator<Host>().trim();
     for (Move& move : moves_) execute(move);
     staging_.reset();
@@ -114,8 +115,11 @@ class Transfer {
     };
     add(from.value, move.value, to.value, from.shape(), Category::Parameter, from.type, to.type);
     if (from.is_pending()) move.buffers[0].initializer = from.initializer();
-    if (from.gradient)
-      add(from.gradient, move.gradient, to.gradient, from.shape(), Category::Gradient, from.type, to.type);
+    if (from.gradient) {
+      const Type was = from.gradient_type();
+      add(from.gradient, move.gradient, to.gradient, from.shape(), Category::Gradient, was,
+          was == from.type ? to.type : computed(to.type));
+    }
     move.state = from.state;
     for (std::size_t i = 0; i < from.state.buffers.size(); ++i) {
       StateBuffer& state = move.state.buffers[i];
@@ -142,11 +146,7 @@ class Transfer {
       }
     }
     for (const auto& [device, tally] : rooms_) {
-      if (device == nullptr) continue;
-      device->allocator().require_room("this transfer", tally.growth());
-      // Other programs use the GPU too, so only a trial allocation tells. The GPU's pool keeps the memory afterwards.
-      if (!device->is_host && tally.growth() > 0)
-        const Buffer trial(device->allocator(), tally.growth(), BufferMove::temporary(tally.growth()));
+      if (device != nullptr) device->allocator().require_room("this transfer", tally.growth());
     }
   }
 
@@ -178,7 +178,8 @@ class Transfer {
     to.gradient = std::move(copied ? move.gradient : from.gradient);
     to.state = std::move(copied ? move.state : from.state);
     to.adopt_buffers();
-    to.edits = from.edits;
+    to.continue_edits(from.edits);
+    to.additions = from.additions;
     to.record = std::move(from.record);
     if (to.record) to.record->on_transfer();
     to.was_tied = to.was_tied || from.was_tied;

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "slimgrad/detail/exec/non_finite.hpp"
 #include "slimgrad/detail/exec/rule_state.hpp"
 
 namespace slimgrad::detail {
@@ -22,15 +23,13 @@ class Updater {
   /// Called when the step is known to fit, just before it runs.
   virtual void begin() {}
 
-  /// The consumer for the trial pass of gradient clipping, and the squared norm that it measured.
+  /// The consumer for the trial pass of gradient clipping, and the norm that it measured.
   virtual GradientConsumer& measuring_consumer() = 0;
-  virtual double squared_norm() = 0;
-
+  virtual double norm(Findings& findings) = 0;
   /// The consumer for the real pass. `scale` is the factor from clipping.
-  virtual GradientConsumer& updating_consumer(double scale) = 0;
-
-  /// Called after the real pass.
-  virtual void finish() {}
+  virtual GradientConsumer& updating_consumer(const Graph& graph, double scale) = 0;
+  /// Called after the real pass. Like `norm`, it adds the gradients that were not finite to what the pass has found.
+  virtual void finish(Findings& findings) = 0;
 
  protected:
   ~Updater() = default;
@@ -39,7 +38,7 @@ class Updater {
 /// A type-erased update policy.
 class AnyUpdatePolicy : public UpdateRequirements {
  public:
-  /// Checks the policy's settings, and sets `extra` and `max_norm`.
+  /// Checks the policy's settings, and sets `extra`, `max_norm` and `skipped`.
   virtual void begin_step() = 0;
 
   /// The parameters that the policy lists explicitly, if any.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "slimgrad/detail/backend/devices.hpp"
+#include "slimgrad/detail/backend/flag.hpp"
 #include "slimgrad/detail/graph/op.hpp"
 #include "slimgrad/detail/storage/readback_buffer.hpp"
 
@@ -16,23 +17,32 @@ class Checks {
 
   BadId& expect_ids(const Op& op) {
     auto& bad = readback.add<BadId>();
-    expected_.push_back({&bad, &op});
+    expected_.push_back({&op, &bad});
     return bad;
   }
 
-  /// Waits for the device if a check is pending, and throws for the earliest op that was given a bad id.
+  /// A flag for the op's kernels to raise, which has `op.reject_values` called.
+  Flag expect_values(const Op& op) {
+    auto& raised = readback.add<int>();
+    expected_.push_back({&op, nullptr, &raised});
+    return {&raised};
+  }
+
+  /// Waits for the device if a check is pending, and throws for the earliest op that was given something bad.
   void settle() {
     readback.wait();
     for (const Expected& each : expected_) {
-      if (each.bad->found) each.op->reject_id(each.bad->id);
+      if (each.bad != nullptr && each.bad->found) each.op->reject_id(each.bad->id);
+      if (each.raised != nullptr && *each.raised != 0) each.op->reject_values();
     }
     expected_.clear();
   }
 
  private:
   struct Expected {
-    const BadId* bad;
     const Op* op;
+    const BadId* bad;
+    const int* raised = nullptr;
   };
 
   List<Expected> expected_;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cmath>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <unordered_set>
@@ -16,9 +18,31 @@ struct Field {
   std::string name;
   std::shared_ptr<ParameterImpl> parameter;
   std::shared_ptr<ParameterImpl>* place = nullptr;  // Where the module holds it, or null if it holds only a handle.
+  double* alpha = nullptr;  // For a LoRA layer's `b`, the layer's alpha, without which its values mean nothing.
 };
 
 using Fields = std::vector<Field>;
+
+/// Marks the fields that are visited in its scope as LoRA adapters. It is no argument of the visitor, because a module
+/// may pass on its Lora's fields through a visitor of its own.
+class AdapterScope {
+ public:
+  explicit AdapterScope(double& layer_alpha) { current_ = &layer_alpha; }
+  AdapterScope(const AdapterScope&) = delete;
+  AdapterScope& operator=(const AdapterScope&) = delete;
+  ~AdapterScope() { current_ = nullptr; }
+
+  static double*& alpha() { return thread_wide<"adapter's alpha", double*>(); }
+
+ private:
+  double*& current_ = alpha();
+};
+
+/// Moves the target's LoRA alpha along with its values, that `fraction` of the way to the source's.
+inline void blend_alpha(const Field& source, const Field& target, double fraction) {
+  if (source.alpha != nullptr && target.alpha != nullptr)
+    *target.alpha = std::lerp(*target.alpha, *source.alpha, fraction);
+}
 
 /// A type-erased module.
 struct ModuleView {
@@ -26,7 +50,26 @@ struct ModuleView {
   std::vector<std::pair<std::string, bool*>> modes;  // The `training` member of each module that has one.
 };
 
+inline std::mutex& names_mutex() { return process_mutex<"lock of parameter names">(); }
+
+/// The parameter's path in its module, or nothing if no module that holds it has been walked.
+inline std::string name_of(const ParameterImpl& parameter) {
+  const std::lock_guard lock(names_mutex());
+  return parameter.name;
+}
+
 inline namespace engine {
+
+/// Has each parameter remember its path, for messages. A longer path comes from an enclosing module, and says more.
+template <OnDemand = OnDemand{}>
+void name_parameters(const Fields& fields) {
+  const std::lock_guard lock(names_mutex());
+  for (const Field& field : fields) {
+    std::string& name = field.parameter->name;
+    if (field.place != nullptr && field.name.size() > name.size() && field.name.ends_with(name)) name = field.name;
+  }
+}
+SLIMGRAD_ENTRY(name_parameters<>);
 
 /// Each parameter once, under its first name.
 template <OnDemand = OnDemand{}>

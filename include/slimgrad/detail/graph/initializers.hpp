@@ -44,7 +44,8 @@ LazyInitializer constant_initializer(T value) {
   return {.write = write,
           .device = &device_info<D>,
           .shift = static_cast<double>(value),
-          .integer = converted<std::int64_t>(value)};
+          .integer = converted<std::int64_t>(value),
+          .is_constant = true};
 }
 SLIMGRAD_ENTRY_FOR_ELEMENT(constant_initializer);
 

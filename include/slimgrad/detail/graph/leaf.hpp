@@ -22,6 +22,7 @@ struct LazyInitializer {
   double most = 0;
   std::int64_t integer = 0;  // The constant of an integer tensor, which a double might round.
   RandomKey keys[2] = {};
+  bool is_constant = false;
 
   template <Real T>
   [[nodiscard]] Source<T> noise(int key, Index first, Index count) const {
@@ -57,11 +58,12 @@ class Leaf : public Node {
   /// Whether the value is still only a LazyInitializer.
   [[nodiscard]] bool is_pending() const { return pending_.load(std::memory_order_acquire); }
 
+  [[nodiscard]] bool is_constant() const { return initializer_ && initializer_->is_constant; }
   [[nodiscard]] bool is_vacant() const { return initializer_ && initializer_->write == nullptr; }
 
   [[gnu::noinline]] void materialize() {
     if (!is_pending()) return;
-    const std::lock_guard lock(process_wide<"initializer mutex", std::mutex>());
+    const std::lock_guard lock(process_mutex<"initializer mutex">());
     if (!is_pending() || !initializer_) return;
     if (is_vacant()) {
       fail<ValueError>("Parameter: the one of shape ", shape(), " is empty, because sg::transfer moved it away; use ",

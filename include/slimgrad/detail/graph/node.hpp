@@ -51,6 +51,9 @@ class Node {
  public:
   enum class Kind : std::uint8_t { Data, Parameter, Op, Alias };
 
+  /// What has become of the recipe of a value that ends a long run of reads. See exec/history.hpp.
+  enum class History : std::uint8_t { Open, Trained, Dropped };
+
   const Kind kind;
   const Type type;
   const Layout layout;
@@ -59,6 +62,9 @@ class Node {
 
   Buffer value;            // An op has one only after it has been read.
   bool follows_parameter;  // Whether a gradient could flow from here to a parameter.
+  History history = History::Open;
+  std::uint8_t reads =
+      0;  // The length of the run of reads, each from the one before, that gave its value. It saturates.
 
   [[gnu::noinline]] Node(Kind what, Type element, const Shape& shape, std::vector<Edge> operands = {})
       : kind(what),
@@ -108,10 +114,19 @@ class Node {
     return {category, op, shape(), concerned->kind == Kind::Parameter ? concerned->sequence : 0};
   }
 
+  /// Makes the value permanent, and lets go of all that it came from. Only the `parameters` among that stay as inputs,
+  /// so that a pass which wants their gradients can be refused.
+  void drop_recipe(std::vector<Edge> parameters) {
+    release_input_values();
+    history = History::Dropped;
+    inputs = std::move(parameters);
+  }
+
   /// Counts the Tensors, expressions and recipes yet to run that refer to this node. When the count reaches 0, an op's
   /// cached value is freed.
   [[gnu::noinline]] void add_holders(int change) noexcept {
-    if (!is_leaf() && holders_.fetch_add(change, std::memory_order_acq_rel) + change == 0 && !inputs.empty())
+    if (!is_leaf() && holders_.fetch_add(change, std::memory_order_acq_rel) + change == 0 && !inputs.empty() &&
+        history != History::Dropped)
       value = {};
   }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "slimgrad/detail/core/list.hpp"
+#include "slimgrad/detail/graph/anomaly.hpp"
 #include "slimgrad/detail/graph/node.hpp"
 
 namespace slimgrad::detail {
@@ -15,9 +16,10 @@ namespace slimgrad::detail {
 /// A bit set over an op's first 32 inputs.
 using InputSet = std::uint32_t;
 
+inline constexpr int input_set_size = 32;
 inline constexpr InputSet all_inputs = ~InputSet{0};
 
-constexpr InputSet input_bit(int i) { return i < 32 ? InputSet{1} << i : 0; }
+constexpr InputSet input_bit(int i) { return i < input_set_size ? InputSet{1} << i : 0; }
 
 /// What backward reads to produce the gradient of one input, like PyTorch's `save_for_backward`.
 struct Needs {
@@ -87,6 +89,7 @@ class Op : public Node {
  public:
   Traits traits;  // Fixed once a Tensor holds the op.
   const std::shared_ptr<const SaveTag> save_tag = current_save_tag();
+  const std::unique_ptr<OpOrigin> origin = anomaly_mode() != nullptr ? anomaly_mode()->capture_origin() : nullptr;
 
   [[gnu::noinline]] Op(Type element, const Shape& shape, const Traits& declared, std::vector<Edge>&& operands,
                        Kind what = Kind::Op)
@@ -114,6 +117,8 @@ class Op : public Node {
 
   /// Throws the op's error for an out-of-range id. An op that calls `check_ids` overrides it.
   virtual void reject_id(Index /*id*/) const {}
+  /// The same for an op that calls `Checks::expect_values`.
+  virtual void reject_values() const {}
 
   /// The axis of an input that is cut along with the columns.
   [[nodiscard]] virtual int cut_axis(Cut /*cut*/, int /*input*/) const { return uncut; }

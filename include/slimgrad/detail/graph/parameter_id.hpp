@@ -46,7 +46,7 @@ class ParameterId {
 
  private:
   struct All {
-    std::mutex mutex;
+    std::mutex& mutex = new_global_mutex();
     std::int64_t count = 0;
     ParameterId* newest = nullptr;
   };

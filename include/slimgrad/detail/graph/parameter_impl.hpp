@@ -8,6 +8,7 @@
 
 #include "slimgrad/detail/graph/leaf.hpp"
 #include "slimgrad/detail/graph/parameter_id.hpp"
+#include "slimgrad/detail/graph/random_state.hpp"
 
 namespace slimgrad::detail {
 
@@ -61,16 +62,39 @@ class ParameterImpl final : public Leaf {
   const DeviceInfo& device;
   ParameterId id;
   std::uint64_t version = 0;  // Goes up whenever the value changes.
-  std::uint64_t edits = 0;    // In-place changes. It seeds stochastic rounding, so checkpoints and transfers keep it.
+  /// The key of stochastic rounding, which checkpoints and transfers keep. Its lower half counts in-place changes. In
+  /// low precision its upper half is the parameter's own stream, so that no two round alike.
+  std::uint64_t edits = 0;
+  std::uint64_t additions = 0;  // The terms that have been rounded into the stored gradient.
   Buffer gradient;
   OptimizerState state;
   std::shared_ptr<PolicyRecord> record;
+  std::string name;           // Its longest path in any module that has been walked. See `name_parameters`.
+  int* non_finite = nullptr;  // During an update, where the rule's kernels report a gradient that they refused.
   bool trainable;
   bool statistic = false;
   bool was_tied = false;
 
   ParameterImpl(Type element, const Shape& shape, const DeviceInfo& home)
-      : Leaf(element, shape, Kind::Parameter), device(home), trainable(element != Type::Int64) {}
+      : Leaf(element, shape, Kind::Parameter), device(home), trainable(element != Type::Int64) {
+    if (is_low_precision(element)) start_rounding_stream(next_rounding_stream());
+  }
+
+  void start_rounding_stream(std::uint64_t stream) { edits = (stream | 1) << 32; }
+
+  /// Takes over the `edits` of a parameter that may have had another type, and so no stream.
+  void continue_edits(std::uint64_t earlier) { edits = earlier >> 32 != 0 ? earlier : edits >> 32 << 32 | earlier; }
+
+  /// The type of a gradient's elements. It is float for a low-precision parameter if the update policy asked for that.
+  [[nodiscard]] Type gradient_type(const Buffer& whole) const {
+    return whole.bytes() > bytes() ? computed(type) : type;
+  }
+  [[nodiscard]] Type gradient_type() const { return gradient_type(gradient); }
+
+  template <Arithmetic T>
+  [[nodiscard]] Region<T> stored_gradient() const {
+    return {{gradient.data(), gradient_type()}, layout};
+  }
 
   void set_trainable(bool wanted) { trainable = wanted && !statistic && type != Type::Int64; }
 
@@ -109,6 +133,9 @@ class ParameterImpl final : public Leaf {
   [[nodiscard]] StochasticRounding rounding(std::uint32_t salt = 0) const {
     return StochasticRounding::of(edits, salt);
   }
+
+  /// The stochastic rounding of the sums in its gradient.
+  [[nodiscard]] StochasticRounding gradient_rounding() const { return rounding(3); }
 
   template <Arithmetic T>
   Region<T> edit() {

@@ -22,15 +22,17 @@ inline Header read_shards(const Path& path) {
 
   Header whole;
   std::map<std::string, Header> shards;
+  const auto open = std::make_shared<OpenFile>();
   for (const auto& [name, place] : places.get_ref<const Json::object_t&>()) {
     const std::string shard = place.is_string() ? place.get<std::string>() : "";
     if (shard.empty() || shard.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
       index.refuse("is damaged: the shard of '", name, "' must be the name of a file beside it");
     }
-    if (!shards.contains(shard)) shards.emplace(shard, read_header(path.parent_path() / shard));
+    if (!shards.contains(shard)) shards.emplace(shard, read_header(path.parent_path() / shard, open));
     auto entry = shards.at(shard).entries.extract(name);
     if (entry.empty()) index.refuse("puts '", name, "' in '", shard, "', which does not have it");
     whole.entries.insert(std::move(entry));
+    whole.metadata.merge(shards.at(shard).metadata);
   }
   return whole;
 }

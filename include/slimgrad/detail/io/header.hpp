@@ -115,8 +115,8 @@ inline void check_coverage(const InputFile& file, const Header& header, std::uin
   }
 }
 
-inline Header read_header(const Path& path) {
-  const auto file = std::make_shared<const InputFile>(path);
+inline Header read_header(const Path& path, std::shared_ptr<OpenFile> open = std::make_shared<OpenFile>()) {
+  const auto file = std::make_shared<const InputFile>(path, std::move(open));
   const std::string start = file->text(0, std::min<std::uint64_t>(file->size(), 32));
   // A length can look like the start of any other kind of file, so the header is looked for first.
   if (start.size() < 9 || start[8] != '{') refuse_other_kind(*file, start);

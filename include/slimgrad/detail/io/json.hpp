@@ -10,12 +10,13 @@
 #include <vector>
 
 #include "slimgrad/detail/io/input_file.hpp"
+#include "slimgrad/detail/platform/process_wide.hpp"
 
 namespace slimgrad::detail::io {
 
 using Json = nlohmann::json;
 
-inline constexpr std::size_t most_json_bytes = std::size_t{16} << 20;
+inline constexpr std::size_t most_json_bytes = 100'000'000;  // The limit of the safetensors library.
 inline constexpr std::size_t most_json_depth = 8;
 
 /// Checks the text's syntax, depth and duplicate keys before anything is built from it. The parser's own callback would
@@ -79,7 +80,7 @@ inline Json read_object(const InputFile& file, std::string_view what, std::uint6
 
 /// The member called `name`, or a JSON null if `object` lacks it or is not an object.
 inline const Json& member(const Json& object, const char* name) {
-  static const Json none;
+  const Json& none = process_wide<"JSON null", Json>();
   const auto found = object.find(name);
   return found == object.end() ? none : *found;
 }

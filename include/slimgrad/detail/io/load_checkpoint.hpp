@@ -26,9 +26,10 @@ class CheckpointLoader {
         file_(path),
         loader_("load_checkpoint", path),
         record_(read_record()),
-        random_(read_random_state()) {
+        random_(read_random_state()),
+        thread_seeds_(read_key(member(record_, "random_of_threads"), {random_.seed, 0})) {
     loader_.plan_weights(fields, {});
-    for (const auto& [field, held, place] : distinct_fields(fields)) plan(field, *held);
+    for (const auto& [field, held, place, alpha] : distinct_fields(fields)) plan(field, *held);
     for (const auto& [name, entry] : loader_.header().entries) {
       if (!name.starts_with(reserved) || taken_.contains(name)) continue;
       fail<ShapeError>("load_checkpoint: '", file_.name(), "' has '", name,
@@ -42,11 +43,13 @@ class CheckpointLoader {
     for (Restored& each : restored_) {
       for (std::size_t i = 0; i < each.buffers.size(); ++i) each.state.buffers[i].buffer = *each.buffers[i];
       each.parameter->state = std::move(each.state);
-      each.parameter->edits = each.edits;
+      each.parameter->continue_edits(each.edits);
+      each.parameter->additions = each.additions;
       each.parameter->record = nullptr;
       each.parameter->gradient = each.gradient != nullptr ? *each.gradient : Buffer();
     }
-    random_state() = random_;
+    thread_random().key = random_;
+    ThreadSeeds::all().set(thread_seeds_);
     return record_["strings"].get<Strings>();
   }
 
@@ -58,6 +61,7 @@ class CheckpointLoader {
     std::vector<const Buffer*> buffers{};
     const Buffer* gradient = nullptr;
     std::uint64_t edits = 0;
+    std::uint64_t additions = 0;
   };
 
   void require(bool holds, std::string_view what) const {
@@ -81,13 +85,18 @@ class CheckpointLoader {
     return record;
   }
 
+  [[nodiscard]] RandomKey read_key(const Json& pair, RandomKey otherwise) const {
+    if (pair.is_null()) return otherwise;
+    require(is_list_of_counts(pair) && pair.size() == 2, "the random state");
+    return {pair[0].get<std::uint64_t>(), pair[1].get<std::uint64_t>()};
+  }
+
   /// If the saved ranks had different random states, a rank that was not among them gets a new one.
   [[nodiscard]] RandomKey read_random_state() const {
     const Json& others = member(record_, "random_of_ranks");
     const Json& own = member(others, std::to_string(process_rank()).c_str());
-    const Json& pair = own.is_null() ? member(record_, "random") : own;
-    require(is_list_of_counts(pair) && pair.size() == 2, "the random state");
-    RandomKey random{pair[0].get<std::uint64_t>(), pair[1].get<std::uint64_t>()};
+    require(!member(record_, "random").is_null(), "the random state");
+    RandomKey random = read_key(own, read_key(member(record_, "random"), {}));
     if (own.is_null() && !others.is_null() && process_rank() > 0)
       random.seed = Digest().add(random.seed, process_rank().load()).value;
     return random;
@@ -98,15 +107,22 @@ class CheckpointLoader {
     return found != loader_.header().entries.end() && taken_.insert(name).second ? &found->second : nullptr;
   }
 
+  [[nodiscard]] std::uint64_t read_count(const char* what, const std::string& field) const {
+    const Json& count = member(member(record_, what), field.c_str());
+    require(count.is_null() || count.is_number_unsigned(), field);
+    return count.is_null() ? 0 : count.get<std::uint64_t>();
+  }
+
   void plan(const std::string& field, ParameterImpl& parameter) {
     Restored& restored = restored_.emplace_back(Restored{&parameter});
-    const Json& edits = member(member(record_, "edits"), field.c_str());
-    require(edits.is_null() || edits.is_number_unsigned(), field);
-    if (!edits.is_null()) restored.edits = edits.get<std::uint64_t>();
+    restored.edits = read_count("edits", field);
+    restored.additions = read_count("additions", field);
     if (const Entry* gradient = take(gradient_name(field))) {
       require(parameter.type != Type::Int64, field);
-      restored.gradient = &loader_.plan_buffer(*gradient, parameter, parameter.type, parameter.gradient,
-                                               parameter.purpose(Category::Gradient, "load"));
+      const bool is_upcast = is_low_precision(parameter.type) && gradient->format != encoding_of(parameter.type).name;
+      restored.gradient =
+          &loader_.plan_buffer(*gradient, parameter, is_upcast ? computed(parameter.type) : parameter.type,
+                               parameter.gradient, parameter.purpose(Category::Gradient, "load"));
     }
     const Json& state = member(member(record_, "state"), field.c_str());
     if (state.is_null()) return;
@@ -136,6 +152,7 @@ class CheckpointLoader {
   Loader loader_;
   Json record_;
   RandomKey random_;
+  RandomKey thread_seeds_;
   std::set<std::string> taken_;
   std::vector<Restored> restored_;
 };

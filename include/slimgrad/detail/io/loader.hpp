@@ -1,16 +1,20 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstring>
 #include <deque>
 #include <map>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
+#include "slimgrad/detail/core/digest.hpp"
 #include "slimgrad/detail/graph/fields.hpp"
 #include "slimgrad/detail/io/archive.hpp"
+#include "slimgrad/detail/io/lora_alpha.hpp"
 #include "slimgrad/detail/io/names.hpp"
 #include "slimgrad/detail/io/sharded_state.hpp"
 #include "slimgrad/detail/storage/activity.hpp"
@@ -36,12 +40,17 @@ class Loader {
   void plan_weights(const Fields& fields, const slimgrad::io::LoadOptions& options) {
     check_patterns(who_, "transpose", options.transpose, fields);
     std::map<std::string, const Entry*> offered = offer(options);
-    for (const auto& [name, held, place] : fields) {
+    std::optional<StoredAlphas> stored;
+    for (const auto& [name, held, place, alpha] : fields) {
       const auto found = offered.extract(name);
       if (found.empty()) continue;
       ParameterImpl& parameter = *held;
       const CopySource source =
           checked(*found.mapped(), matches(options.transpose, name), parameter.shape(), parameter.type);
+      if (alpha != nullptr) {
+        if (!stored) stored.emplace(path_, header_);
+        alphas_.emplace_back(alpha, stored->of(*found.mapped(), parameter.shape()).value_or(*alpha));
+      }
       const auto [first, is_first] = weight_of_.emplace(&parameter, jobs_.size());
       if (is_first) {
         jobs_.push_back({found.mapped()->name, source, &parameter, parameter.type, parameter.value,
@@ -52,7 +61,7 @@ class Loader {
     }
     std::vector<std::string> missing;
     std::vector<std::string> unknown;
-    for (const auto& [name, held, place] : fields) {
+    for (const auto& [name, held, place, alpha] : fields) {
       if (!weight_of_.contains(held.get())) (matches(options.leave, name) ? report.left : missing).push_back(name);
     }
     unknown.reserve(offered.size());
@@ -83,6 +92,7 @@ class Loader {
     const StagedCopy staging = staging_for(largest);
     compare_tied_copies(staging);
     reserve();
+    for (const auto& [alpha, value] : alphas_) *alpha = value;
     try {
       for (const Job& job : jobs_) write(job, staging);
     } catch (Error& error) {
@@ -172,7 +182,13 @@ class Loader {
     const bool is_value = job.purpose.category == Category::Parameter;
     parameter.version += is_value ? 1 : 0;
     upload(staging, job.source, job.type, parameter.device, job.buffer);
-    if (is_value) parameter.set(job.buffer);
+    if (!is_value) return;
+    parameter.set(job.buffer);
+    if (!is_low_precision(parameter.type)) return;
+    // A run from a file repeats, whatever was constructed before it.
+    std::array<std::uint64_t, 8> start{};
+    parameter.device.download(job.buffer.data(), start.data(), std::min(sizeof(start), job.bytes()));
+    parameter.start_rounding_stream(Digest().add(job.name).add(start).value);
   }
 
   std::string_view who_;
@@ -181,6 +197,7 @@ class Loader {
   std::deque<Job> jobs_;
   std::unordered_map<const ParameterImpl*, std::size_t> weight_of_;
   std::vector<TiedCopy> tied_copies_;
+  std::vector<std::pair<double*, double>> alphas_;
 };
 
 }  // namespace slimgrad::detail::io

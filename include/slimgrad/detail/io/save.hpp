@@ -9,6 +9,7 @@
 
 #include "slimgrad/detail/graph/fields.hpp"
 #include "slimgrad/detail/io/header.hpp"
+#include "slimgrad/detail/io/lora_alpha.hpp"
 #include "slimgrad/detail/io/names.hpp"
 #include "slimgrad/detail/platform/replacement.hpp"
 #include "slimgrad/detail/storage/activity.hpp"
@@ -29,7 +30,7 @@ class Saver {
     Fields chosen = fields;
     if (!options.only.empty())
       std::erase_if(chosen, [&](const Field& field) { return !matches(options.only, field.name); });
-    for (const auto& [field, held, place] : distinct_fields(chosen)) {
+    for (const auto& [field, held, place, alpha] : distinct_fields(chosen)) {
       ParameterImpl& parameter = *held;
       const std::string name = renamed(options.rename, field);
       const bool transposed = matches(options.transpose, field);
@@ -39,6 +40,7 @@ class Saver {
       }
       if (name == "__metadata__" || name.starts_with(reserved))
         fail<ValueError>(who_, ": the name '", name, "' is reserved");
+      if (alpha != nullptr) metadata[alpha_key(name)] = text_of(*alpha);
       parameter.materialize();
       add(name, parameter, parameter.value, parameter.type, parameter.shape()).source.transposed = transposed;
     }

@@ -20,13 +20,15 @@ inline void add_checkpoint(Saver& saver, const Fields& fields, const Strings& st
   Json record;
   record["version"] = checkpoint_version;
   record["random"] = std::vector{random_state().seed, random_state().draw};
+  const RandomKey threads = ThreadSeeds::all().get();
+  record["random_of_threads"] = std::vector{threads.seed, threads.draw};
   if (sharded != nullptr) {
     for (const auto& [rank, random] : sharded->random_states())
       record["random_of_ranks"][std::to_string(rank)] = std::vector{random.seed, random.draw};
   }
   record["strings"] = strings;
   Json& states = record["state"] = Json::object();
-  for (const auto& [field, held, place] : distinct_fields(fields)) {
+  for (const auto& [field, held, place, alpha] : distinct_fields(fields)) {
     const ParameterImpl& parameter = *held;
     if (parameter.gradient && sharded != nullptr) {
       fail<ValueError>("save_checkpoint: '", field,
@@ -34,7 +36,8 @@ inline void add_checkpoint(Saver& saver, const Fields& fields, const Strings& st
                        "update, or call sg::clear_grad first");
     }
     if (parameter.gradient)
-      saver.add(gradient_name(field), parameter, parameter.gradient, parameter.type, parameter.shape());
+      saver.add(gradient_name(field), parameter, parameter.gradient, parameter.gradient_type(), parameter.shape());
+    if (parameter.gradient && parameter.additions > 0) record["additions"][field] = parameter.additions;
     if (parameter.edits > 0) record["edits"][field] = parameter.edits;
     if (parameter.state.steps == 0) continue;
     Json& state = states[field];

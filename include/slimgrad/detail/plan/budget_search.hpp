@@ -7,6 +7,8 @@
 #include <span>
 
 #include "slimgrad/detail/plan/keep.hpp"
+#include "slimgrad/detail/plan/placement_cache.hpp"
+#include "slimgrad/detail/plan/recompute_search.hpp"
 #include "slimgrad/detail/plan/segments.hpp"
 
 namespace slimgrad::detail {
@@ -17,9 +19,22 @@ namespace slimgrad::detail {
 class BudgetSearch {
  public:
   BudgetSearch(std::span<save::Value> values, Estimator& estimator, std::size_t bytes)
-      : values_(values), estimator_(estimator), bytes_(bytes), start_(std::ssize(values)), best_(std::ssize(values)) {}
+      : values_(values), estimator_(estimator), bytes_(bytes) {}
 
   [[gnu::cold]] void run() {
+    const std::uint64_t key = Digest().add(estimator_.fingerprint(), 'B').value;
+    if (PlacementCache::all().recall(key, headroom_of(bytes_), values_)) return;
+    search();
+    PlacementCache::all().remember(key, headroom_, values_);
+  }
+
+ private:
+  [[nodiscard]] std::int64_t headroom_of(std::size_t peak) const {
+    return static_cast<std::int64_t>(std::min<std::size_t>(peak, INT64_MAX - 1)) -
+           static_cast<std::int64_t>(estimator_.live().total);
+  }
+
+  [[gnu::cold]] void search() {
     if (fits()) return;  // Keeping everything costs nothing.
     order_upgrades();
     const Segments segments(values_);
@@ -30,10 +45,14 @@ class BudgetSearch {
     place_to_keep(values_);
     for (save::Value& value : values_) value.place = value.streamed ? save::Place::Recompute : value.place;
     improve();
-    for (const std::size_t finer : {4 * count, count}) {
-      segments.place(finer);
+    segments.place(4 * count);
+    improve();
+    Placement before;
+    for_each_recomputation(values_, segments, count, [&] {
+      before.take_from(values_);
       improve();
-    }
+      before.give_to(values_);
+    });
     if (estimator_.has_store()) {
       place_to_keep(values_);
       move_to_store(values_);
@@ -57,32 +76,19 @@ class BudgetSearch {
       error.smallest_budget = smallest_;
       throw error;
     }
-    restore(best_);
-  }
-
- private:
-  struct Choice {
-    save::Place place;
-    int tier;
-  };
-
-  [[gnu::cold]] void remember(List<Choice>& choices) const {
-    for (int v = 0; v < choices.size(); ++v) choices[v] = {values_[v].place, values_[v].tier};
-  }
-
-  [[gnu::cold]] void restore(const List<Choice>& choices) const {
-    for (int v = 0; v < choices.size(); ++v) {
-      values_[v].place = choices[v].place;
-      values_[v].tier = choices[v].tier;
-    }
+    best_.give_to(values_);
   }
 
   [[gnu::cold]] bool fits() {
     const Estimate estimate = estimator_.estimate();
     smallest_ = std::min(smallest_, estimate.peak_bytes);
-    if (estimate.peak_bytes > bytes_) return false;
+    if (estimate.peak_bytes > bytes_) {
+      headroom_.end = std::min(headroom_.end, headroom_of(estimate.peak_bytes));
+      return false;
+    }
+    headroom_.least = std::max(headroom_.least, headroom_of(estimate.peak_bytes));
     if (!found_ || estimate.cost < lowest_cost_) {
-      remember(best_);
+      best_.take_from(values_);
       lowest_cost_ = estimate.cost;
     }
     found_ = true;
@@ -104,13 +110,13 @@ class BudgetSearch {
   /// Bisects for the longest run of upgrades that fits on top of the current placement.
   [[gnu::cold]] void improve() {
     if (!fits()) return;
-    remember(start_);
+    start_.take_from(values_);
     for (const List<int>* order : {&by_position_, &by_worth_}) {
       int low = 0;
       int high = order->size();
       for (int round = 0; round < 8 && low < high; ++round) {
         const int middle = (low + high + 1) / 2;
-        restore(start_);
+        start_.give_to(values_);
         for (int i = 0; i < middle; ++i) values_[(*order)[i]].place = save::Place::Keep;
         if (fits()) {
           low = middle;
@@ -126,8 +132,9 @@ class BudgetSearch {
   std::size_t bytes_;
   List<int> by_position_;
   List<int> by_worth_;
-  List<Choice> start_;
-  List<Choice> best_;
+  Placement start_;
+  Placement best_;
+  PlacementCache::Headroom headroom_;  // Where every try so far would have had the same outcome.
   bool found_ = false;
   double lowest_cost_ = 0;
   std::size_t smallest_ = std::numeric_limits<std::size_t>::max();

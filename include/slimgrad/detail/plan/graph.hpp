@@ -35,6 +35,8 @@ struct Vertex {
   bool intermediate = false;  // A value inside a chain. It is whole only if saved, and the chain then writes it.
   bool updated = false;       // A parameter that is handed to the update policy,
   bool streamed = false;      // slab by slab if so.
+  bool staged = false;        // Each term of its gradient is made in scratch, and then added. See `stage_gradients`.
+  bool upcast = false;        // It is a low-precision parameter whose gradient is float.
   UpdateIntent intent{};
 
   save::Place place = save::Place::Keep;
@@ -43,11 +45,15 @@ struct Vertex {
 
   [[nodiscard]] Op& op() const { return static_cast<Op&>(*node); }
   [[nodiscard]] ParameterImpl& parameter() const { return static_cast<ParameterImpl&>(*node); }
+  [[nodiscard]] Type gradient_type() const { return upcast ? computed(node->type) : node->type; }
+  [[nodiscard]] std::size_t gradient_bytes() const {
+    return upcast ? bytes_of(gradient_type(), node->shape().elements()) : bytes;
+  }
   [[nodiscard]] bool is_parameter() const { return node->kind == Node::Kind::Parameter; }
 };
 
-/// The part of the lazy graph that one pass runs, in order of construction and with aliases resolved.
-/// When training, the first root is the loss.
+/// The part of the lazy graph that one pass runs, with aliases resolved, in order of construction but for hoisted
+/// branches. When training, the first root is the loss.
 struct Graph {
   List<Vertex> vertices;
   List<Link> links;
@@ -104,6 +110,19 @@ struct Graph {
 
   [[nodiscard]] std::size_t backward_scratch(int v, int input) const {
     return (runs_in_slabs(v, input) ? chains[vertices[v].chain].traits : traits(v)).backward_scratch;
+  }
+
+  /// The scratch in which an op makes this link's term of a staged gradient, or 0.
+  [[nodiscard]] std::size_t term_bytes(const Link& link) const {
+    if (!link.gradient || !vertices[link.from].staged) return 0;
+    return round_up(static_cast<Index>(bytes_of(type_of(link), link.layout->shape.elements())), term_alignment);
+  }
+
+  /// The same for input `only`, or for all if that is -1.
+  [[nodiscard]] std::size_t term_bytes(int v, int only) const {
+    std::size_t bytes = 0;
+    for (const Link& link : only < 0 ? inputs(v) : inputs(v).subspan(only, 1)) bytes += term_bytes(link);
+    return bytes;
   }
 
   /// Whether `v` is a chain's intermediate that is not saved, and so never gets a buffer.
@@ -166,13 +185,15 @@ struct Graph {
   template <std::invocable<int> Visit>
   void for_each_backward_read(int v, int only, Visit visit) const {
     const Needs needs = backward_needs(v, only);
-    for (int i = 0; i < vertices[v].link_count; ++i) {
+    for (int i = 0; i < std::min(vertices[v].link_count, input_set_size); ++i) {
       if ((needs.inputs & input_bit(i)) != 0) visit(inputs(v)[i].from);
     }
     if (needs.output) visit(v);
   }
 
  private:
+  static constexpr Index term_alignment = 256;
+
   static void note_read(const ChainOperand& operand, InputSet& members, InputSet& inputs) {
     if (operand.member >= 0) {
       members |= input_bit(operand.member);

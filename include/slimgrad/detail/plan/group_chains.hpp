@@ -12,6 +12,7 @@ namespace slimgrad::detail {
 class ChainGrouper {
  public:
   static void rewrite(Graph& graph, const SlabLimits& limits, List<Refusal>* refusals = nullptr) {
+    if (anomaly_mode() != nullptr) return;  // Every value must be whole, to be checked.
     const ChainFinder finder(graph, limits);
     for (int i = 0; refusals != nullptr && i < finder.refusals().size(); ++i) refusals->push_back(finder.refusals()[i]);
     for (int v = 0; v < graph.size(); ++v) {

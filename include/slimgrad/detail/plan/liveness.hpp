@@ -93,8 +93,9 @@ class Liveness {
     for (int i = 0; i < std::ssize(inputs); ++i) {
       if (writes(i)) touch(inputs[i].from);
     }
-    for (int i = 0; i < std::ssize(inputs); ++i) {
-      if (writes(i) && writes_[graph_.index_of(inputs[i])] == Write::Assign) find_donor(instruction, i);
+    for (int i = 0; i < std::min<int>(std::ssize(inputs), input_set_size); ++i) {
+      if (writes(i) && writes_[graph_.index_of(inputs[i])] == Write::Assign && !graph_.vertices[inputs[i].from].staged)
+        find_donor(instruction, i);
     }
     if (!std::exchange(states_[v].gradient, true)) add(Action::FreeGradient, v);
     graph_.for_each_backward_read(v, instruction.input, [this](int read) { use_value(read); });

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "slimgrad/detail/plan/fingerprint.hpp"
+#include "slimgrad/detail/plan/keep.hpp"
 #include "slimgrad/detail/plan/schedule.hpp"
 
 namespace slimgrad::detail {
@@ -13,21 +15,55 @@ class Placer final : Estimator {
  public:
   /// `live` is what is allocated before the step.
   static void place(Graph& graph, const SaveTag& untagged, bool clipping, const Usage& live) {
-    Placer placer(graph, untagged, clipping, live);
-    for (const bool estimating : {false, true}) {
-      // The step's own policy goes last, even if no op is left to it, so that a Budget sees the final answer.
-      int untagged_end = 0;
-      for (int first = 0, end = 0; first < placer.order_.size(); first = end) {
-        const SaveTag* tag = placer.entries_[placer.order_[first]].tag;
-        while (end < placer.order_.size() && placer.entries_[placer.order_[end]].tag == tag) ++end;
-        if (tag == nullptr) untagged_end = end;
-        if (tag != nullptr) placer.ask(*tag, first, end, estimating);
-      }
-      placer.ask(untagged, 0, untagged_end, estimating);
+    const SaveTag keep{.policy = {},
+                       .place = [](const void*, std::span<save::Value> values, Estimator*) { place_to_keep(values); },
+                       .equal = [](const void*, const void*) { return true; },
+                       .device = untagged.device};
+    const auto ask_all = [&](const SaveTag& policy) {
+      return Placer(graph, policy, clipping, live).ask_all(policy, keep);
+    };
+    if (!ask_all(untagged) || !untagged.at_most_keep) return;
+    // Under Keep the regions would be placed differently, so that step has to be planned in full.
+    const std::size_t own = StepSchedules(graph, clipping).highest_peak().growth;
+    try {
+      ask_all(keep);
+      if (StepSchedules(graph, clipping).highest_peak().growth < own) return;
+    } catch (const OutOfMemory& error) {
+      if (!error.smallest_budget) throw;  // Otherwise a region's Budget does not fit beside Keep.
     }
+    ask_all(untagged);
   }
 
  private:
+  /// Returns whether any op has a tag.
+  bool ask_all(const SaveTag& untagged, const SaveTag& keep) {
+    int untagged_end = 0;
+    while (untagged_end < order_.size() && entries_[order_[untagged_end]].tag == nullptr) ++untagged_end;
+    if (untagged_end < order_.size()) {
+      for_each_region(untagged_end, [&](const SaveTag& tag, int first, int end) { ask(tag, first, end, false); });
+      // A region is recomputed in the way that suits Keep around it, so that every step's policy finds it the same.
+      ask(keep, 0, untagged_end, false);
+      for_each_region(untagged_end, [&](const SaveTag& tag, int first, int end) {
+        if (tag.at_most_keep) ask(tag, first, end, true);
+      });
+      ask(untagged, 0, untagged_end, false);
+      for_each_region(untagged_end, [&](const SaveTag& tag, int first, int end) {
+        if (tag.estimates && !tag.at_most_keep) ask(tag, first, end, true);
+      });
+    }
+    // The step's own policy goes last, even if no op is left to it, so that a Budget sees the final answer.
+    if (untagged.estimates || untagged_end == order_.size()) ask(untagged, 0, untagged_end, untagged.estimates);
+    return has_tags_;
+  }
+
+  [[gnu::cold]] void for_each_region(int start, FunctionRef<void(const SaveTag&, int first, int end)> visit) {
+    for (int first = start, end = start; first < order_.size(); first = end) {
+      const SaveTag& tag = *entries_[order_[first]].tag;
+      while (end < order_.size() && entries_[order_[end]].tag == &tag) ++end;
+      visit(tag, first, end);
+    }
+  }
+
   struct Entry {
     const SaveTag* tag = nullptr;
     int position = 0;  // Its index among the values of its tag.
@@ -42,11 +78,15 @@ class Placer final : Estimator {
         live_(live),
         entries_(graph.size()),
         operands_(graph.links.size()) {
+    graph.stores.clear();
     bool tagged = false;
     for (int v = 0; v < graph.size(); ++v) {
       graph.for_each_backward_read(v, -1, [this](int read) { entries_[read].needed = true; });
       if (graph.vertices[v].resident) continue;
       const SaveTag* tag = graph.vertices[v].op().save_tag.get();
+      has_tags_ = has_tags_ || tag != nullptr;
+      graph.vertices[v].place = save::Place::Keep;
+      graph.vertices[v].tier = 0;
       entries_[v].tag = tag && tag->is_like(untagged) ? nullptr : tag;
       for (const Link& link : graph.inputs(v)) {
         entries_[link.from].exported |=
@@ -66,7 +106,6 @@ class Placer final : Estimator {
   static std::uint64_t serial(const SaveTag* tag) { return tag ? tag->serial : 0; }
 
   [[gnu::noinline]] void ask(const SaveTag& policy, int first, int end, bool estimating) {
-    if (estimating && !policy.estimates) return;
     first_ = first;
     values_.clear();
     int* next_operand = operands_.begin();
@@ -119,6 +158,14 @@ class Placer final : Estimator {
     return {live_.total + schedules.highest_peak().growth, schedules.real.cost};
   }
 
+  [[nodiscard]] std::uint64_t fingerprint() const override {
+    Digest digest = fingerprint_of(graph_).add(clipping_, has_store(), is_region());
+    for (int i = 0; i < values_.size(); ++i)
+      digest.add(order_[first_ + i], values_[i].exported).add(values_[i].operands);
+    return digest.value;
+  }
+
+  [[nodiscard]] bool is_region() const override { return !values_.empty() && entries_[order_[first_]].tag != nullptr; }
   [[nodiscard]] bool has_store() const override { return store_ >= 0; }
 
   [[nodiscard]] const Usage& live() const override { return live_; }
@@ -126,6 +173,7 @@ class Placer final : Estimator {
   Graph& graph_;
   const DeviceInfo* device_;
   bool clipping_;
+  bool has_tags_ = false;
   Usage live_;
   List<Entry> entries_;
   List<int> operands_;

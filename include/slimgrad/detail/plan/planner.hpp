@@ -4,7 +4,9 @@
 
 #include "slimgrad/detail/backend/allocators.hpp"
 #include "slimgrad/detail/plan/group_chains.hpp"
+#include "slimgrad/detail/plan/hoist.hpp"
 #include "slimgrad/detail/plan/placement.hpp"
+#include "slimgrad/detail/plan/stage_gradients.hpp"
 #include "slimgrad/detail/plan/trace.hpp"
 
 namespace slimgrad::detail {
@@ -29,6 +31,8 @@ template <Device D>
   }
   const auto intend = [&](const ParameterImpl& parameter) { return requirements.intend(parameter); };
   Graph graph = Tracer::trace(roots, true, requirements.extra, intend);
+  BranchHoister::rewrite(graph);
+  stage_gradients(graph);
   ChainGrouper::rewrite(graph, Backend<D>::slab_limits(), refusals);
   graph.update_buffers = requirements.update_buffers(graph);
   Placer::place(graph, save, requirements.max_norm.has_value(), allocator<D>().live());

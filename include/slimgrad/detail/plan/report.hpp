@@ -74,9 +74,15 @@ class PlanReport {
         return;
       case Action::BeginUpdate:
       case Action::Update:
-        totals_[Category::OptimizerState] += bytes.added;
+        if (bytes.added > 0) {
+          const std::size_t state = graph_.vertices[instruction.vertex].intent.state_bytes;
+          totals_[Category::OptimizerState] += state;
+          totals_[Category::Gradient] += bytes.added - state;
+        }
         if (at_peak || bytes.freed == 0) return;
-        if (gradients_[instruction.vertex].empty()) totals_[Category::Gradient] -= bytes.freed;
+        if (!gradients_[instruction.vertex].empty())
+          totals_[Category::Gradient] += graph_.vertices[instruction.vertex].gradient_bytes();
+        totals_[Category::Gradient] -= bytes.freed;
         gradients_[instruction.vertex] = {};
         return;
       default:
@@ -116,7 +122,7 @@ class PlanReport {
                                    : vertex.effect ? "for running statistics"
                                                    : values_[v];
       if (!values_[v].empty()) add(join({why, ": ", name(v)}), vertex.bytes);
-      if (!gradients_[v].empty()) add(join({"gradient: ", name(v), why_whole(vertex)}), vertex.bytes);
+      if (!gradients_[v].empty()) add(join({"gradient: ", name(v), why_whole(vertex)}), vertex.gradient_bytes());
     }
     std::vector<std::pair<std::string, Row>> sorted(rows.begin(), rows.end());
     std::sort(sorted.begin(), sorted.end(), [](const auto& a, const auto& b) {

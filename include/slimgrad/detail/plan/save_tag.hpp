@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -42,6 +43,9 @@ struct Value {
 
 namespace detail {
 
+/// A value of this tier is freed again whenever it was recomputed only to reach another.
+inline constexpr int transient_tier = std::numeric_limits<int>::max();
+
 struct Estimate {
   std::size_t peak_bytes;
   double cost;
@@ -51,6 +55,10 @@ struct Estimate {
 class Estimator {
  public:
   virtual Estimate estimate() = 0;
+  /// Equal for two steps if every placement gives them the same growth and cost.
+  [[nodiscard]] virtual std::uint64_t fingerprint() const = 0;
+  /// Whether the values are those of a `saving`, and not the step's own.
+  [[nodiscard]] virtual bool is_region() const = 0;
   [[nodiscard]] virtual bool has_store() const = 0;
   [[nodiscard]] virtual const Usage& live() const = 0;
 
@@ -67,6 +75,7 @@ struct SaveTag {
   const DeviceInfo* device = nullptr;    // The only device that its store can serve.
   const std::type_info* type = nullptr;  // Null without RTTI.
   bool estimates = false;
+  bool at_most_keep = false;  // Its step must never hold more than under Keep.
   std::uint64_t serial = 0;
 
   [[nodiscard]] bool is_like(const SaveTag& other) const {

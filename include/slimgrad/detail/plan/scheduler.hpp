@@ -7,6 +7,7 @@
 
 #include "slimgrad/detail/plan/instruction.hpp"
 #include "slimgrad/detail/plan/node_queue.hpp"
+#include "slimgrad/detail/plan/save_tag.hpp"
 
 namespace slimgrad::detail {
 
@@ -108,7 +109,8 @@ class Scheduler {
     if (!std::exchange(states_[v].has_value, true)) wanted_.push_back(v);
   }
 
-  /// A recomputed value stays until its last reader, unless it was needed only to reach one of a lower tier.
+  /// A recomputed value stays until its last reader, unless it was needed only to reach one of a lower tier, or is
+  /// transient.
   void recompute_wanted() {
     if (wanted_.empty()) return;
     for (const int v : wanted_) states_[v].demanded = true;
@@ -120,7 +122,8 @@ class Scheduler {
     for (int lowest = std::numeric_limits<int>::max(); !wanted_.empty();) {
       const int v = wanted_.pop_back();
       lowest = std::min(lowest, graph_.vertices[v].tier);
-      states_[v].has_value = std::exchange(states_[v].demanded, false) || graph_.vertices[v].tier == lowest;
+      states_[v].has_value =
+          std::exchange(states_[v].demanded, false) || (graph_.vertices[v].tier == lowest && lowest != transient_tier);
     }
   }
 

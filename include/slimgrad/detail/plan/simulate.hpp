@@ -35,6 +35,14 @@ inline MemoryTally tally_at_start(const Graph& graph) {
   return tally;
 }
 
+/// A policy that reads a float gradient of a low-precision parameter gets a rounded copy, which then takes its place.
+inline Footprint update_footprint(const Vertex& vertex) {
+  const UpdateIntent& intent = vertex.intent;
+  const std::size_t copy = vertex.upcast && !intent.only_stores ? vertex.bytes : 0;
+  const std::size_t replaced = copy > 0 ? vertex.gradient_bytes() : 0;
+  return {intent.state_bytes + copy, intent.scratch_bytes, replaced + (intent.keeps_gradient ? 0 : vertex.bytes)};
+}
+
 inline Footprint footprint(const Graph& graph, const Instruction& instruction, bool measuring) {
   if (instruction.action == Action::EndForward) return {graph.update_buffers.bytes};
   const Vertex& vertex = graph.vertices[instruction.vertex];
@@ -43,18 +51,20 @@ inline Footprint footprint(const Graph& graph, const Instruction& instruction, b
     case Action::Compute:
       return {fresh, vertex.intermediate ? 0 : graph.traits(instruction.vertex).forward_scratch};
     case Action::Fetch:
-    case Action::NewGradient:
       return {fresh};
+    case Action::NewGradient:
+      return {instruction.donor < 0 ? vertex.gradient_bytes() : 0};
     case Action::Differentiate:
-      return {0, graph.backward_scratch(instruction.vertex, instruction.input)};
+      return {0, graph.backward_scratch(instruction.vertex, instruction.input) +
+                     graph.term_bytes(instruction.vertex, instruction.input)};
     case Action::FreeValue:
     case Action::FreeGradient:
       return {0, 0, vertex.bytes};
     case Action::BeginUpdate:
       return {measuring ? 0 : vertex.intent.state_bytes};
     case Action::Update:
-      if (measuring) return {0, 0, vertex.gradient ? vertex.bytes : 0};
-      return {vertex.intent.state_bytes, vertex.intent.scratch_bytes, vertex.intent.keeps_gradient ? 0 : vertex.bytes};
+      if (measuring) return {0, 0, vertex.gradient ? vertex.gradient_bytes() : 0};
+      return update_footprint(vertex);
     default:
       return {};
   }

@@ -43,7 +43,8 @@ class Tracer {
       if (!node.is_leaf() && (!vertex.resident || vertex.gradient)) {
         vertex.link_count = static_cast<int>(node.inputs.size());
         for (int i = 0; i < vertex.link_count; ++i) {
-          follow(node.inputs[i], vertex.gradient ? vertex.op().needs(i) : no_gradient);
+          const bool dropped = node.history == Node::History::Dropped;
+          follow(node.inputs[i], dropped ? Needs{} : vertex.gradient ? vertex.op().needs(i) : no_gradient);
         }
       }
       graph_.vertices.push_back(vertex);
@@ -100,6 +101,12 @@ class Tracer {
       for (Link& link : graph_.inputs(v)) {
         link.gradient = link.gradient && graph_.vertices[link.from].gradient;
         vertex.gradient = vertex.gradient || link.gradient;
+      }
+      if (vertex.gradient && vertex.node->history == Node::History::Dropped) {
+        fail<StaleError>(vertex.op().traits.name,
+                         ": this Tensor has no recipe any more, because it ended a long run of reads ",
+                         "while all its parameters were frozen, and now one is trainable. Build it again, or pass it "
+                         "through sg::detach");
       }
     }
   }

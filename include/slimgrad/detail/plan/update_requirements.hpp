@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string_view>
 
@@ -18,6 +19,8 @@ struct UpdateIntent {
   bool takes_slabs = false;       // Whether the gradient may come in slabs, on several threads at once.
   Index grain = 1;                // Slabs may start and end only at multiples of this many elements.
   std::size_t scratch_bytes = 0;  // Held during the update. A slab gets a proportional part.
+  bool only_stores = false;       // The policy never looks at the gradient.
+  bool upcasts = false;           // A new gradient of a low-precision parameter is to be float.
 };
 
 /// Memory that an update policy holds throughout backward.
@@ -31,6 +34,7 @@ class UpdateRequirements {
  public:
   ParameterImpls extra;  // Parameters to update even if the graph lacks them.
   std::optional<double> max_norm;
+  std::int64_t* skipped = nullptr;  // If set, a step that is not finite is counted here, and does not throw.
 
   [[nodiscard]] virtual UpdateIntent intend(const ParameterImpl& parameter) const = 0;
 

@@ -21,7 +21,7 @@
 namespace slimgrad::detail {
 
 /// Binaries share a runtime only if they lay out its objects alike. Raise the first term whenever those change.
-inline constexpr std::uint32_t runtime_version = 1 << 16 | sizeof(std::string) << 8 | sizeof(std::vector<int>);
+inline constexpr std::uint32_t runtime_version = 2 << 16 | sizeof(std::string) << 8 | sizeof(std::vector<int>);
 
 #ifdef __ELF__
 
@@ -40,16 +40,27 @@ void for_each_segment(Visit visit) {
   dl_iterate_phdr(visit_binary, &visit);
 }
 
-/// Makes `dlclose` leave the library that holds `address` in memory, because the runtime may keep pointers into it.
-[[gnu::cold]] inline void keep_loaded(const void* address) {
-  const char* name = "";
+struct Binary {
+  const char* name = nullptr;  // Empty for the program.
+  std::uintptr_t base = 0;
+};
+
+/// The loaded binary that holds `address`, if any.
+[[gnu::cold]] inline Binary binary_at(std::uintptr_t address) {
+  Binary found;
   for_each_segment([&](const dl_phdr_info& binary, const ElfW(Phdr) & segment) {
-    const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(address) - (binary.dlpi_addr + segment.p_vaddr);
-    if (segment.p_type != PT_LOAD || offset >= segment.p_memsz) return false;
-    name = binary.dlpi_name;
+    if (segment.p_type != PT_LOAD || address - (binary.dlpi_addr + segment.p_vaddr) >= segment.p_memsz) return false;
+    found = {binary.dlpi_name, binary.dlpi_addr};
     return true;
   });
-  if (*name != '\0' && open_library != nullptr) open_library(name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+  return found;
+}
+
+/// Makes `dlclose` leave the library that holds `address` in memory, because the runtime may keep pointers into it.
+[[gnu::cold]] inline void keep_loaded(const void* address) {
+  const char* const name = binary_at(reinterpret_cast<std::uintptr_t>(address)).name;
+  if (name != nullptr && *name != '\0' && open_library != nullptr)
+    open_library(name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 }
 
 /// The pointer that one of these notes publishes, or null.

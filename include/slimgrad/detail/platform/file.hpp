@@ -67,11 +67,21 @@ class File {
   explicit operator bool() const { return descriptor_ >= 0; }
   [[nodiscard]] int descriptor() const { return descriptor_; }
 
-  /// The size in bytes, or nothing for a folder, a pipe or a device.
-  [[nodiscard]] std::optional<std::uint64_t> size() const {
+  /// What tells a file from another, and from itself after a change.
+  struct Identity {
+    std::uint64_t size = 0;
+    std::uint64_t device = 0;
+    std::uint64_t number = 0;
+    std::int64_t modified = 0;
+    friend bool operator==(const Identity&, const Identity&) = default;
+  };
+
+  /// Nothing for a folder, a pipe or a device.
+  [[nodiscard]] std::optional<Identity> identity() const {
     struct stat status{};
     if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
-    return status.st_size;
+    return Identity{static_cast<std::uint64_t>(status.st_size), static_cast<std::uint64_t>(status.st_dev),
+                    status.st_ino, status.st_mtime};
   }
 
   [[nodiscard]] std::error_code read(std::uint64_t offset, std::size_t bytes, char* to) const {

@@ -6,11 +6,14 @@
 #include <concepts>
 #include <cstddef>
 #include <mutex>
+#include <new>
+#include <pthread.h>
 #include <string>
 
 #include "slimgrad/detail/core/attributes.hpp"
+#include "slimgrad/detail/core/errors.hpp"
 #include "slimgrad/detail/core/function_ref.hpp"
-#include "slimgrad/detail/platform/binaries.hpp"
+#include "slimgrad/detail/platform/globals.hpp"
 
 namespace slimgrad::detail {
 
@@ -27,29 +30,11 @@ struct GlobalName {
 /// The process's object of that name, which the first caller makes.
 [[gnu::cold, gnu::noinline]] inline void* find_or_make(const char* name, const void* caller,
                                                        FunctionRef<void*()> make) {
-  struct Global {
-    std::string name;
-    Global* older;
-    std::mutex making{};
-    void* object = nullptr;
-  };
-
   keep_loaded(caller);  // The caller's literals, kernels and virtual functions are about to be shared.
-  const std::atomic_ref<void*> root(process_root());
-  for (void* newest = root.load();;) {
-    for (auto* global = static_cast<Global*>(newest); global != nullptr; global = global->older) {
-      if (global->name != name) continue;
-      const std::lock_guard lock(global->making);
-      if (global->object == nullptr) global->object = make();
-      return global->object;
-    }
-    auto* const added = new Global{name, static_cast<Global*>(newest)};
-    if (root.compare_exchange_strong(newest, added)) {
-      newest = added;
-    } else {
-      delete added;
-    }
-  }
+  Global& global = global_named(name);
+  const std::lock_guard lock(global.mutex);
+  if (global.object == nullptr) global.object = make();
+  return global.object;
 }
 
 /// The one T of that name in the process, which `make` returns from `new`. It is never destroyed, so static objects
@@ -70,17 +55,34 @@ SLIMGRAD_HIDDEN T& process_wide() {
   return process_wide<Name, T>([] { return new T(); });
 }
 
-/// The calling thread's T of that name, whichever binary asks.
-template <GlobalName Name, std::default_initializable T>
-T& thread_wide() {
-  struct Getter {
-    T& (*get)();
-  };
-  const auto get = []() -> T& {
-    thread_local T object{};
+template <GlobalName Name>
+SLIMGRAD_HIDDEN std::mutex& process_mutex() {
+  return process_wide<Name, std::mutex>([] { return &new_global_mutex(); });
+}
+
+/// A pointer for each thread, whose object is destroyed when that thread ends.
+class ThreadSlot {
+ public:
+  [[gnu::cold]] explicit ThreadSlot(void (*destroy)(void* object)) {
+    if (pthread_key_create(&key_, destroy) != 0) fail<Error>("the process has run out of keys for thread-local data");
+  }
+
+  [[gnu::noinline]] void* get(void* (*make)()) const {
+    void* object = pthread_getspecific(key_);
+    if (object == nullptr && pthread_setspecific(key_, object = make()) != 0) throw std::bad_alloc();
     return object;
-  };
-  return process_wide<Name, Getter>([&] { return new Getter{get}; }).get();
+  }
+
+ private:
+  pthread_key_t key_{};
+};
+
+/// The calling thread's T of that name, whichever binary asks. Unlike a thread_local, it is still there for the
+/// destructors of static and thread_local objects, and for exit handlers.
+template <GlobalName Name, std::default_initializable T>
+SLIMGRAD_HIDDEN T& thread_wide() {
+  const auto make_slot = [] { return new ThreadSlot([](void* object) { delete static_cast<T*>(object); }); };
+  return *static_cast<T*>(process_wide<Name, ThreadSlot>(make_slot).get([] { return static_cast<void*>(new T()); }));
 }
 
 }  // namespace slimgrad::detail

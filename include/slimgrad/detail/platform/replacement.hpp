@@ -16,10 +16,12 @@ namespace slimgrad::detail {
 class Replacement {
  public:
   explicit Replacement(std::filesystem::path path)
-      : path_(std::move(path)), folder_(path_.has_parent_path() ? path_.parent_path() : ".") {
+      : path_(std::move(path)),
+        target_(follow_links()),
+        folder_(target_.has_parent_path() ? target_.parent_path() : ".") {
     struct stat old{};
     const bool exists = stat(path_.c_str(), &old) == 0;
-    if (!path_.has_filename() || (exists && !S_ISREG(old.st_mode))) {
+    if (!target_.has_filename() || (exists && !S_ISREG(old.st_mode))) {
       fail<FileError>("cannot write '", path_.string(), "': it is a folder or a device, but must name a file");
     }
     if (access("/proc/self/fd", X_OK) == 0) file_ = File::unnamed(folder_, O_WRONLY, 0666);
@@ -47,7 +49,7 @@ class Replacement {
       take_name(
           [&](const char* name) { return linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0; });
     }
-    require(std::rename(temporary_.c_str(), path_.c_str()) == 0);
+    require(std::rename(temporary_.c_str(), target_.c_str()) == 0);
     temporary_.clear();
     // Syncing the folder makes the new name survive a power loss. Some file systems cannot do it, and the file is
     // complete either way.
@@ -55,6 +57,18 @@ class Replacement {
   }
 
  private:
+  /// The file that a symbolic link names is the one to replace, even if it does not exist yet.
+  [[nodiscard]] std::filesystem::path follow_links() const {
+    std::filesystem::path target = path_;
+    std::error_code error;
+    for (int links = 0; std::filesystem::is_symlink(target, error); ++links) {
+      if (links == 40) check(std::make_error_code(std::errc::too_many_symbolic_link_levels));
+      target = target.parent_path() / std::filesystem::read_symlink(target, error);
+      check(error);
+    }
+    return target;
+  }
+
   template <std::predicate<const char*> Create>
   void take_name(Create create) {
     static std::atomic<unsigned> count{0};
@@ -77,6 +91,7 @@ class Replacement {
   }
 
   std::filesystem::path path_;
+  std::filesystem::path target_;
   std::filesystem::path folder_;
   std::filesystem::path temporary_;
   File file_;

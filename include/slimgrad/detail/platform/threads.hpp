@@ -2,6 +2,8 @@
 
 #ifdef _OPENMP
 #include <omp.h>
+
+#include "slimgrad/detail/platform/thread_host.hpp"
 #endif
 
 #include <algorithm>
@@ -48,8 +50,7 @@ inline void run_with_openmp(int threads, int tasks, Task body) {
   std::atomic<bool> failed = false;
   List<int> taken(tasks > threads ? threads : 0);
   const auto take = [&](int owner) { return tasks * owner / threads + std::atomic_ref(taken[owner]).fetch_add(1); };
-#pragma omp parallel for num_threads(threads) schedule(static)
-  for (int thread = 0; thread < threads; ++thread) {
+  const auto work = [&](int thread) {
     try {
       if (taken.empty()) body(thread);
       for (int i = 0; i < taken.size(); ++i) {
@@ -60,12 +61,26 @@ inline void run_with_openmp(int threads, int tasks, Task body) {
       // No `omp critical`: clang makes its lock a common symbol, which slimgrad::compiled cannot keep to itself.
       if (!failed.exchange(true)) error = std::current_exception();
     }
+  };
+  const auto region = [&] {
+#pragma omp parallel for num_threads(threads) schedule(static)
+    for (int thread = 0; thread < threads; ++thread) work(thread);
+  };
+  if (!ThreadHost::own().run(threads, region)) {
+    for (int thread = 0; thread < threads; ++thread) work(thread);
   }
   if (error) std::rethrow_exception(error);
 }
 
 inline constexpr ThreadPool openmp_pool{openmp_threads, run_with_openmp};
-inline const bool provides_threads = thread_pool() == nullptr && (thread_pool() = &openmp_pool) != nullptr;
+
+[[gnu::cold]] inline bool provide_threads() {
+  if (thread_pool() != nullptr) return false;
+  ThreadHost::watch_forks();
+  thread_pool() = &openmp_pool;
+  return true;
+}
+inline const bool provides_threads = provide_threads();
 #endif
 
 [[gnu::noinline]] inline int available_threads() {
@@ -91,23 +106,6 @@ SLIMGRAD_OPAQUE inline void run_tasks(int tasks, Task body) {
     return thread_pool().load()->run(threads, tasks, body);
   }
   for (int task = 0; task < tasks; ++task) body(task);
-}
-
-inline constexpr Index workspace_bytes = Index{640} << 10;
-
-/// The calling thread's scratch for packed tiles. A thread has one for each size, and none counts as tensor memory.
-template <std::size_t Bytes = workspace_bytes>
-[[gnu::noinline]] char* workspace() {
-  struct Room {
-    void* data = ::operator new(Bytes, std::align_val_t{64});
-
-    Room() = default;
-    Room(const Room&) = delete;
-    Room& operator=(const Room&) = delete;
-    ~Room() { ::operator delete(data, std::align_val_t{64}); }
-  };
-  thread_local const Room room;
-  return static_cast<char*>(room.data);
 }
 
 }  // namespace detail::cpu

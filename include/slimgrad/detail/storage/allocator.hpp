@@ -10,6 +10,7 @@
 
 #include "slimgrad/detail/core/errors.hpp"
 #include "slimgrad/detail/core/list.hpp"
+#include "slimgrad/detail/platform/globals.hpp"
 #include "slimgrad/detail/storage/category.hpp"
 #include "slimgrad/detail/storage/observer.hpp"
 #include "slimgrad/detail/storage/pool.hpp"
@@ -27,7 +28,8 @@ struct AllocationFailure : OutOfMemory {
       : OutOfMemory(message), allocator(from), room(most) {}
 };
 
-/// Allocates all the tensor memory of one kind (host, GPU, pinned), counts it, and enforces the memory limit.
+/// Allocates all the tensor memory of one kind (host, GPU, pinned), counts it, and enforces the memory limit. It lasts
+/// as long as the process.
 class Allocator {
  public:
   explicit Allocator(const RawMemory& raw) : raw_(raw), pool_(raw_) {}
@@ -38,6 +40,7 @@ class Allocator {
   void allocate(Allocation& block) {
     const std::lock_guard lock(mutex_);
     if (!fits(block.counted)) refuse(describe(block.purpose), block.counted);
+    if (raw_.overcommits && !is_approved(block.counted)) ask_system(describe(block.purpose), block.counted);
     block.data = pool_.take(block.bytes);
     if (block.data == nullptr) {
       throw AllocationFailure(join({"out of memory: ", raw_.name, " refused ", Bytes{block.bytes}, " for ",
@@ -69,10 +72,12 @@ class Allocator {
     tell(block, Change::Altered);
   }
 
-  /// Throws OutOfMemory unless `bytes` more would fit.
+  /// Throws OutOfMemory unless `bytes` more would fit, within the limit and in what the system has left.
   void require_room(std::string_view what, std::size_t bytes) {
     const std::lock_guard lock(mutex_);
     if (!fits(bytes)) refuse(what, bytes);
+    approved_ = std::min(approved_, held());
+    if (!is_approved(bytes)) ask_system(what, bytes);
   }
 
   void set_limit(std::size_t bytes) {
@@ -83,6 +88,7 @@ class Allocator {
   void trim() {
     const std::lock_guard lock(mutex_);
     pool_.trim();
+    approved_ = 0;
   }
 
   Usage live() {
@@ -131,17 +137,43 @@ class Allocator {
   [[nodiscard]] std::size_t room() const { return std::min(limit_, raw_.capacity); }
   [[nodiscard]] bool fits(std::size_t bytes) const { return bytes == 0 || live_.total + bytes <= room(); }
 
-  [[noreturn, gnu::cold]] void refuse(std::string_view what, std::size_t bytes) const {
-    const bool limited = limit_ < raw_.capacity;
-    throw AllocationFailure(join({"out of memory: ", what, " needs ", Bytes{bytes}, " more, a peak of ",
-                                  Bytes{live_.total + bytes}, ", but ", limited ? "the limit on " : "all of ",
-                                  raw_.name, limited ? " is " : "'s memory is ", Bytes{room()}, ". ", live_}),
-                            this, room());
+  [[nodiscard]] std::size_t held() const { return live_.total + pool_.idle_bytes(); }
+
+  /// Asking the kernel takes longer than a small step, so the last few MiB go unasked.
+  [[nodiscard]] bool is_approved(std::size_t bytes) const {
+    const std::size_t unasked = raw_.overcommits ? std::size_t{4} << 20 : 0;
+    return raw_.available == nullptr || bytes <= pool_.idle_bytes() || live_.total + bytes <= approved_ + unasked;
   }
 
-  std::mutex mutex_;
+  [[gnu::cold, gnu::noinline]] void ask_system(std::string_view what, std::size_t bytes) {
+    const std::size_t wanted = bytes - pool_.idle_bytes();
+    if (const std::size_t available = raw_.available(wanted); available < wanted) {
+      const char* const why = raw_.home == Home::Device
+                                  ? "other programs and CUDA itself leave room on "
+                                  : "the container's limit, ulimit or other programs leave room on ";
+      refuse(what, bytes, join({why, raw_.name, " for"}), held() + available);
+    }
+    approved_ = live_.total + bytes;
+  }
+
+  [[noreturn, gnu::cold]] void refuse(std::string_view what, std::size_t bytes) const {
+    refuse(what, bytes,
+           limit_ < raw_.capacity ? join({"the limit on ", raw_.name, " is"})
+                                  : join({"all of ", raw_.name, "'s memory is"}),
+           room());
+  }
+
+  [[noreturn, gnu::cold]] void refuse(std::string_view what, std::size_t bytes, std::string_view bound,
+                                      std::size_t most) const {
+    throw AllocationFailure(join({"out of memory: ", what, " needs ", Bytes{bytes}, " more, a peak of ",
+                                  Bytes{live_.total + bytes}, ", but ", bound, " ", Bytes{most}, ". ", live_}),
+                            this, most);
+  }
+
+  std::mutex& mutex_ = new_global_mutex();
   RawMemory raw_;
   std::size_t limit_ = no_limit;
+  std::size_t approved_ = 0;  // The live bytes that the system last had room for.
   Pool pool_;
   Usage live_;
   Allocation* oldest_ = nullptr;

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -34,7 +35,14 @@ class FileStore final : public OffloadStore {
  public:
   /// A GPU's values are staged through buffers from `host`.
   FileStore(std::string folder, std::unique_ptr<File> file, const DeviceInfo& device, Allocator& host)
-      : folder_(std::move(folder)), file_(std::move(file)), device_(device), host_(host), worker_([this] { work(); }) {}
+      : folder_(std::move(folder)), file_(std::move(file)), device_(device), host_(host) {
+    try {
+      worker_ = std::thread([this] { work(); });
+    } catch (const std::system_error& error) {
+      fail<FileError>("Disk: cannot start the thread that writes to '", folder_, "': ", error.code().message(),
+                      "; raise the limit on threads, or use another save policy");
+    }
+  }
 
   ~FileStore() override {
     {

@@ -64,13 +64,22 @@ class Pool {
   // Linux allows a process 65,530 mappings, and every 2 MiB may become one.
   static constexpr std::size_t most_salvaged = std::size_t{32} << 30;
 
+  static constexpr int longest_search = 1024;
+
   struct Idle {
     void* data;
     std::size_t bytes;
   };
 
+  /// A long recurrent net leaves many thousands of idle blocks, so only the latest are searched. If none fits, they go
+  /// to the back, and the next search sees others.
   void* take_idle(std::size_t bytes) {
-    const auto found = std::find_if(idle_.begin(), idle_.end(), [=](const Idle& idle) { return idle.bytes == bytes; });
+    auto found = idle_.begin();
+    for (int seen = 0; found != idle_.end() && found->bytes != bytes; ++found) {
+      if (++seen < longest_search) continue;
+      idle_.splice(idle_.end(), idle_, idle_.begin(), found);
+      return nullptr;
+    }
     if (found == idle_.end()) return nullptr;
     void* data = found->data;
     idle_bytes_ -= bytes;
@@ -80,7 +89,8 @@ class Pool {
 
   /// Fills a new block with the pages of idle ones that would have to be freed anyway.
   [[gnu::cold]] void salvage(char* to, std::size_t bytes, std::size_t allowed) noexcept {
-    for (auto idle = idle_.end(); idle != idle_.begin() && idle_bytes_ > allowed;) {
+    int seen = 0;
+    for (auto idle = idle_.end(); idle != idle_.begin() && idle_bytes_ > allowed && seen++ < longest_search;) {
       --idle;
       const cpu::Salvage done = raw_.salvage(idle->data, idle->bytes, to, bytes);
       to += done.moved;

@@ -22,7 +22,7 @@ struct Purpose {
 
 /// Interns a name that is built at run time. The copy is never freed.
 [[gnu::cold]] inline std::string_view intern(std::string name) {
-  const std::lock_guard lock(process_wide<"lock of interned names", std::mutex>());
+  const std::lock_guard lock(process_mutex<"lock of interned names">());
   return *process_wide<"interned names", std::set<std::string>>().insert(std::move(name)).first;
 }
 

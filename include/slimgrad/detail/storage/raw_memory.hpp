@@ -26,6 +26,10 @@ struct RawMemory {
   cpu::Salvage (*salvage)(void* data, std::size_t bytes, void* to, std::size_t wanted) noexcept = nullptr;
   /// Frees the end of an idle block, to leave at most `most` bytes. Returns the size left, or 0 if it did nothing.
   std::size_t (*shorten)(void* data, std::size_t bytes, std::size_t most) noexcept = nullptr;
+  /// How many more bytes the system would give now. Where there is room for `wanted`, it may say just that.
+  std::size_t (*available)(std::size_t wanted) = nullptr;
+  /// Whether `allocate` may grant what the system does not have, and the process is killed when it writes there.
+  bool overcommits = false;
 };
 
 }  // namespace slimgrad::detail

@@ -7,6 +7,7 @@
 #include "slimgrad/detail/backend/cpu/gemm_pairs.hpp"
 #include "slimgrad/detail/backend/operands.hpp"
 #include "slimgrad/detail/core/list.hpp"
+#include "slimgrad/detail/platform/workspace.hpp"
 
 // Eigen's own GEMM is not used: with AVX-512 it adds over 20 s to the build of every file that calls it.
 
@@ -24,7 +25,7 @@ void multiply_with(Method<S> method, const Gemm<S>& p) {
 template <std::same_as<bfloat16> S>
 void multiply_with(Method<S> method, const Gemm<S, S>& whole) {
   constexpr Index room = 256 << 10;
-  auto* const sums = reinterpret_cast<float*>(workspace<room * sizeof(float)>());
+  auto* const sums = reinterpret_cast<float*>(workspace<"gemm sums">(room * sizeof(float)));
   const Index rows = round_up(ceil_div(whole.rows, ceil_div(whole.rows, 1020)), tile_rows);
   const Index columns = room / rows / 256 * 256;
   for (Index top = 0; top < whole.rows; top += rows) {

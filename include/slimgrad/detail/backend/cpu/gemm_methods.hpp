@@ -7,6 +7,7 @@
 
 #include "slimgrad/detail/backend/cpu/gemm_kernels.hpp"
 #include "slimgrad/detail/platform/threads.hpp"
+#include "slimgrad/detail/platform/workspace.hpp"
 
 namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
 

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "slimgrad/detail/backend/cpu/gemm_methods.hpp"
+#include "slimgrad/detail/platform/workspace.hpp"
 
 namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
 

@@ -8,6 +8,7 @@
 #include "slimgrad/detail/backend/cpu/map_loop.hpp"
 #include "slimgrad/detail/backend/cpu/map_plan.hpp"
 #include "slimgrad/detail/core/list.hpp"
+#include "slimgrad/detail/platform/workspace.hpp"
 
 // Everything in `map` that does not depend on the kernel: broadcasting, strides, tails, reductions and threads.
 // It is compiled once, which leaves each expression only one plain loop to compile.
@@ -161,7 +162,10 @@ class MapTask {
     } else {
       ops_.stage(address(i, offset), source.type, tile.is_dense() ? Tile{1, count, 0, 1} : tile, stage(i));
     }
-    std::memset(stage(i) + count * ops_.size, 0, 64);
+    // The last packet is filled with copies of an element, so a kernel that checks its lanes sees no invented values.
+    for (Index at = count; (at & (ops_.width - 1)) != 0; ++at) {
+      ops_.size == 4 ? std::memcpy(stage(i) + at * 4, stage(i), 4) : std::memcpy(stage(i) + at * 8, stage(i), 8);
+    }
   }
 
   [[gnu::noinline]] void fetch_noise(RandomKey key, Index first, Index count, char* to) const {
@@ -213,9 +217,7 @@ void for_each_run(const MapOperand& target, Visit visit) {
 [[gnu::noinline]] inline void run_plan(BoundLoop loop, const Shape& shape, const MapOperand* operands, int sources,
                                        int targets, const TileOps& ops) {
   const MapPlan plan(shape, operands, sources, targets, ops);
-  thread_local List<std::int64_t> room;
-  if (room.size() < plan.tasks * plan.private_size) room = List<std::int64_t>(plan.tasks * plan.private_size);
-  char* totals = reinterpret_cast<char*>(room.begin());
+  char* const totals = plan.private_size > 0 ? workspace<"map totals">(8 * plan.private_size * plan.tasks) : nullptr;
   const auto totals_of = [&](int task, int i) {
     return totals + 8 * (task * plan.private_size + plan.private_start[i]);
   };

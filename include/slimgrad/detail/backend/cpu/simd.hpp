@@ -69,6 +69,7 @@ struct Simd {
 
     SLIMGRAD_HOST_FN friend Mask operator&&(Mask a, Mask b) { return {ei::pand(a.bits, b.bits)}; }
     SLIMGRAD_HOST_FN friend Mask operator||(Mask a, Mask b) { return {ei::por(a.bits, b.bits)}; }
+    SLIMGRAD_HOST_FN friend bool any_lane(Mask a) { return ei::predux_any(a.bits); }
     SLIMGRAD_HOST_FN friend Mask operator!(Mask a) { return {ei::pxor(a.bits, (Simd(0) == Simd(0)).bits)}; }
   };
 

@@ -111,10 +111,11 @@ __device__ __forceinline__ Pack<T> load(const MapOperand<T>& operand, Index offs
       return pack;
     }
   }
-  // Shifting the items through keeps them in registers without a copy of the conversions for each.
+  // Shifting the items through keeps them in registers without a copy of the conversions for each. A short pack repeats
+  // its last item, so a kernel that checks its lanes sees no invented values.
   SLIMGRAD_KEEP_ROLLED
   for (int i = 0; operand.data && i < Pack<T>::width; ++i) {
-    shift(pack, i < size ? operand.data.get(offset + i * operand.step) : operand.constant);
+    shift(pack, i < size ? operand.data.get(offset + i * operand.step) : pack.items[Pack<T>::width - 1]);
   }
   return pack;
 }

@@ -26,17 +26,23 @@ inline void trim() {
   check(cudaMemPoolTrimTo(gpu->pool, 0), "trim its memory pool");
 }
 
-inline SystemUse system_use() {
+/// The idle bytes of the pool, which are this process's to use.
+inline std::size_t pooled_bytes() {
   const Context& gpu = context();
   const DeviceScope scope(gpu.device);
-  std::size_t free = 0;
-  std::size_t total = 0;
   std::uint64_t reserved = 0;
   std::uint64_t used = 0;
-  check(cudaMemGetInfo(&free, &total), "ask about its memory");
   check(cudaMemPoolGetAttribute(gpu.pool, cudaMemPoolAttrReservedMemCurrent, &reserved), "ask about its memory");
   check(cudaMemPoolGetAttribute(gpu.pool, cudaMemPoolAttrUsedMemCurrent, &used), "ask about its memory");
-  return {total - free, reserved - std::min(reserved, used)};
+  return reserved - std::min(reserved, used);
+}
+
+inline SystemUse system_use() {
+  const DeviceScope scope(context().device);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "ask about its memory");
+  return {total - free, pooled_bytes()};
 }
 
 inline void* allocate(std::size_t bytes) {
@@ -56,6 +62,15 @@ inline void* allocate(std::size_t bytes) {
 inline void release(void* data, std::size_t /*bytes*/) noexcept {
   const ContextLock gpu;
   cudaFreeAsync(data, gpu->stream);
+}
+
+/// Makes the pool hold `wanted` idle bytes, so that other programs on the GPU cannot take them in the middle of a step.
+/// Returns how many could be had.
+inline std::size_t claim(std::size_t wanted) {
+  if (pooled_bytes() >= wanted) return wanted;
+  if (void* data = allocate(wanted)) return release(data, wanted), wanted;
+  const SystemUse use = system_use();
+  return std::min(wanted - 1, context().capacity - use.total + use.pooled);
 }
 
 /// With unified addressing, which every GPU that has memory pools uses, kernels reach pinned memory by the host's

@@ -1,0 +1,62 @@
+#pragma once
+
+// Inference that carries a state reads each value from the one before. Their recipes would hold every input that it has
+// ever seen, for a backward pass that cannot come while the weights are frozen.
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "slimgrad/detail/graph/parameter_impl.hpp"
+#include "slimgrad/detail/plan/graph.hpp"
+#include "slimgrad/detail/plan/node_queue.hpp"
+
+namespace slimgrad::detail {
+
+/// Shorter runs keep their recipes, for programs that look at a few values and then unfreeze a layer.
+inline constexpr std::uint8_t reads_before_dropping = 8;
+
+/// How long a run of reads this pass ends.
+inline std::uint8_t count_reads(const Graph& graph) {
+  int longest = 0;
+  for (const Vertex& vertex : graph.vertices)
+    longest = std::max<int>(longest, vertex.resident ? vertex.node->reads : 0);
+  return static_cast<std::uint8_t>(std::min<int>(longest + 1, reads_before_dropping));
+}
+
+/// Drops the recipe of `root` unless a gradient could flow from it to a trainable parameter. The search ends at earlier
+/// roots, so a run of any length takes linear time.
+[[gnu::cold, gnu::noinline]] inline void drop_recipe_if_frozen(Node& root) {
+  std::vector<Edge> parameters;
+  NodeQueue queue;
+  List<const Edge*> followed;
+  for (Node* node = &root; node != nullptr;) {
+    if (node->history == Node::History::Trained ||
+        (node->kind == Node::Kind::Parameter && static_cast<ParameterImpl*>(node)->trainable)) {
+      root.history = Node::History::Trained;
+      return;
+    }
+    for (const Edge& input : node->inputs) {
+      if (!node->follows_parameter || !input.node->follows_parameter) continue;
+      queue.push(*input.node, followed.size());
+      followed.push_back(&input);
+    }
+    node = queue.next();
+    const Edge* edge = nullptr;
+    while (node != nullptr && queue.next() == node) edge = followed[queue.pop().link];
+    if (edge != nullptr && node->kind == Node::Kind::Parameter) parameters.push_back(*edge);
+  }
+  root.drop_recipe(std::move(parameters));
+}
+
+/// Call this when a pass has given the roots their values. `reads` is its `count_reads`.
+inline void limit_history(std::span<const Edge> roots, std::uint8_t reads) {
+  for (const Edge& root : roots) {
+    Node& node = *root.node;
+    if (node.is_leaf() || node.reads > 0) continue;
+    node.reads = reads;
+    if (reads == reads_before_dropping && node.kind == Node::Kind::Op) drop_recipe_if_frozen(node);
+  }
+}
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <span>
+
+#include "slimgrad/detail/core/digest.hpp"
+#include "slimgrad/detail/plan/keep.hpp"
+#include "slimgrad/detail/plan/placement_cache.hpp"
+#include "slimgrad/detail/plan/segments.hpp"
+
+namespace slimgrad::detail {
+
+/// Makes values of at least `least_bytes` transient, so that a run of them is never live together. A convolution, its
+/// norm and its activation on large images are such a run, and no cut between segments makes it smaller. Returns
+/// whether any was.
+[[gnu::cold]] inline bool make_large_values_transient(std::span<save::Value> values, std::size_t least_bytes,
+                                                      bool only_cheap) {
+  constexpr int longest_run = 3;  // Each is recomputed for every later one, so the work is the square of this.
+  List<int> run(std::ssize(values));
+  bool found = false;
+  for (Index v = 0; v < std::ssize(values); ++v) {
+    save::Value& value = values[v];
+    if (value.bytes < least_bytes || value.streamed || value.exported || (only_cheap && !value.cheap)) continue;
+    int before = 0;
+    for (const int operand : value.operands)
+      before = std::max(before, operand == save::Value::foreign ? longest_run : run[operand]);
+    if (before == longest_run) continue;
+    run[v] = before + 1;
+    value.place = save::Place::Recompute;
+    value.tier = transient_tier;
+    found = true;
+  }
+  return found;
+}
+
+/// Calls `judge()` with each of Recompute's placements but Keep's, the cheapest first.
+[[gnu::cold]] inline void for_each_recomputation(std::span<save::Value> values, const Segments& segments,
+                                                 std::size_t count, FunctionRef<void()> judge) {
+  std::size_t largest = 0;
+  std::size_t total = 0;
+  for (const save::Value& value : values) {
+    if (!value.needed || value.streamed) continue;
+    largest = std::max(largest, value.bytes);
+    total += value.bytes;
+  }
+  segments.place(count);
+  judge();
+  // Where all values are small beside their total, segments do all that can be done.
+  if (32 * largest < total) return;
+  if (make_large_values_transient(values, largest / 2, true)) judge();
+  if (!make_large_values_transient(values, largest / 2, false)) return;
+  judge();
+  // Without the large values, the segments of the others are too long.
+  segments.place(2 * count);
+  make_large_values_transient(values, largest / 2, false);
+  judge();
+}
+
+inline namespace engine {
+
+/// Recompute's search. It schedules each placement exactly, Keep's first, and takes the one with the lowest peak. Going
+/// beyond plain segments must save a twentieth of what the step adds, for at most a quarter more forward work.
+template <OnDemand = OnDemand{}>
+void place_lowest(std::span<save::Value> values, Estimator& estimator) {
+  const std::uint64_t key = Digest().add(estimator.fingerprint(), 'R').value;
+  if (PlacementCache::all().recall(key, 0, values)) return;
+  Placement best;
+  place_to_keep(values);
+  best.take_from(values);
+  std::size_t lowest = estimator.estimate().peak_bytes - estimator.live().total;
+  lowest +=
+      estimator.is_region() ? 1 : 0;  // The user asked to recompute a region, so Keep must be better to win there.
+
+  std::optional<double> plain_cost;
+  const Segments segments(values);
+  for_each_recomputation(values, segments, segments.best_count(), [&] {
+    const Estimate estimate = estimator.estimate();
+    const std::size_t growth = estimate.peak_bytes - estimator.live().total;
+    if (growth < (plain_cost ? lowest - lowest / 20 : lowest) &&
+        estimate.cost <= 1.25 * plain_cost.value_or(estimate.cost)) {
+      best.take_from(values);
+      lowest = growth;
+    }
+    plain_cost = plain_cost.value_or(estimate.cost);
+  });
+  best.give_to(values);
+  PlacementCache::all().remember(key, {}, values);
+}
+SLIMGRAD_ENTRY(place_lowest<>);
+
+}  // namespace engine
+
+}  // namespace slimgrad::detail

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cerrno>
+#include <cstddef>
+#include <pthread.h>
+#include <semaphore.h>
+
+#include "slimgrad/detail/core/function_ref.hpp"
+#include "slimgrad/detail/core/list.hpp"
+#include "slimgrad/detail/platform/process_wide.hpp"
+
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+#endif
+
+namespace slimgrad::detail::cpu {
+
+/// Starts OpenMP's parallel regions for one calling thread, and avoids the two ways in which GNU OpenMP would take the
+/// program down: it exits if it cannot start a thread, and after `fork` it waits for threads that the child lacks.
+class ThreadHost {
+ public:
+  static ThreadHost& own() { return thread_wide<"thread host", ThreadHost>(); }
+
+  /// Call this once. It has each child note that the thread that forked may have lost its team.
+  static void watch_forks() {
+    own();  // Now, since a first use asks the loader, whose lock the child may find taken.
+    pthread_atfork(nullptr, nullptr, [] {
+#if __has_include(<sys/single_threaded.h>)
+      if (__libc_single_threaded != 0) return;
+#endif
+      own() = {};
+      own().has_forked_ = true;
+    });
+  }
+
+  /// Runs `region`, which must not throw, with a team of `threads`. Returns false if the system has too few.
+  bool run(int threads, FunctionRef<void()> region) {
+    if (threads > proven_ && !can_start(threads - proven_)) return false;
+    proven_ = threads > proven_ ? threads : proven_;
+    if (!has_forked_) return region(), true;
+    if (deputy_ == nullptr && !start_deputy()) return false;
+    deputy_->region = &region;
+    sem_post(&deputy_->start);
+    wait_for(deputy_->done);
+    return true;
+  }
+
+ private:
+  /// A new thread, which therefore gets a new team. It lasts as long as the process.
+  struct Deputy {
+    sem_t start{};
+    sem_t done{};
+    const FunctionRef<void()>* region = nullptr;
+  };
+
+  static void wait_for(sem_t& signal) {
+    while (sem_wait(&signal) != 0 && errno == EINTR) {
+    }
+  }
+
+  [[gnu::cold]] static bool can_start(int count) {
+    List<pthread_t> started(count);
+    sem_t end{};
+    sem_init(&end, 0, 0);
+    const auto idle = [](void* signal) -> void* { return wait_for(*static_cast<sem_t*>(signal)), nullptr; };
+    int running = 0;
+    while (running < count && pthread_create(&started[running], nullptr, idle, &end) == 0) ++running;
+    for (int i = 0; i < running; ++i) sem_post(&end);
+    for (int i = 0; i < running; ++i) pthread_join(started[i], nullptr);
+    sem_destroy(&end);
+    return running == count;
+  }
+
+  [[gnu::cold]] bool start_deputy() {
+    const auto serve = [](void* self) -> void* {
+      for (auto& deputy = *static_cast<Deputy*>(self);; sem_post(&deputy.done)) {
+        wait_for(deputy.start);
+        (*deputy.region)();
+      }
+    };
+    if (!can_start(proven_)) return false;
+    auto* const made = new Deputy;
+    pthread_t thread{};
+    if (sem_init(&made->start, 0, 0) != 0 || sem_init(&made->done, 0, 0) != 0 ||
+        pthread_create(&thread, nullptr, serve, made) != 0) {
+      delete made;
+      return false;
+    }
+    pthread_detach(thread);
+    deputy_ = made;
+    return true;
+  }
+
+  int proven_ = 1;  // The largest team that is known to have been possible.
+  bool has_forked_ = false;
+  Deputy* deputy_ = nullptr;
+};
+
+}  // namespace slimgrad::detail::cpu
