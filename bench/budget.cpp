@@ -1,4 +1,4 @@
-// Step time against the memory budget for a deep residual MLP, and the time to plan it against its depth.
+// Step time against the memory budget for a deep residual MLP.
 
 #include <algorithm>
 #include <cmath>
@@ -102,26 +102,10 @@ bench::Chart measure_steps(int depth, int rounds) {
   return chart;
 }
 
-void measure_planning() {
-  std::printf("\n| Blocks | Keep (ms) | Recompute (ms) | Budget (ms) |\n|---|---|---|---|\n");
-  for (const int depth : {100, 1000, 10'000}) {
-    const Job job(depth);
-    const auto milliseconds = [&](const auto& save) {
-      std::vector<double> times(20'000 / depth + 3);
-      for (double& time : times) time = examples::seconds_of([&] { (void)job.planned(save); });
-      return 1e3 * examples::median(times);
-    };
-    const sg::save::Budget halfway{(job.planned(sg::save::Keep{}) + job.planned(sg::save::Recompute{})) / 2};
-    std::printf("| %d | %.1f | %.1f | %.1f |\n", depth, milliseconds(sg::save::Keep{}),
-                milliseconds(sg::save::Recompute{}), milliseconds(halfway));
-  }
-}
-
 void report(const examples::Options& options) {
   std::ofstream picture(options.text("--picture"));
   if (!picture) throw std::runtime_error("cannot write " + options.text("--picture"));
   measure_steps(options.number("--depth", 1), options.number("--rounds", 1)).write(picture);
-  measure_planning();
 }
 
 }  // namespace

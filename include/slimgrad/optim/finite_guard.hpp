@@ -15,7 +15,8 @@ struct FiniteGuard {
     // One test clears a whole packet, which is all that a healthy step pays.
     V sum = gradient;
     for (int i = 0; i < Count; ++i) sum += after[i];
-    if (!any_lane(!is_finite(sum))) return after;
+    if (all_finite(sum)) [[likely]]
+      return after;
 
     typename V::Mask bad = !is_finite(gradient);
     for (int i = 0; i < Count; ++i) bad = bad || (is_finite(before[i]) && !is_finite(after[i]));

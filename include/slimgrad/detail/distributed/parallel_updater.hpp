@@ -52,15 +52,15 @@ class ParallelUpdater final : public Updater {
   }
 
   GradientConsumer& updating_consumer(const Graph& /*graph*/, double scale) override {
-    PolicyConsumer<D>& consumer = consumer_.emplace(inner_, scale);
-    for (const Route& route : routes_) consumer.flags.watch(*route.parameter, route.strategy.intent);
-    return start_pass(&consumer);
+    consumer_.scale = scale;
+    for (const Route& route : routes_) consumer_.flags.watch(*route.parameter, route.strategy.intent);
+    return start_pass(&consumer_);
   }
 
   void finish(Findings& findings) override {
     reducer_->finish(findings);
     for (const Route& route : routes_) mark_in_sync(*route.parameter);
-    if (consumer_) consumer_->flags.collect(findings);
+    consumer_.flags.collect(findings);
     agree(ProcessGroup::MessageKind::Finish, findings);
   }
 
@@ -194,7 +194,7 @@ class ParallelUpdater final : public Updater {
   std::vector<Route> routes_;
   std::size_t unplanned_bytes_ = 0;
   typename ShardedPolicy<D>::Room room_{};
-  std::optional<PolicyConsumer<D>> consumer_;
+  PolicyConsumer<D> consumer_{inner_};
   std::unique_ptr<GradientReducer<D>> reducer_;
 };
 

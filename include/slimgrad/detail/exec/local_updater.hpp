@@ -25,8 +25,9 @@ template <Device D>
 class PolicyConsumer final : public GradientConsumer {
  public:
   UpdateFlags flags{device_info<D>};
+  double scale = 1;  // The factor from clipping.
 
-  PolicyConsumer(AnyUpdatePolicy& policy, double scale) : policy_(policy), scale_(scale) {}
+  explicit PolicyConsumer(AnyUpdatePolicy& policy) : policy_(policy) {}
 
   void watch_updated(const Graph& graph) {
     for (const Vertex& vertex : graph.vertices) {
@@ -55,12 +56,11 @@ class PolicyConsumer final : public GradientConsumer {
 
   void take_slab(const GradientSlab& slab) override {
     [[maybe_unused]] const typename Backend<D>::Scope scope;
-    policy_.update(slab, scale_);
+    policy_.update(slab, scale);
   }
 
  private:
   AnyUpdatePolicy& policy_;
-  double scale_;
 };
 
 /// The Updater of a step that involves no other process.
@@ -79,19 +79,17 @@ class LocalUpdater final : public Updater {
   double norm(Findings& findings) override { return std::exchange(norm_, nullptr)->total(findings); }
 
   GradientConsumer& updating_consumer(const Graph& graph, double scale) override {
-    PolicyConsumer<D>& consumer = consumer_.emplace(policy_, scale);
-    consumer.watch_updated(graph);
-    return consumer;
+    consumer_.scale = scale;
+    consumer_.watch_updated(graph);
+    return consumer_;
   }
 
-  void finish(Findings& findings) override {
-    if (consumer_) consumer_->flags.collect(findings);
-  }
+  void finish(Findings& findings) override { consumer_.flags.collect(findings); }
 
  private:
   AnyUpdatePolicy& policy_;
   std::unique_ptr<GradientNorm<D>> norm_;
-  std::optional<PolicyConsumer<D>> consumer_;
+  PolicyConsumer<D> consumer_{policy_};
 };
 
 inline namespace engine {

@@ -111,7 +111,7 @@ void apply_stored_gradients(const ParameterImpls& stored, AnyUpdatePolicy& polic
     throw;
   }
   if (!runs) return;
-  PolicyConsumer<D> consumer(policy, 1);
+  PolicyConsumer<D> consumer(policy);
   consumer.watch_updated(graph);
   const Findings own = run_updating_pass<D>(graph, schedule, {}, consumer);
   if (findings.cause.empty()) findings.cause = own.cause;

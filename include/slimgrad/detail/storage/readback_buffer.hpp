@@ -14,8 +14,9 @@ namespace slimgrad::detail {
 /// number of them.
 class ReadbackBuffer {
  public:
-  explicit ReadbackBuffer(const DeviceInfo& device) : device_(&device) {}
-  ReadbackBuffer(ReadbackBuffer&&) noexcept = default;
+  explicit ReadbackBuffer(const DeviceInfo& device) : device_(&device), left_(device.is_host ? sizeof(own_) : 0) {}
+  ReadbackBuffer(const ReadbackBuffer&) = delete;
+  ReadbackBuffer& operator=(const ReadbackBuffer&) = delete;
 
   [[gnu::noinline]] ~ReadbackBuffer() {
     try {
@@ -28,13 +29,13 @@ class ReadbackBuffer {
   template <class T>
     requires std::is_trivially_copyable_v<T> && (sizeof(T) <= 16)
   [[gnu::noinline]] T& add() {
-    if (used_ == page_bytes) {
-      pages_.emplace_back(device_->pinned_allocator(), page_bytes,
-                          Purpose{Category::Temporary, "readback", Shape(page_bytes)});
-      used_ = 0;
+    if (left_ == 0) {
+      const Purpose purpose{Category::Temporary, "readback", Shape(page_bytes)};
+      page_ = pages_.emplace_back(device_->pinned_allocator(), page_bytes, purpose).byte(0);
+      left_ = page_bytes;
     }
     expecting_ = true;
-    return *new (static_cast<char*>(pages_.back().data()) + std::exchange(used_, used_ + 16)) T{};
+    return *new (page_ + (left_ -= 16)) T{};
   }
 
   void wait() {
@@ -46,7 +47,9 @@ class ReadbackBuffer {
 
   const DeviceInfo* device_;
   std::vector<Buffer> pages_;
-  std::size_t used_ = page_bytes;
+  alignas(16) char own_[256];  // The first page on the CPU, which spares a small step an allocation.
+  char* page_ = own_;
+  std::size_t left_;
   bool expecting_ = false;
 };
 

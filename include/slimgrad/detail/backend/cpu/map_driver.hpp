@@ -163,9 +163,8 @@ class MapTask {
       ops_.stage(address(i, offset), source.type, tile.is_dense() ? Tile{1, count, 0, 1} : tile, stage(i));
     }
     // The last packet is filled with copies of an element, so a kernel that checks its lanes sees no invented values.
-    for (Index at = count; (at & (ops_.width - 1)) != 0; ++at) {
-      ops_.size == 4 ? std::memcpy(stage(i) + at * 4, stage(i), 4) : std::memcpy(stage(i) + at * 8, stage(i), 8);
-    }
+    if ((count & (ops_.width - 1)) != 0)
+      ops_.stage(stage(i), Type::Float, {1, ops_.width, 0, 0}, stage(i) + count * ops_.size);
   }
 
   [[gnu::noinline]] void fetch_noise(RandomKey key, Index first, Index count, char* to) const {

@@ -162,6 +162,15 @@ struct Simd {
   SLIMGRAD_HOST_FN friend Mask operator<=(Simd a, Simd b) { return {ei::pcmp_le(a.packet, b.packet)}; }
   SLIMGRAD_HOST_FN friend Mask operator>(Simd a, Simd b) { return b < a; }
   SLIMGRAD_HOST_FN friend Mask operator>=(Simd a, Simd b) { return b <= a; }
+  /// Every update asks this of every packet, and with AVX-512 a Mask would take it through a vector and back.
+  SLIMGRAD_HOST_FN friend bool all_finite(Simd x) {
+    const Simd zero = x - x;  // NOLINT(misc-redundant-expression): NaN unless it is finite
+#if defined(EIGEN_VECTORIZE_AVX512)
+    if constexpr (single) return _mm512_cmp_ps_mask(zero.packet, zero.packet, _CMP_UNORD_Q) == 0;
+#endif
+    return !any_lane(zero != Simd(0));
+  }
+
   SLIMGRAD_HOST_FN friend Simd where(Mask mask, Simd a, Simd b) {
     return of(ei::pselect(mask.bits, a.packet, b.packet));
   }

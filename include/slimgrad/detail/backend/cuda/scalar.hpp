@@ -33,6 +33,7 @@ struct Scalar {
   SLIMGRAD_FN friend bool operator<=(Scalar a, Scalar b) { return a.value <= b.value; }
   SLIMGRAD_FN friend bool operator>(Scalar a, Scalar b) { return a.value > b.value; }
   SLIMGRAD_FN friend bool operator>=(Scalar a, Scalar b) { return a.value >= b.value; }
+  SLIMGRAD_FN friend bool all_finite(Scalar x) { return is_finite(x); }
   SLIMGRAD_FN friend Scalar where(bool mask, Scalar a, Scalar b) { return mask ? a.value : b.value; }
 
   // Not fmin and fmax, which drop a NaN in the first argument.
