@@ -97,6 +97,7 @@ TEST_CASE("threads that never seed get streams of their own, which follow from t
   CHECK(mask_on_new_thread() != first);
   sg::seed(42);
   CHECK(mask_on_new_thread() == first);
+  std::thread([] { sg::seed(42); }).join();  // A data loader, say.
   CHECK(mask_on_new_thread() == second);
 }
 

@@ -169,13 +169,16 @@ TEST_CASE("a bfloat16 weight or value that is read 512 times gets all of its gra
 TEST_CASE("a running total of bfloat16 losses keeps the precision of float") {
   Brains total = Brains::zeros({});
   Brains by_column = Brains::zeros({2});
+  Brains spread = Brains::zeros({2});
   const Brains weight = Brains::from({1}, {});
   for (int i = 0; i < 301; ++i) {
     total += sg::sum(Brains::ones({1})) * weight;
     by_column += sg::sum(Brains::ones({1, 2}), 0);
+    spread += sg::sum(Brains::ones({1}));
   }
   CHECK(total.item() == 301);
   CHECK(sg::mean(by_column).item() == 301);
+  CHECK(sg::mean(spread).item() == 301);
 
   // Activations do not turn into float by meeting a sum.
   const Brains x = Brains::from({256, 256}, {2}) + sg::sum(Brains::ones({1, 2}), 0);

@@ -52,6 +52,16 @@ TEST_CASE("with a trainable weight a state keeps its recipe, unless it is detach
   CHECK(growth_of([&] { step(), state = sg::detach(state); }) == 0);
 }
 
+TEST_CASE("freezing in the middle of a run frees its past too") {
+  Parameter gain(scalar(1));
+  Tensor state = Tensor::zeros({1, 64});
+  const auto step = [&] { sg::compute(state = state + frame() * gain); };
+  CHECK(growth_of(step) > 0);
+  gain.set_trainable(false);
+  CHECK(growth_of(step) == 0);
+  CHECK(live_bytes() < 2 * 64 * sizeof(float));
+}
+
 TEST_CASE("a layer may be unfrozen after a few reads") {
   Parameter w(scalar(2));
   w.set_trainable(false);

@@ -97,3 +97,13 @@ TEST_CASE("DetectAnomaly lets harmless infinities pass, does not blame them, and
   }
   CHECK(std::isnan(sg::log(scalar(-1)).item()));
 }
+
+TEST_CASE("DetectAnomaly does not stop at a NaN in a branch that is not taken") {
+  const WithoutAddr2line quick;
+  const Parameter w(vector_of({0, 1, 2, 3}));
+  const sg::DetectAnomaly detecting(w);
+  const Tensor unused = sg::log(w - 1);
+  const Tensor cause = sg::sqrt(w - 5);
+  check_says(message_of<sg::NonFiniteError>([&] { sg::backward(sg::sum(sg::where(w > 1.5, unused, 0) + cause)); }),
+             {"sqrt("});
+}

@@ -206,3 +206,32 @@ TEST_CASE("clipping after a micro-batch gives the same bits under every policy")
     CHECK(train(Keep{}) == train(RedoAll{}));
   }
 }
+
+TEST_CASE("rounding does not make the largest bfloat16 weight infinite") {
+  const Brain largest = std::numeric_limits<Brain>::max();
+  const ParameterOf<Brain> w(TensorOf<Brain>::full({64}, largest));
+
+  sg::backward(sg::sum(w * -1e-2), Keep{}, InBackward{sg::Sgd{.lr = 1e38}});
+  CHECK(values_of(w) == Values(64, largest));
+}
+
+#ifndef SLIMGRAD_CUDA
+namespace {
+
+struct SignRule {
+  static constexpr std::string_view name = "SignRule";
+  static std::vector<sg::RuleState> state(const Shape& /*shape*/) { return {}; }
+  static void apply(const sg::RuleCall<float>& call) {
+    for (Index i = 0; i < call.weight.size(); ++i)
+      call.store(call.weight(i) - call.gradient(i) / std::abs(call.gradient(i)), i);
+  }
+};
+
+}  // namespace
+
+TEST_CASE("a rule of the user's cannot store a NaN") {
+  const Parameter w(vector_of({0, 1, 4}));
+  CHECK_FAILS(NonFiniteError, "a gradient of 0", sg::backward(sg::sum(sg::sqrt(w)), Keep{}, InBackward{SignRule{}}));
+  CHECK(values_of(w) == Values{0, 0, 3});
+}
+#endif

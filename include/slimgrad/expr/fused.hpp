@@ -127,7 +127,7 @@ class FusedOp final : public Op {
     for (const Edge& operand : operands) {
       const Node& node = *operand.node;
       if (!is_low_precision(node.type)) {
-        has_sum = has_sum || operand.shape().elements() == result.elements();
+        has_sum = true;
       } else {
         has_data = has_data || node.kind != Node::Kind::Data || !static_cast<const Leaf&>(node).is_constant();
       }

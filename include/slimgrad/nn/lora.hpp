@@ -35,6 +35,7 @@ struct Lora {
     const Shape& shape = base.weight.shape();
     a = detail::fan_in_uniform<T, D>(detail::layer_shape("Lora", {options.rank, shape[1]}), shape[1]);
     b = Tensor<T, D>::zeros({shape[0], options.rank});
+    detail::Access::impl(b)->alpha = options.alpha;
     set_trainable(base, false);
     clear_grad(base);
     clear_state(base);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <concepts>
 #include <cstdint>
 #include <span>
@@ -58,9 +59,11 @@ class RuleCall {
   std::int64_t step = 1;                ///< 1 at the update that creates the state.
   std::span<const View<Number>> state;  ///< In the order that the rule's `state(shape)` declares.
 
-  /// Sets `weight(indices...) = value`, with stochastic rounding if the weight is bfloat16.
+  /// Sets `weight(indices...) = value`, with stochastic rounding if the weight is bfloat16. A value that is
+  /// not finite is refused, as such a gradient is.
   template <std::integral... Indices>
   void store(Number value, Indices... indices) const {
+    if (!std::isfinite(value)) return inner_.guard().refused.raise_if(true);
     detail::Address<Number>(weight.data()).set(&weight(indices...) - weight.data(), value, inner_.rounding());
   }
 

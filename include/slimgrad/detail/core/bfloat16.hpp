@@ -31,7 +31,9 @@ struct bfloat16 {  // NOLINT(readability-identifier-naming): it stands beside fl
 
   /// Stochastic rounding: with uniformly random `noise`, the expected value of the result is `value`.
   SLIMGRAD_FN static bfloat16 stochastic(float value, std::uint16_t noise) {
-    return from_bits(cut(word_of(value), noise));
+    // The largest finite numbers get no noise, which could make them infinite.
+    const std::uint32_t word = word_of(value);
+    return from_bits(cut(word, static_cast<std::int32_t>(word & 0x7FFFFFFFU) >= 0x7F7F0000 ? 0 : noise));
   }
 
   SLIMGRAD_FN operator float() const {

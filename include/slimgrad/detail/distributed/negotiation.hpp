@@ -27,9 +27,9 @@ void check_members(const std::vector<ParameterInfos>& ranks, const ParameterTabl
       fail<ValueError>(
           "DataParallel: ranks 0 and ", rank, " differ at their parameter number ", i,
           member(table.infos, i) ? join({", which here has shape ", table.entries[i].parameter->shape()}) : "",
-          is_named || are_listed
-              ? "; its shape, type, rule, optimizer state and being trainable must be the same on all"
-              : "",
+          is_named || are_listed ? "; its shape, type, rule, optimizer state and being trainable must be the same on "
+                                   "all, and so must a LoRA layer's alpha"
+                                 : "",
           are_listed ? "" : "; if ranks use different parameters, list them all with sg::group");
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <unordered_map>
 #include <vector>
@@ -65,7 +66,8 @@ class ParameterTable {
             .strategy;
     Digest signature;
     signature.add(parameter.shape())
-        .add(static_cast<int>(parameter.type), static_cast<int>(chosen.sharding), chosen.intent.keeps_gradient);
+        .add(static_cast<int>(parameter.type), static_cast<int>(chosen.sharding), chosen.intent.keeps_gradient,
+             std::bit_cast<std::uint64_t>(parameter.alpha));
     if (chosen.has_rule()) {
       const OptimizerState& state = parameter.state;
       signature.add(chosen.rule.name).add(chosen.rule.state.size(), state.buffers.size());

@@ -19,7 +19,8 @@ namespace slimgrad::detail {
 template <OnDemand = OnDemand{}>
 class AnomalyFinder final : public PassChecker {
  public:
-  AnomalyFinder(const Graph& graph, const DeviceInfo& device) : graph_(graph), device_(device), notes_(graph.size()) {
+  AnomalyFinder(const Graph& graph, const DeviceInfo& device)
+      : graph_(graph), device_(device), notes_(graph.size()), links_(graph.links.size()) {
     for (int v = 0; v < graph.size(); ++v) {
       const Vertex& vertex = graph.vertices[v];
       if (!vertex.updated || !vertex.parameter().gradient) continue;
@@ -32,6 +33,7 @@ class AnomalyFinder final : public PassChecker {
     if (std::exchange(note.is_checked, true)) return;
     for (int i = 0; i < std::ssize(call.inputs); ++i) {
       const Health health = worst_in(call.inputs[i].value, call.inputs[i].type, *call.inputs[i].layout);
+      links_[graph_.index_of(graph_.inputs(v)[i])] = health;
       if (health <= note.inputs) continue;
       note.inputs = health;
       note.worst_input = graph_.inputs(v)[i].from;
@@ -115,8 +117,25 @@ class AnomalyFinder final : public PassChecker {
     if (first_bad_parameter_ == none && graph_.vertices[v].is_parameter()) first_bad_parameter_ = v;
   }
 
-  /// `reader` found that `health` in the value of `v`.
+  /// `reader` found that `health` in the value of `v`. Where an op read several bad values, any of them may be
+  /// harmless, so the other ops that made one out of finite numbers are listed too.
   [[nodiscard]] std::string explain_value(int v, int reader, Health health) const {
+    constexpr int most = 3;
+    List<bool> feeds(v + 1);
+    feeds[v] = true;
+    int first = v;
+    std::string text = follow_back(first, reader, health);
+    for (int count = 0; v >= 0 && count < most; --v) {
+      if (!feeds[v] || graph_.vertices[v].resident) continue;
+      for (const Link& link : graph_.inputs(v)) feeds[link.from] |= links_[graph_.index_of(link)] != Health::Finite;
+      if (v == first || notes_[v].inputs != Health::Finite) continue;
+      text += (count++ == 0 ? ". If that one is harmless, another came from " : ", and another from ") + describe_op(v);
+    }
+    return text;
+  }
+
+  /// Follows the first of each op's worst inputs, and leaves `v` where that ends.
+  [[nodiscard]] std::string follow_back(int& v, int reader, Health health) const {
     std::string text;
     for (;; reader = std::exchange(v, notes_[v].worst_input)) {
       const Vertex& vertex = graph_.vertices[v];
@@ -177,6 +196,7 @@ class AnomalyFinder final : public PassChecker {
   const Graph& graph_;
   const DeviceInfo& device_;
   List<Note> notes_;
+  List<Health> links_;  // The worst that was read through each.
   int first_bad_parameter_ = none;
 };
 

@@ -31,9 +31,9 @@ inline std::uint8_t count_reads(const Graph& graph) {
   NodeQueue queue;
   List<const Edge*> followed;
   for (Node* node = &root; node != nullptr;) {
-    if (node->history == Node::History::Trained ||
-        (node->kind == Node::Kind::Parameter && static_cast<ParameterImpl*>(node)->trainable)) {
-      root.history = Node::History::Trained;
+    const Node* const reached = node->kind == Node::Kind::Parameter ? node : node->kept_for;
+    if (reached != nullptr && static_cast<const ParameterImpl*>(reached)->trainable) {
+      root.kept_for = reached;
       return;
     }
     for (const Edge& input : node->inputs) {

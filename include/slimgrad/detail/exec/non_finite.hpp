@@ -52,7 +52,8 @@ struct Findings {
     report(
         join({who, ": the gradient of ", describe(*parameter),
               " is not finite, or overflows its rule. The step was partial: ",
-              "each element with such a gradient has kept its weight and its state, and all the others were updated"}),
+              "each element with such a gradient has kept its weight and its state, or under a rule of your own was ",
+              "given a gradient of 0, and all the others were updated"}),
         true);
   }
 };

@@ -19,6 +19,8 @@ struct Field {
   std::shared_ptr<ParameterImpl> parameter;
   std::shared_ptr<ParameterImpl>* place = nullptr;  // Where the module holds it, or null if it holds only a handle.
   double* alpha = nullptr;  // For a LoRA layer's `b`, the layer's alpha, without which its values mean nothing.
+
+  void set_alpha(double value) const { parameter->alpha = *alpha = value; }
 };
 
 using Fields = std::vector<Field>;
@@ -41,7 +43,7 @@ class AdapterScope {
 /// Moves the target's LoRA alpha along with its values, that `fraction` of the way to the source's.
 inline void blend_alpha(const Field& source, const Field& target, double fraction) {
   if (source.alpha != nullptr && target.alpha != nullptr)
-    *target.alpha = std::lerp(*target.alpha, *source.alpha, fraction);
+    target.set_alpha(std::lerp(*target.alpha, *source.alpha, fraction));
 }
 
 /// A type-erased module.

@@ -51,9 +51,6 @@ class Node {
  public:
   enum class Kind : std::uint8_t { Data, Parameter, Op, Alias };
 
-  /// What has become of the recipe of a value that ends a long run of reads. See exec/history.hpp.
-  enum class History : std::uint8_t { Open, Trained, Dropped };
-
   const Kind kind;
   const Type type;
   const Layout layout;
@@ -62,7 +59,10 @@ class Node {
 
   Buffer value;            // An op has one only after it has been read.
   bool follows_parameter;  // Whether a gradient could flow from here to a parameter.
-  History history = History::Open;
+  // What has become of the recipe of a value that ends a long run of reads. See exec/history.hpp.
+  bool is_dropped = false;
+  const Node* kept_for = nullptr;  // A parameter behind it, which was trainable at the time.
+
   std::uint8_t reads =
       0;  // The length of the run of reads, each from the one before, that gave its value. It saturates.
 
@@ -118,7 +118,7 @@ class Node {
   /// so that a pass which wants their gradients can be refused.
   void drop_recipe(std::vector<Edge> parameters) {
     release_input_values();
-    history = History::Dropped;
+    is_dropped = true;
     inputs = std::move(parameters);
   }
 
@@ -126,7 +126,7 @@ class Node {
   /// cached value is freed.
   [[gnu::noinline]] void add_holders(int change) noexcept {
     if (!is_leaf() && holders_.fetch_add(change, std::memory_order_acq_rel) + change == 0 && !inputs.empty() &&
-        history != History::Dropped)
+        !is_dropped)
       value = {};
   }
 

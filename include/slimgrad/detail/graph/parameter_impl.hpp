@@ -71,6 +71,7 @@ class ParameterImpl final : public Leaf {
   std::shared_ptr<PolicyRecord> record;
   std::string name;           // Its longest path in any module that has been walked. See `name_parameters`.
   int* non_finite = nullptr;  // During an update, where the rule's kernels report a gradient that they refused.
+  double alpha = 0;           // For a LoRA layer's `b`, the alpha that the layer was built with or has loaded.
   bool trainable;
   bool statistic = false;
   bool was_tied = false;

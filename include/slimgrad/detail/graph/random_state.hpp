@@ -14,7 +14,7 @@ namespace slimgrad {
 
 namespace detail {
 
-/// The latest seed of any thread, and as `draw` how many threads have taken a stream from it.
+/// The main thread's latest seed, and as `draw` how many threads have taken a stream from it.
 class ThreadSeeds {
  public:
   static ThreadSeeds& all() { return process_wide<"thread seeds", ThreadSeeds>(); }
@@ -73,11 +73,11 @@ inline RandomKey next_mask_key() {
 }  // namespace detail
 
 /// Restarts the calling thread's random numbers. The main thread starts as if seeded with 0. Any other thread that
-/// never seeds gets a stream of its own at its first use, which follows from the latest seed and the order of those
-/// uses.
+/// never seeds gets a stream of its own at its first use, which follows from the main thread's seed and the order of
+/// those uses.
 inline void seed(std::uint64_t value) {
   detail::thread_random() = {detail::RandomKey{value, 0}};
-  detail::ThreadSeeds::all().set({value, 0});
+  if (detail::is_main_thread()) detail::ThreadSeeds::all().set({value, 0});
 }
 
 }  // namespace slimgrad

@@ -49,7 +49,8 @@ class Loader {
           checked(*found.mapped(), matches(options.transpose, name), parameter.shape(), parameter.type);
       if (alpha != nullptr) {
         if (!stored) stored.emplace(path_, header_);
-        alphas_.emplace_back(alpha, stored->of(*found.mapped(), parameter.shape()).value_or(*alpha));
+        alphas_.emplace_back(Field{name, held, place, alpha},
+                             stored->of(*found.mapped(), parameter.shape()).value_or(*alpha));
       }
       const auto [first, is_first] = weight_of_.emplace(&parameter, jobs_.size());
       if (is_first) {
@@ -92,7 +93,7 @@ class Loader {
     const StagedCopy staging = staging_for(largest);
     compare_tied_copies(staging);
     reserve();
-    for (const auto& [alpha, value] : alphas_) *alpha = value;
+    for (const auto& [field, alpha] : alphas_) field.set_alpha(alpha);
     try {
       for (const Job& job : jobs_) write(job, staging);
     } catch (Error& error) {
@@ -197,7 +198,7 @@ class Loader {
   std::deque<Job> jobs_;
   std::unordered_map<const ParameterImpl*, std::size_t> weight_of_;
   std::vector<TiedCopy> tied_copies_;
-  std::vector<std::pair<double*, double>> alphas_;
+  std::vector<std::pair<Field, double>> alphas_;
 };
 
 }  // namespace slimgrad::detail::io

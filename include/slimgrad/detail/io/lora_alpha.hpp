@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "slimgrad/detail/io/header.hpp"
 #include "slimgrad/detail/io/names.hpp"
@@ -27,15 +30,27 @@ class StoredAlphas {
     if (path.filename() != "adapter_model.safetensors" || !std::filesystem::exists(beside, ignored)) return;
     const InputFile file(beside);
     const Json config = read_object(file, "text", 0, file.size());
-    // The keys of alpha_pattern are Python's regular expressions.
-    if (member(config, "lora_alpha").is_null() || !member(config, "alpha_pattern").empty()) return;
+    if (member(config, "lora_alpha").is_null()) return;
+    for (const auto& [layer, alpha] : member(config, "alpha_pattern").items()) {
+      if (layer.find_first_of("^$*+?()[]{}|\\") != std::string::npos) {
+        file.refuse("has the regular expression '", layer, "' in its alpha_pattern; only names of layers can be read");
+      }
+      exceptions_.emplace_back(layer + ".lora_B.weight", checked_alpha(file, alpha));
+    }
+    // PEFT takes the first that fits. A parsed object has lost its order, so the most specific goes first.
+    std::sort(exceptions_.begin(), exceptions_.end(),
+              [](const auto& a, const auto& b) { return a.first.size() > b.first.size(); });
     configured_ = checked_alpha(file, config["lora_alpha"]);
     rank_stabilized_ = member(config, "use_rslora") == true;
   }
 
   /// Nothing if the file does not say. `b` is [outputs, rank].
   [[nodiscard]] std::optional<double> of(const Entry& entry, const Shape& b) const {
-    if (configured_) return *configured_ * (rank_stabilized_ ? std::sqrt(static_cast<double>(b[-1])) : 1);
+    const double factor = rank_stabilized_ ? std::sqrt(static_cast<double>(b[-1])) : 1;
+    for (const auto& [pattern, alpha] : exceptions_) {
+      if (matches({pattern}, entry.name)) return alpha * factor;
+    }
+    if (configured_) return *configured_ * factor;
     const auto found = header_.metadata.find(alpha_key(entry.name));
     if (found == header_.metadata.end()) return std::nullopt;
     return checked_alpha(*entry.file, Json::parse(found->second, nullptr, false));
@@ -44,6 +59,7 @@ class StoredAlphas {
  private:
   const Header& header_;
   std::optional<double> configured_;
+  std::vector<std::pair<std::string, double>> exceptions_;
   bool rank_stabilized_ = false;
 };
 

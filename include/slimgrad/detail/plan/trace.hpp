@@ -43,8 +43,7 @@ class Tracer {
       if (!node.is_leaf() && (!vertex.resident || vertex.gradient)) {
         vertex.link_count = static_cast<int>(node.inputs.size());
         for (int i = 0; i < vertex.link_count; ++i) {
-          const bool dropped = node.history == Node::History::Dropped;
-          follow(node.inputs[i], dropped ? Needs{} : vertex.gradient ? vertex.op().needs(i) : no_gradient);
+          follow(node.inputs[i], node.is_dropped ? Needs{} : vertex.gradient ? vertex.op().needs(i) : no_gradient);
         }
       }
       graph_.vertices.push_back(vertex);
@@ -102,7 +101,7 @@ class Tracer {
         link.gradient = link.gradient && graph_.vertices[link.from].gradient;
         vertex.gradient = vertex.gradient || link.gradient;
       }
-      if (vertex.gradient && vertex.node->history == Node::History::Dropped) {
+      if (vertex.gradient && vertex.node->is_dropped) {
         fail<StaleError>(vertex.op().traits.name,
                          ": this Tensor has no recipe any more, because it ended a long run of reads ",
                          "while all its parameters were frozen, and now one is trainable. Build it again, or pass it "
