@@ -43,6 +43,7 @@ struct Recurrent {
 
   [[nodiscard]] Tensor loss() const {
     std::vector<Tensor> states;
+    states.reserve(inputs.shape()[0]);
     Tensor state = Tensor::zeros({1, 4, 16});
     for (sg::Index t = 0; t < inputs.shape()[0]; ++t) {
       states.push_back(state = sg::tanh(from_input(sg::slice(inputs, 0, t, t + 1)) + from_state(state)));

@@ -39,7 +39,8 @@ struct Gpt2Files {
   }
 
   template <sg::Real T, sg::Device D>
-  static void load(const Model<T, D>& model, const examples::ModelFolder& original) {
+  static void load(const Model<T, D>& model, const examples::ModelFolder& original,
+                   const examples::Options& /*options*/) {
     sg::io::load(
         model, original.path,
         {.rename = {{"transformer.", ""}}, .transpose = transposed(), .ignore = {"attn.bias", "attn.masked_bias"}});

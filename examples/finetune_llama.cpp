@@ -6,7 +6,7 @@
 #include <string>
 
 #include "support/finetune_program.hpp"
-#include "support/llama.hpp"
+#include "support/llama_config.hpp"
 
 namespace sg = slimgrad;
 
@@ -18,26 +18,7 @@ struct LlamaFiles {
   using Model = examples::Llama<T, D>;
 
   static examples::LlamaConfig configure(const examples::ModelFolder& folder, const examples::Options& options) {
-    folder.require<std::string>("model_type", "llama");
-    folder.require<std::string>("hidden_act", "silu");
-    for (const char* key : {"rope_scaling/type", "rope_scaling/rope_type", "rope_parameters/rope_type"}) {
-      folder.require<std::string>(key, "default");
-    }
-    examples::LlamaConfig config;
-    config.vocabulary = folder.setting("vocab_size", config.vocabulary);
-    config.positions = folder.setting("max_position_embeddings", config.positions);
-    config.width = folder.setting("hidden_size", config.width);
-    config.hidden = folder.setting("intermediate_size", config.hidden);
-    config.layers = folder.setting("num_hidden_layers", config.layers);
-    config.heads = folder.setting("num_attention_heads", config.heads);
-    if (config.heads < 1) folder.refuse("needs num_attention_heads of at least 1");
-    config.key_heads = folder.setting("num_key_value_heads", config.heads);
-    config.head_size = folder.setting("head_dim", config.width / config.heads);
-    config.eps = folder.setting("rms_norm_eps", config.eps);
-    config.theta = folder.setting("rope_parameters/rope_theta", folder.setting("rope_theta", config.theta));
-    config.attention_bias = folder.setting("attention_bias", config.attention_bias);
-    config.mlp_bias = folder.setting("mlp_bias", config.mlp_bias);
-    config.tied = folder.setting("tie_word_embeddings", config.tied);
+    examples::LlamaConfig config = examples::read_llama_config(folder);
     config.dropout = options.number("--dropout", 0.0);
     const auto rank = options.number<sg::Index>("--lora", 0);
     if (rank > 0) config.lora = {.rank = rank, .alpha = options.number("--lora-alpha", 0.0)};
@@ -46,8 +27,14 @@ struct LlamaFiles {
   }
 
   template <sg::Real T, sg::Device D>
-  static void load(const Model<T, D>& model, const examples::ModelFolder& original) {
-    sg::io::load(model, original.path, {.ignore = {"rotary_emb.inv_freq"}, .leave = {"lora_?.weight"}});
+  static void load(const Model<T, D>& model, const examples::ModelFolder& original, const examples::Options& options) {
+    const std::size_t choice = options.choice("--base", {"dense", "lazy", "q8_0", "q4_0"});
+    if (choice > 0 && !model.config.lora)
+      throw std::invalid_argument("--base " + options.text("--base") +
+                                  " needs --lora; to train all the weights, see --offload");
+    sg::io::LoadOptions how{.ignore = {"rotary_emb.inv_freq"}, .leave = {"lora_?.weight"}, .lazy = choice == 1};
+    if (choice > 1) how.quantize = choice == 2 ? sg::Format::Q8_0 : sg::Format::Q4_0;
+    sg::io::load(model, original.path, how);
   }
 
   template <sg::Real T, sg::Device D>
@@ -79,6 +66,7 @@ int main(int argc, char** argv) try {
       {{"--dropout", "0", "the probability, for attention weights"},
        {"--lora", "0", "the rank of adapters on every projection, or 0 to train all the weights"},
        {"--lora-alpha", "16", "the adapters count this over their rank"},
+       {"--base", "dense", "the frozen weights under adapters: dense, lazy (left in their file), q8_0 or q4_0"},
        {"--merge", "no", "yes exports the model with its adapters added in, rather than the adapters"}});
 } catch (...) {
   return 1;

@@ -89,7 +89,7 @@ if(NOT SLIMGRAD_NVCC)
 
   # The tests of bookkeeping run once. The others run for each instruction set of the engine, and are skipped for those
   # that the processor lacks.
-  set(bookkeeping "*/core/*,*/io/*,*/profile/*,*/storage/*,*/allocation_test*,*/budget_test*,*/endurance_test*,*/host_test*,*/anomaly_test*,*/schedule_test*,*/transfer_test*")
+  set(bookkeeping "*/core/*,*/io/*,*/profile/*,*/storage/*,*/allocation_test*,*/budget_test*,*/endurance_test*,*/host_test*,*/anomaly_test*,*/schedule_test*,*/transfer_test*,*/disk_test*,*/offload_test*,*/tied_test*")
   add_test(NAME suite COMMAND suite --source-file=${bookkeeping})
   set_tests_properties(suite PROPERTIES COST 30)
   if(TARGET slimgrad_avx2)

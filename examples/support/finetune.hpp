@@ -124,13 +124,13 @@ class Finetuning {
   /// store them.
   void choose_policies() {
     const bool splits = micro_batch_ * ranks_.size < batch_;
-    stores_gradients_ = clip_ > 0 || splits;
+    stores_gradients_ = (clip_ > 0 && options_.text("--offload").empty()) || splits;
     if (memory_ == 0) return;
-    const std::size_t state = optimizer_.state_bytes() / ranks_.size;
+    const std::size_t state = options_.text("--offload").empty() ? optimizer_.state_bytes() / ranks_.size : 0;
     const std::size_t gradients = optimizer_.trained_elements() * sizeof(T);
     const auto fits = [&](const auto& update, std::size_t to_come) {
       try {
-        const sg::save::Budget save{budget() - std::min(budget(), to_come)};
+        const sg::save::Budget save{budget() - std::min(budget(), to_come), options_.text("--offload")};
         ranks_.with(update, [&](const auto& policy) { sg::plan(this->loss_of(0, micro_batch_), save, policy); });
         return true;
       } catch (const sg::OutOfMemory&) {
@@ -147,9 +147,10 @@ class Finetuning {
       return;
     throw std::invalid_argument(
         "a step does not fit in --memory " + options_.text("--memory") +
-        ". The weights and the optimizer's state take " + std::to_string((elements() * sizeof(T) + state) >> 20) +
+        ". In memory, the weights and the optimizer's state take " +
+        std::to_string((elements() * sizeof(T) + optimizer_.state_bytes() / ranks_.size) >> 20) +
         " MiB, and micro-batches " + std::to_string(gradients >> 20) +
-        " MiB more for gradients; raise it, lower --batch or --context, or see --type and --optimizer");
+        " MiB more for gradients; raise it, lower --batch or --context, or see --type, --optimizer and --offload");
   }
 
   /// The program and the pool get 32 MiB, MPI 16 more, and the text its own size.
@@ -167,7 +168,7 @@ class Finetuning {
 
   template <sg::TensorLike Loss, sg::UpdatePolicy Update>
   double backward(const Loss& loss, const Update& update) const {
-    if (memory_ > 0) return sg::backward(loss, sg::save::Budget{budget()}, update).item();
+    if (memory_ > 0) return sg::backward(loss, sg::save::Budget{budget(), options_.text("--offload")}, update).item();
     return (recomputes_ ? sg::backward(loss, sg::save::Recompute{}, update)
                         : sg::backward(loss, sg::save::Keep{}, update))
         .item();

@@ -3,6 +3,7 @@
 // What the fine-tuning programs do around the training loop. `Files` has a `Model<T, D>`, and functions to `configure`
 // it from a folder, `load` it and `save` it.
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
@@ -63,12 +64,17 @@ bool finetune(const Options& options, const std::vector<Option>& own) {
   // The weights take no memory until they are loaded, so they never exist twice.
   sg::seed(seed);
   typename Files::template Model<T, D> model(config);
+  if (const std::string& folder = options.text("--offload"); !folder.empty()) sg::offload(model, folder);
   Settings settings{{"the model", original.config.dump()}};
   for (const Option& option : own) {
-    if (option.name != "--merge") settings[option.name] = nlohmann::json(options.number(option.name, 0.0)).dump();
+    if (option.name != "--merge" && option.name != "--base")
+      settings[option.name] = nlohmann::json(options.number(option.name, 0.0)).dump();
   }
   Finetuning<T, D, decltype(model)> training(model, settings, corpus, ranks, options);
-  if (!options.is_on("--resume")) Files::load(model, original);
+  // A checkpoint only refers to frozen weights, and the base may have moved since.
+  const auto is_frozen = [](const sg::ParameterHandle& parameter) { return !parameter.trainable(); };
+  if (!options.is_on("--resume") || std::ranges::any_of(sg::parameters(model), is_frozen))
+    Files::load(model, original, options);
   if (!training.run()) {
     std::puts("Interrupted. The same command with --resume yes goes on from here.");
     return false;
@@ -87,9 +93,11 @@ bool finetune(const Options& options, const std::vector<Option>& own) {
 /// `own` are the options that only this kind of model has.
 template <ModelFiles Files>
 int finetune_main(int argc, char** argv, std::string_view summary, const std::vector<Option>& own) {
-  std::vector<Option> known{{"--model", "", "a folder with config.json and safetensors weights"},
-                            {"--tokens", "", "the file that prepare_text.py wrote"},
-                            {"--type", "float", "of the weights and activations: float or bfloat16"}};
+  std::vector<Option> known{
+      {"--model", "", "a folder with config.json and safetensors weights"},
+      {"--tokens", "", "the file that prepare_text.py wrote"},
+      {"--type", "float", "of the weights and activations: float or bfloat16"},
+      {"--offload", "", "a folder on whose disk the weights and the optimizer's state are to live"}};
   for (const std::vector<Option>& more : {own, finetune_options()}) known.insert(known.end(), more.begin(), more.end());
   known.insert(known.end(), {{"--sample", "40", "tokens to generate at the end"},
                              {"--logits", "", "a file for the final logits of the first held-out sequence"},

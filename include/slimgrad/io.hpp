@@ -1,6 +1,6 @@
 #pragma once
 
-// Weights and checkpoints in the safetensors format. Only this header needs nlohmann/json.
+// Weights and checkpoints in the safetensors and GGUF formats. Only this header needs nlohmann/json.
 
 #include <filesystem>
 #include <map>
@@ -19,6 +19,7 @@
 #else
 SLIMGRAD_ENTRY(slimgrad::detail::load_weights<>);
 SLIMGRAD_ENTRY(slimgrad::detail::read_tensor<>);
+SLIMGRAD_ENTRY(slimgrad::detail::read_metadata<>);
 SLIMGRAD_ENTRY(slimgrad::detail::save_weights<>);
 SLIMGRAD_ENTRY(slimgrad::detail::load_checkpoint<>);
 SLIMGRAD_ENTRY(slimgrad::detail::save_checkpoint<>);
@@ -26,8 +27,9 @@ SLIMGRAD_ENTRY(slimgrad::detail::save_checkpoint<>);
 
 namespace slimgrad::io {
 
-/// Loads the model's weights and running statistics from a safetensors file, an index of shards, or a folder that has
-/// either. Names and shapes must match unless the options say otherwise. Every check runs before the model changes.
+/// Loads the model's weights and running statistics from a GGUF or safetensors file, an index of shards, or a folder
+/// that has one of the last two. Names and shapes must match unless the options say otherwise. Every check runs before
+/// the model changes.
 template <Module M>
 LoadReport load(const M& model, const std::filesystem::path& path, const LoadOptions& options = {}) {
   return detail::load_weights(detail::all_fields(model), path, options);
@@ -40,16 +42,23 @@ Tensor<T, D> read(const std::filesystem::path& path, const std::string& name) {
       detail::read_tensor(path, name, detail::type_of<T>, detail::device_info<D>));
 }
 
-/// Writes the model's weights and running statistics as safetensors, a tied weight under its first name. An existing
-/// file stays intact until the new one is complete.
+/// Reads the metadata of any path that `load` accepts.
+template <detail::OnDemand Demand = detail::OnDemand{}>
+Metadata read_metadata(const std::filesystem::path& path) {
+  return detail::read_metadata<Demand>(path);
+}
+
+/// Writes the model's weights and running statistics, a tied weight under its first name. A path that ends in `.gguf`
+/// gives GGUF, in which quantised weights stay so, and any other gives safetensors. An existing file stays intact until
+/// the new one is complete.
 template <Module M>
 void save(const M& model, const std::filesystem::path& path, const SaveOptions& options = {}) {
   detail::save_weights(detail::all_fields(model), path, options);
 }
 
 /// Writes all that is needed to resume training: weights, running statistics, optimizer state, stored gradients, the
-/// calling thread's random state, and strings of your own. After data-parallel training every rank must call it, and
-/// rank 0 writes.
+/// calling thread's random state, and strings of your own. Of a frozen weight that is still as it was loaded, it writes
+/// only where that is, and a digest. After data-parallel training every rank must call it, and rank 0 writes.
 template <Module M>
 void save_checkpoint(const M& model, const std::filesystem::path& path,
                      const std::map<std::string, std::string>& strings = {}) {

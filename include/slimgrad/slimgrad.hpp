@@ -42,6 +42,8 @@
 #include "slimgrad/tensor/eigen.hpp"
 #include "slimgrad/tensor/memory.hpp"
 #include "slimgrad/tensor/module.hpp"
+#include "slimgrad/tensor/offload.hpp"
+#include "slimgrad/tensor/quantize.hpp"
 #include "slimgrad/tensor/to_string.hpp"
 #include "slimgrad/tensor/transfer.hpp"
 #include "slimgrad/train/backward.hpp"

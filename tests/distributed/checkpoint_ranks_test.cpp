@@ -128,5 +128,38 @@ TEST_CASE("some of the ranks can resume what all have saved") {
 }
 #endif
 
+TEST_CASE("frozen weights may be lazy, quantised or offloaded on all ranks, and nothing else is accepted") {
+  const World world;
+  const CommonFolder folder;
+  if (world.rank() == 0) {
+    for (const int seed : {0, 1}) sg::io::save(Net(seed), folder.path / std::to_string(seed));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  const auto train = [&](int way, int file = 0) {
+    const Net net;
+    sg::set_trainable(net.up, false);
+    sg::set_trainable(net.table, false);
+    if (way == 2) sg::offload(net.up, folder.path);
+    if (way == 3) sg::offload(net, folder.path);
+    sg::io::load(net, folder.path / std::to_string(file), {.lazy = way == 1});
+    sg::quantize(net.table, sg::Format::Q8_0);
+    for (int step = 0; step < 2; ++step)
+      sg::backward(net.own_loss(step), Keep{}, DataParallel{world, InBackward{adam}});
+    return net.weights();
+  };
+  const Values expected = train(0);
+  CHECK(all_have(expected));
+  CHECK(train(1) == expected);
+  CHECK(train(2) == expected);
+  CHECK_FAILS(ValueError, "is trainable and offloaded", train(3));
+  CHECK_FAILS(ValueError, "weights differ from rank 0's", train(1, world.rank() == 1 ? 1 : 0));
+}
+
+TEST_CASE("ranks refuse adapters of different strengths") {
+  const sg::nn::Lora layer(Linear<>(2, 2), {.alpha = World().rank() == 1 ? 16.0 : 8.0});
+  CHECK_FAILS(ValueError, "alpha",
+              sg::backward(sg::sum(layer(Tensor::ones({2}))), Keep{}, DataParallel{World(), InBackward{adam}}));
+}
+
 TEST_SUITE_END();
 }  // namespace ranks

@@ -244,5 +244,21 @@ TEST_CASE("slabs go on streaming among ranks") {
   CHECK(profile.peak_bytes(Category::Gradient) < sizeof(float) * 64 * 16);
 }
 
+TEST_CASE("a tied table's gradient is deferred among ranks too, though their ids differ") {
+  const World world;
+  const auto train = [&](Index slab) {
+    const Slabs slabs(slab);
+    sg::seed(0);
+    const Embedding<> table(200, 8);
+    const Labels ids = Labels::from({world.rank(), 199 - 50 * world.rank()}, {2});
+    const Profile profile;
+    sg::backward(sg::cross_entropy(sg::linear(sg::sin(table(ids)), table.weight), ids), Keep{},
+                 DataParallel{world, InBackward{sg::Sgd{.lr = 1}}.clip_norm(1)});
+    CHECK((profile.peak_bytes(Category::Gradient) == 0) == (slab > 0));
+    return values_of(table.weight);
+  };
+  CHECK(difference(train(48), train(0), 1e-6) == "");
+}
+
 TEST_SUITE_END();
 }  // namespace ranks

@@ -55,8 +55,8 @@ TEST_CASE("checkpoints and weights are told apart, and a newer version is named"
   CHECK_FAILS(FileError, "is no checkpoint; use sg::io::load", sg::io::load_checkpoint(model, folder.path / "weights"));
 
   std::string newer = bytes_of(io_files / "checkpoint_v1.safetensors");
-  newer[newer.find(R"(version\":1)") + 10] = '2';
-  CHECK_FAILS(FileError, "of version 2 but", sg::io::load_checkpoint(model, folder.write(newer)));
+  newer[newer.find(R"(version\":1)") + 10] = '3';
+  CHECK_FAILS(FileError, "of version 3 but", sg::io::load_checkpoint(model, folder.write(newer)));
   CHECK_FAILS(ValueError, "not UTF-8", sg::io::save_checkpoint(model, folder.path / "a", {{"a", "\xFF"}}));
   CHECK_FAILS(FileError, "No such file", sg::io::save(model, folder.path / "nowhere/a"));
   CHECK_FAILS(FileError, "must name a file", sg::io::save(model, folder.path));

@@ -36,13 +36,15 @@ struct Learner {
 /// How many readers accept the file. Anything but an sg::Error with the model unchanged escapes.
 inline int try_every_reader(const std::filesystem::path& path) {
   int accepted = 0;
-  for (int reader = 0; reader < 4; ++reader) {
+  for (int reader = 0; reader < 6; ++reader) {
     const Learner<sg::Cpu> model;
     const std::size_t before = sg::live_bytes();
     try {
       if (reader == 0) sg::io::load_checkpoint(model, path);
       if (reader == 1) sg::io::load(model, path, {.transpose = {"head"}, .ignore = {"[A-Z]*"}, .leave = {"*"}});
-      if (reader >= 2) sg::io::read<std::int64_t>(path, reader == 2 ? "F16" : "no_columns");
+      if (reader == 2 || reader == 3) sg::io::read<std::int64_t>(path, reader == 2 ? "F16" : "no_columns");
+      if (reader == 4) sg::io::read_metadata(path);
+      if (reader == 5) sg::io::read(path, "Q4_K");
       ++accepted;
     } catch (const sg::Error&) {
       // Its weights take memory only once they are written.

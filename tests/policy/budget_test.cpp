@@ -76,10 +76,12 @@ TEST_CASE("Recompute cuts a transformer between its blocks, which spares the MLP
   const examples::Gpt2<float, Device> model;
   const Tensor loss = model.loss(Labels::zeros({4, 513}));
   const Slabs slabs(256);
-  CHECK(cost_of(loss, sg::save::Recompute{}) < 1.9 * cost_of(loss, KeepAll{}));
-  // With AdamW's two moments, and room for the program.
+  // The tied head is over a quarter of forward, and is redone twice.
+  CHECK(cost_of(loss, sg::save::Recompute{}) < 2.17 * cost_of(loss, KeepAll{}));
+  // Within a tenth of the weights and AdamW's two moments.
   constexpr std::size_t state = 2 * sizeof(float) * 124'439'808;
-  if (!on_gpu) CHECK(sg::plan(loss, sg::save::Recompute{}, InBackward{sg::Sgd{}}).peak_bytes + state < 1740 << 20);
+  if (!on_gpu)
+    CHECK(sg::plan(loss, sg::save::Recompute{}, InBackward{sg::Sgd{}}).peak_bytes + state < state / 2 * 3 * 11 / 10);
 }
 
 TEST_CASE("Budget searches once for each shape of graph, and again only if the search could end differently") {

@@ -3,6 +3,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#ifdef __linux__
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/vfs.h>
+#endif
+
 #include "support/folder.hpp"
 #include "support/support.hpp"
 
@@ -142,3 +148,65 @@ TEST_CASE("a full disk or a missing folder is named, changes nothing and leaves 
   CHECK_FAILS(FileError, "The step was partial", step(AwkwardDisk(path, 1 << 30, 50'000)));
   CHECK(live_bytes() == bytes);
 }
+
+TEST_CASE("a chain's values go to the disk and come back a slab at a time") {
+  const TemporaryFolder folder;
+  const Slabs slabs(50);
+  const Linear<> head(4, 1000);
+  const Tensor loss = sg::cross_entropy(head(Tensor::randn({16, 4})), Labels::zeros({16}));
+  const InBackward update{sg::Sgd{}};
+  CHECK(sg::plan(loss, Disk{folder.path}, update).peak_bytes ==
+        sg::plan(loss, sg::save::Recompute{}, update).peak_bytes);
+  CHECK_FAILS(FileError, "No space left on device", sg::backward(loss, AwkwardDisk(folder.path, 10'000), update));
+  sg::backward(loss, AwkwardDisk(folder.path), update);
+  CHECK(AwkwardFile::written == sizeof(float) * 16 * 1000);
+  CHECK(AwkwardFile::fetched == sizeof(float) * 16 * 1000);
+}
+
+TEST_CASE("with a folder, Budget goes lower than recomputing can, with the same bits") {
+  const TemporaryFolder folder;
+  const auto train = [&](auto choose) {
+    sg::seed(0);
+    const ResidualNet model(on_gpu ? 12 : 40, 32, 32);
+    const Tensor loss = sg::mean(model(Tensor::randn({64, 32})));
+    const InBackward update{sg::Sgd{}};
+    const auto smallest = [&](const std::string& disk) {
+      return error_of<sg::OutOfMemory>([&] { sg::plan(loss, sg::save::Budget{0, disk}, update); })
+          .smallest_budget.value_or(0);
+    };
+    if (!on_gpu) CHECK(smallest(folder.path) < smallest(""));
+    const sg::save::Budget budget = choose(smallest(folder.path));
+    const Profile profile;
+    sg::backward(loss, budget, update);
+    CHECK(profile.peak_bytes() <= budget.bytes);
+    return weights_of(model);
+  };
+  const auto tight = [&](std::size_t bytes) { return sg::save::Budget{bytes, folder.path}; };
+  CHECK(train(tight) == train([&](std::size_t) { return sg::save::Budget{1 << 30, folder.path}; }));
+  CHECK_FAILS(FileError, "No such file",
+              train([&](std::size_t bytes) { return sg::save::Budget{bytes, folder.path / "missing"}; }));
+}
+
+#ifdef __linux__
+TEST_CASE("what Disk has written does not stay in the page cache" * doctest::skip(on_gpu)) {
+  using namespace sg::detail;
+  constexpr std::size_t bytes = 48 * mebibyte;
+  File file = File::temporary(SLIMGRAD_TESTS_DIR);  // The temporary folder may be in memory.
+  struct statfs system{};
+  if (!file || fstatfs(file.descriptor(), &system) != 0 || system.f_type == TMPFS_MAGIC) {
+    MESSAGE("Skipped: the folder of the tests is not a disk that can be written to");
+    return;
+  }
+  void* const mapping = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  FileStore<sg::Cpu> store("", std::make_unique<File>(std::move(file)), device_info<sg::Cpu>, allocator<sg::Cpu>());
+  const Buffer value(allocator<sg::Cpu>(), mebibyte, {});
+  std::fill_n(value.byte(0), mebibyte, 1);
+  for (int id = 0; id < 48; ++id) store.put(id, value);
+  store.wait(47);
+  const std::size_t page = sysconf(_SC_PAGESIZE);
+  std::vector<unsigned char> cached(bytes / page);
+  REQUIRE(mincore(mapping, bytes, cached.data()) == 0);
+  CHECK(std::ranges::count(cached, 1) * page <= 8 * mebibyte);
+  munmap(mapping, bytes);
+}
+#endif

@@ -50,7 +50,7 @@ struct RandomGraph {
     }
     Value total = sg::cross_entropy(values.back(), Labels::ones({rows}));
     for (unsigned i = 0; i <= seed % 3; ++i) {
-      const Value other = values[random() % values.size()];
+      const Value& other = values[random() % values.size()];
       total += sg::mean(other * other);
     }
     return total;

@@ -116,10 +116,12 @@ struct StoreAll {
 
 /// Runs tensors in slabs of this many columns for one scope, or in the usual ones if it is 0.
 struct Slabs {
-  explicit Slabs(Index width) { sg::detail::forced_tile_length() = width; }
+  Index& forced = sg::detail::forced_tile_length();
+
+  explicit Slabs(Index width) { forced = width; }
   Slabs(const Slabs&) = delete;
   Slabs& operator=(const Slabs&) = delete;
-  ~Slabs() { sg::detail::forced_tile_length() = 0; }
+  ~Slabs() { forced = 0; }
 };
 
 template <class X>

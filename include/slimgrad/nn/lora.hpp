@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <memory>
 #include <optional>
 #include <utility>
 
@@ -54,14 +55,11 @@ struct Lora {
 
   /// Adds the adapters' update to the weight and drops them: this layer then works, and saves, as a Linear. The
   /// returned Linear is tied to it, and still frozen. A weight that was ever tied is copied first; any other changes in
-  /// place.
+  /// place. A quantised weight becomes dense, and a lazy one goes to a working file.
   Linear<T, D> merge() {
     if (a) {
       const Tensor<T, D> scaled = b * scale();
-      if (detail::Access::impl(weight)->was_tied) {
-        weight = Parameter<T, D>(Tensor<T, D>(weight));
-        weight.set_trainable(false);
-      }
+      if (detail::Access::impl(weight)->was_tied) untie();
       detail::add_matmul<T, D>(detail::edge_of(scaled), detail::edge_of(a), *detail::Access::impl(weight));
       a = {};
       b = {};
@@ -78,6 +76,17 @@ struct Lora {
   }
 
  private:
+  /// Merging gives a value that is not plain a new buffer, so that needs no copy here.
+  void untie() {
+    const std::shared_ptr<detail::ParameterImpl> tied = detail::Access::impl(weight);
+    weight = Parameter<T, D>(tied->is_plain() ? Tensor<T, D>(weight) : Tensor<T, D>::zeros(weight.shape()));
+    weight.set_trainable(false);
+    if (tied->is_plain()) return;
+    tied->materialize();
+    detail::Access::impl(weight)->share_value(*tied);
+    detail::Access::impl(weight)->residence = tied->residence;
+  }
+
   [[nodiscard]] double scale() const {
     if (a.shape().rank() != 2 || weight.shape().rank() != 2 || a.shape()[1] != weight.shape()[1] ||
         b.shape() != Shape(weight.shape()[0], a.shape()[0])) {

@@ -22,6 +22,7 @@ class Gather final : public Op {
             .cheap = true,
             .separate_gradients = true,
             .columns = whole_rows ? Columns::Local : Columns::None,
+            .looks_up_rows = whole_rows,
             .backward_scratch = with_length(table.shape(), axis, summed_at_once(table, axis)).elements() * sizeof(T)},
            edges(table, ids)),
         axis_(axis) {}
@@ -45,17 +46,20 @@ class Gather final : public Op {
   void backward(const Call& call) const override {
     const Target<T> table = call.input_gradient<T>(0);
 
-    if (run_ == 0) return Backend<D>::scatter_add(call.output_gradient<T>(), ids(call), ready_to_add<T, D>(table));
     Ids some = ids(call);
-    for (const Index count = table.view.shape()[axis_]; some.first < count; some.first += run_) {
-      const Region<T> part = sliced(table.view, axis_, some.first, std::min(count, some.first + run_));
+    some.first = call.cut == Cut::Terms ? call.first_column : 0;
+    if (run_ == 0) return Backend<D>::scatter_add(call.output_gradient<T>(), some, ready_to_add<T, D>(table));
+    for (Index done = 0, count = table.view.shape()[axis_]; done < count; done += run_, some.first += run_) {
+      const Region<T> part = sliced(table.view, axis_, done, std::min(count, done + run_));
       const Region<T> sums = ready_to_add<T, D>(call.scratch_piece<T>(0, part.shape()));
       Backend<D>::scatter_add(call.output_gradient<T>(), some, sums);
       copy<T, D>(part.shape(), sums, {part, table.write});
     }
   }
 
-  [[nodiscard]] int cut_axis(Cut /*cut*/, int input) const override { return input == 0 ? 1 : uncut; }
+  [[nodiscard]] int cut_axis(Cut cut, int input) const override {
+    return input != 0 ? uncut : cut == Cut::Result ? 1 : 0;
+  }
 
  private:
   /// Ids may repeat, so the gradient of a low-precision table is summed in scratch, this many positions at a time.

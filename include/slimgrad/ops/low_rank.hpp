@@ -15,20 +15,20 @@
 namespace slimgrad::detail::inline engine {
 
 /// weight += matmul(left, right), a few rows at a time. A bfloat16 weight is rounded stochastically, as in an update.
+/// A quantised one becomes dense.
 template <Real T, Device D>
 void add_matmul(const Edge& left, const Edge& right, ParameterImpl& weight) {
   using C = Computed<T>;
-  const Region<const C> factors[] = {read_view<T, D>(left), read_view<T, D>(right)};
+  const ValueView<C> factors[] = {read_view<T, D>(left), read_view<T, D>(right)};
   const Shape& shape = weight.shape();
   const Index run = items_per_tile(shape[0], column_bytes(shape, 0, type_of<C>), Backend<D>::slab_limits().bytes);
   const Buffer room = make_buffer<C, D>({Category::Temporary, "merge", with_length(shape, 0, run), weight.sequence});
-  const Region<C> all = weight.edit<C>();
-  for (Index first = 0; first < shape[0]; first += run) {
-    const Region<C> rows = sliced(all, 0, first, std::min(shape[0], first + run));
+  edit_in_pieces<D>(weight, run * shape[1], "merge", [&](char* data, Index first, Index count) {
+    const Region<C> rows({data, weight.type}, Shape(count / shape[1], shape[1]));
     const Region<C> change(room.as<C>(), rows.shape());
-    multiply<T, D>(sliced(factors[0], 0, first, first + rows.shape()[0]), factors[1], change);
-    copy<C, D>(rows.shape(), change, {rows, Write::Add, weight.rounding().from(first * shape[1])});
-  }
+    multiply<T, D>(sliced(factors[0], 0, first / shape[1], (first + count) / shape[1]), factors[1], change);
+    copy<C, D>(rows.shape(), change, {rows, Write::Add, weight.rounding().from(first)});
+  });
 }
 SLIMGRAD_ENTRY_FOR_REAL(add_matmul);
 

@@ -18,6 +18,20 @@ void multiply(const Region<const Computed<T>>& a, const Region<const Computed<T>
   Backend<D>::template gemm<T>(stored_as<T>(a), stored_as<T>(b), c, stored_as<T>(bias));
 }
 
+/// The same, where `b` is an op's operand, or its transpose, and so may be in a Format.
+template <Real T, Device D>
+void multiply_by(const Region<const Computed<T>>& a, const Operand& b, bool transposes, const Target<Computed<T>>& c,
+                 const Region<const Computed<T>>& bias = {}) {
+  const int rank = b.layout->shape.rank();
+  const Layout layout = transposes ? b.layout->transposed(rank - 2, rank - 1) : *b.layout;
+  if constexpr (std::same_as<D, Cpu>) {
+    if (b.format)
+      return Backend<D>::template gemm<T>(stored_as<T>(a), {nullptr, layout}, c, stored_as<T>(bias),
+                                          {*b.format, b.value, layout.offset});
+  }
+  multiply<T, D>(a, {{b.value, b.type}, layout}, c, bias);
+}
+
 inline double cost_of_matmul(const Shape& result, Index depth) {
   return static_cast<double>(result.elements()) * (static_cast<double>(depth) + cost_per_element);
 }
@@ -63,9 +77,9 @@ class Matmul final : public Op {
     const bool biased = std::ssize(call.inputs) > form_.bias && (call.cut == Cut::Result || call.first_column == 0);
     for (int i = 0; i < form_.term_count; ++i) {
       const Write write = i == 0 || form_.side_by_side ? call.result.write : Write::Add;
-      multiply<T, D>(call.input<C>(form_.terms[i].left), call.input<C>(form_.terms[i].right),
-                     {columns_of(call.output<C>(), i), write},
-                     biased && i == 0 ? call.input<C>(form_.bias) : Region<const C>());
+      multiply_by<T, D>(call.input<C>(form_.terms[i].left), call.inputs[form_.terms[i].right], false,
+                        {columns_of(call.output<C>(), i), write},
+                        biased && i == 0 ? call.input<C>(form_.bias) : Region<const C>());
     }
   }
 
@@ -93,10 +107,11 @@ class Matmul final : public Op {
       const Region<const C> gradient = columns_of(call.output_gradient<C>(), i);
       if (Target<C> to = call.input_gradient<C>(left)) {
         if (form_.side_by_side && i + 1 < form_.term_count) to.write = Write::Add;  // The terms have one left factor.
-        summed_matmul(call, gradient, transposed(call.input<C>(right)), to);
+        summed_matmul(call, gradient, call.inputs[right], true, to);
       }
       if (const Target<C> to = call.input_gradient<C>(right))
-        summed_matmul(call, transposed(call.input<C>(left)), gradient, to);
+        summed_matmul(call, transposed(call.input<C>(left)),
+                      {gradient.data().type, &gradient.layout(), const_cast<void*>(gradient.data().raw)}, false, to);
     }
     const Region<const C> gradient = call.output_gradient<C>();
     copy<C, D>(gradient.shape(), gradient, call.input_gradient<C>(form_.bias));
@@ -114,6 +129,9 @@ class Matmul final : public Op {
             .separate_gradients = true,
             .columns = shape.rank() == 2 && !form.side_by_side ? Columns::Source : Columns::None,
             .reduces_columns = shape.rank() == 2 && !is_sum,
+            .weights = shape.rank() == 2
+                           ? input_bit(form.terms[0].right) | input_bit(form.terms[form.term_count - 1].right)
+                           : 0,
             .backward_scratch =
                 std::max(summed_bytes(operands[0].shape(), shape), summed_bytes(operands[1].shape(), shape))};
   }
@@ -132,10 +150,11 @@ class Matmul final : public Op {
     return factor.elements() * sizeof(C);
   }
 
-  void summed_matmul(const Call& call, const Region<const C>& a, const Region<const C>& b, const Target<C>& to) const {
-    if (summed_bytes(to.view.shape(), shape()) == 0) return multiply<T, D>(a, b, to);
+  void summed_matmul(const Call& call, const Region<const C>& a, const Operand& b, bool transposes,
+                     const Target<C>& to) const {
+    if (summed_bytes(to.view.shape(), shape()) == 0) return multiply_by<T, D>(a, b, transposes, to);
     const Region<C> sums = call.scratch_piece<C>(0, to.view.shape());
-    multiply<T, D>(a, b, sums);
+    multiply_by<T, D>(a, b, transposes, sums);
     copy<C, D>(sums.shape(), sums, to);
   }
 

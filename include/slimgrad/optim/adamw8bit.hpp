@@ -103,9 +103,10 @@ struct AdamW8bit {
         part.offset = whole.offset + start;
         return part;
       };
-      update_blocks<detail::Computed<T>, D>({adam, call.gradient_scale, site.guard()},
-                                            {site.parameter, part_of(place), part_of(site.state_place), site.scratch},
-                                            call.gradient.data() + first);
+      update_blocks<detail::Computed<T>, D>(
+          {adam, call.gradient_scale, site.guard()},
+          {site.parameter, part_of(place), part_of(site.state_place), site.scratch, site.weight, site.state},
+          call.gradient.data() + first);
     }
   }
 
@@ -131,15 +132,14 @@ struct AdamW8bit {
     per_block.strides[0] = part.strides[0] / block;
     per_block.offset = part.offset / block;
 
-    const std::vector<RuleState> declared = state(site.parameter->shape());
     const auto stored = [&](int i) {
-      const StateBuffer& found = *find_state(site.parameter->state, declared[i].name);
-      return Region<T>({found.buffer.data(), found.type}, found.type == Type::Byte ? part : per_block);
+      return i < 2 ? Region<T>({site.state[i], Type::Byte}, part)
+                   : Region<T>(static_cast<T*>(site.state[i]), per_block);
     };
     const auto rounded = [&](const Region<T>& to, int salt) {
       return Target<T>(to, Write::Assign, site.parameter->rounding(salt).from(part.offset));
     };
-    const Region<T> weight = site.parameter->region<T>(site.parameter->value.data(), site.place);
+    const Region<T> weight = site.parameter->region<T>(site.weight, site.place);
     const Region<const T> gradient(first_gradient, part.shape);
 
     map<T, D>(FindMomentMaxima{moments}, part.shape, {gradient, stored(0), stored(1), stored(2), stored(3)},

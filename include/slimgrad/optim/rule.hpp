@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "slimgrad/detail/core/access.hpp"
+#include "slimgrad/detail/exec/apply_update.hpp"
 #include "slimgrad/detail/exec/rule_state.hpp"
 #include "slimgrad/optim/finite_guard.hpp"
 
@@ -22,6 +23,8 @@ struct UpdateSite {
   Layout place;        // Of the weight's view, within the parameter.
   Layout state_place;  // Of the same elements, within the state that this process holds.
   void* scratch;
+  void* weight;                  // Where element 0 of the value is, or would be.
+  std::span<void* const> state;  // The same for each buffer of the state.
 
   [[gnu::noinline]] [[nodiscard]] StochasticRounding rounding() const {
     return parameter->rounding().from(place.offset);
@@ -87,14 +90,18 @@ class RuleCall {
  private:
   friend detail::Access;
 
-  RuleCall(detail::Access /*key*/, const detail::GradientSlab& part, double scale, std::span<const View<Number>> views)
-      : weight(part.parameter->value.as<T>(), part.place),
-        gradient(static_cast<const T*>(part.values), part.place.shape),
+  RuleCall(detail::Access /*key*/, const detail::UpdateOperands<Number>& operands, double scale)
+      : weight(static_cast<T*>(operands.weight), operands.part.place),
+        gradient(static_cast<const T*>(operands.part.values), operands.part.place.shape),
         gradient_scale(scale),
-        step(part.parameter->state.steps),
-        state(views),
-        inner_{part.parameter, part.place, part.state_place != nullptr ? *part.state_place : part.parameter->layout,
-               part.scratch} {}
+        step(operands.part.parameter->state.steps),
+        state(operands.views),
+        inner_{operands.part.parameter,
+               operands.part.place,
+               operands.part.state_place != nullptr ? *operands.part.state_place : operands.part.parameter->layout,
+               operands.part.scratch,
+               operands.weight,
+               operands.state} {}
 
   detail::UpdateSite inner_;
 };
@@ -151,7 +158,7 @@ void apply_rule(const R& rule, const GradientSlab& part, double scale) {
   }
   update_with_state<Computed<T>, D>(
       spec_of(rule, *part.parameter), part,
-      [&](std::span<const View<Computed<T>>> state) { rule.apply(Access::make<RuleCall<T, D>>(part, scale, state)); });
+      [&](const UpdateOperands<Computed<T>>& operands) { rule.apply(Access::make<RuleCall<T, D>>(operands, scale)); });
 }
 
 }  // namespace engine

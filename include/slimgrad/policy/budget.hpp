@@ -3,21 +3,26 @@
 #include <algorithm>
 #include <memory>
 #include <span>
+#include <string>
+#include <utility>
 
 #include "slimgrad/detail/backend/host_store.hpp"
 #include "slimgrad/detail/plan/budget_search.hpp"
+#include "slimgrad/policy/disk.hpp"
 #include "slimgrad/policy/recompute.hpp"
 
 namespace slimgrad::save {
 
 /// A save policy that picks the cheapest mix of keeping, recomputing and offloading, by a fixed cost model, that keeps
 /// `live_bytes` within `bytes`. If none does, the step throws OutOfMemory before it runs, with the `smallest_budget`
-/// that would do.
+/// that would do. With a `folder` it offloads to a temporary file there, and otherwise only from a GPU to the host.
 struct Budget {
   std::size_t bytes;
+  std::string folder;
 
   template <detail::Number N>
-  explicit Budget(N most) : bytes(static_cast<std::size_t>(detail::converted<Index>(std::max<N>(most, 0)))) {
+  explicit Budget(N most, std::string disk = {})
+      : bytes(static_cast<std::size_t>(detail::converted<Index>(std::max<N>(most, 0)))), folder(std::move(disk)) {
     if (!(static_cast<double>(most) >= 0))
       detail::fail<ValueError>("Budget: the size is ", most, " bytes but must be at least 0");
   }
@@ -34,9 +39,20 @@ struct Budget {
     detail::place_within(values, estimator, bytes);
   }
 
-  template <detail::HasSideCopies D>
+  /// A GPU is far quicker than a CPU beside a disk. It is 0 if there is nowhere to offload to.
+  template <Device D>
+  [[nodiscard]] double cost_per_byte(D /*device*/) const {
+    constexpr double usual = detail::SaveTag::usual_cost_per_byte;
+    if (detail::HasSideCopies<D>) return folder.empty() ? usual : 40 * usual;
+    return folder.empty() ? 0 : usual;
+  }
+
+  template <Device D>
   [[nodiscard]] std::unique_ptr<detail::OffloadStore> open_store(D /*device*/) const {
-    return detail::open_host_store<D>(true);
+    if constexpr (detail::HasSideCopies<D>) {
+      if (folder.empty()) return detail::open_host_store<D>(true);
+    }
+    return detail::open_file_store<D>(folder);
   }
 };
 

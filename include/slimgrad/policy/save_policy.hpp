@@ -60,6 +60,10 @@ SaveTag borrowed_tag(const Policy& policy) {
       return Access::open_store(*static_cast<const Policy*>(self), D{});
     };
   }
+  if constexpr (requires { Access::cost_per_byte(policy, D{}); }) {
+    tag.cost_per_byte = Access::cost_per_byte(policy, D{});
+    if (tag.cost_per_byte == 0) tag.open_store = nullptr;
+  }
   return tag;
 }
 

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "slimgrad/detail/exec/local_updater.hpp"
+#include "slimgrad/detail/graph/fields.hpp"
 #include "slimgrad/optim/rule.hpp"
 
 namespace slimgrad {
@@ -79,6 +80,7 @@ class ErasedPolicy : public AnyUpdatePolicy {
     update::Intent said;
     if constexpr (requires { policy_.intend(parameter); }) said = policy_.intend(parameter);
     if (said.wanted) {
+      require_updatable(parameter);
       require_takes(parameter, "backward", "the policy's update does not take a Gradient",
                     []<Real T, Device On>(T, On) { return UpdatesOn<Policy, On, T>; });
     }

@@ -30,7 +30,7 @@ class Advice final : UpdateRequirements {
     if (found.empty()) {
       return join({". No policy would fit",
                    lowest_ < no_limit ? join({", and the lowest peak is about ", Bytes{lowest_}}) : "",
-                   "; use a smaller batch or model, or freeze some of it"});
+                   "; use a smaller batch or model, or freeze some of it", about_weights()});
     }
     return join({". With update::InBackward it would fit under ", found,
                  stateless_ == 0
@@ -56,7 +56,30 @@ class Advice final : UpdateRequirements {
     SaveTag stored = borrowed_tag<D>(offload);
     stored.open_store = [](const void*) { return std::unique_ptr<OffloadStore>(); };
     consider(HasSideCopies<D> ? "Offload" : "Disk", peak_under(stored));
+    if (found.empty()) {
+      const std::size_t smallest = peak_under(borrowed_tag<D>(save::Budget(0, ".")), true);
+      consider(join({"Budget{", smallest, ", folder}"}), smallest);
+    }
     return found;
+  }
+
+  /// No save policy helps with these.
+  [[gnu::cold]] [[nodiscard]] std::string about_weights() const {
+    const Graph graph = Tracer::trace(roots_, true, extra,
+                                      [this](const ParameterImpl& parameter) { return actual_.intend(parameter); });
+    std::size_t frozen = 0;
+    std::size_t trained = 0;
+    for (const Vertex& vertex : graph.vertices) {
+      if (!vertex.is_parameter() || vertex.parameter().is_remote()) continue;
+      (vertex.updated ? trained : frozen) += vertex.parameter().stored_bytes() + vertex.intent.state_bytes;
+      for (const StateBuffer& state : vertex.parameter().state.buffers) trained += state.buffer.bytes();
+    }
+    std::string text;
+    if (frozen > room_ / 8)
+      text += join({". Frozen weights take ", Bytes{frozen}, ": load them with {.lazy = true}, or see sg::quantize"});
+    if (trained > room_ / 8)
+      text += join({". Trained weights and their state take ", Bytes{trained}, ": see sg::offload"});
+    return text;
   }
 
   /// The first step allocates the optimizer state as it goes, but later steps hold it throughout, so it is counted as

@@ -14,7 +14,7 @@ namespace slimgrad {
 class DetectAnomaly {
  public:
   template <detail::OnDemand Demand = detail::OnDemand{}>
-  DetectAnomaly() : outer_(std::exchange(detail::anomaly_mode(), detail::finding_anomalies<Demand>())) {}
+  DetectAnomaly() : outer_(std::exchange(current_, detail::finding_anomalies<Demand>())) {}
 
   /// Messages call the model's parameters by their field paths.
   template <Module M>
@@ -24,9 +24,10 @@ class DetectAnomaly {
 
   DetectAnomaly(const DetectAnomaly&) = delete;
   DetectAnomaly& operator=(const DetectAnomaly&) = delete;
-  ~DetectAnomaly() { detail::anomaly_mode() = outer_; }
+  ~DetectAnomaly() { current_ = outer_; }
 
  private:
+  const detail::AnomalyMode*& current_ = detail::anomaly_mode();
   const detail::AnomalyMode* outer_;
 };
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "slimgrad/detail/backend/backend.hpp"
+#include "slimgrad/detail/backend/cpu/decode.hpp"
 #include "slimgrad/detail/backend/cpu/kernels.hpp"
 #include "slimgrad/detail/platform/available_memory.hpp"
 #include "slimgrad/detail/platform/pages.hpp"
@@ -89,16 +90,17 @@ struct Backend<Cpu> {
   /// c = a * b over the last two axes; the others broadcast, and are summed where `c` does.
   /// A bias has one element for each column, and needs Write::Assign. If `c` is in low precision, each dot product is
   /// rounded once, but a sum over the batch is rounded after every matmul.
+  /// Only on the CPU, `coded` may hold the elements of `b`, which is then a null view of a matrix with a stride of 1.
   template <Real T>
   static void gemm(const View<const T>& a, const View<const T>& b, const Target<Computed<T>>& c,
-                   const View<const T>& bias = {}) {
+                   const View<const T>& bias = {}, const Coded& coded = {}) {
     if constexpr (std::same_as<T, bfloat16>) {
-      if (is_low_precision(c.view.data().type)) return multiply(a, b, stored_as<T>(c.view), c.write, bias);
+      if (is_low_precision(c.view.data().type)) return multiply(a, b, stored_as<T>(c.view), c.write, bias, coded);
       const Source<float> start(bias);
       if (bias) map<1, 1>(Identity{}, c.view.shape(), &start, &c);
-      multiply(a, b, stored_as<float>(c.view), bias ? Write::Add : c.write, View<const float>());
+      multiply(a, b, stored_as<float>(c.view), bias ? Write::Add : c.write, View<const float>(), coded);
     } else {
-      multiply(a, b, stored_as<T>(c.view), c.write, bias);
+      multiply(a, b, stored_as<T>(c.view), c.write, bias, coded);
     }
   }
 
@@ -130,6 +132,13 @@ struct Backend<Cpu> {
     cpu::fastest_primitive<Primitive::ScatterAdd, cpu::scatter_add<T>, T>()(picked, ids, table);
   }
 
+  /// Decodes the runs into dense elements. With a column of `ids`, it decodes the runs that those name, and gives zeros
+  /// for an id that is out of range.
+  template <Real T>
+  static void decode(const Coded& from, const Runs& runs, const Ids* ids, T* to) {
+    cpu::fastest_primitive<Primitive::Decode, cpu::decode<T>, T>()(from, runs, ids, to);
+  }
+
   /// Records in `bad` an id that is neither ignored nor from 0 to `limit - 1`, if there is one. `bad` is pinned.
   static void find_bad_id(const Ids& ids, Index limit, BadId& bad) { cpu::find_bad_id(ids, limit, bad); }
 
@@ -149,8 +158,8 @@ struct Backend<Cpu> {
 
   template <Real S, Real T>
   static void multiply(const View<const S>& a, const View<const S>& b, const View<T>& c, Write write,
-                       const View<const T>& bias) {
-    cpu::fastest_primitive<Primitive::Gemm, cpu::gemm<S, T>, S, T>()(a, b, c, write, bias);
+                       const View<const T>& bias, const Coded& coded) {
+    cpu::fastest_primitive<Primitive::Gemm, cpu::gemm<S, T>, S, T>()(a, b, c, write, bias, coded);
   }
 
   static void copy_bytes(const void* from, void* to, std::size_t bytes) {

@@ -91,6 +91,11 @@ struct Backend<Cuda> {
     cuda::scatter_add(picked, ids, table);
   }
 
+  template <Real T>
+  static void decode(const Coded& from, const Runs& runs, const Ids* ids, T* to) {
+    cuda::decode(from, runs, ids, Address<Computed<T>>(to));
+  }
+
   static void find_bad_id(const Ids& ids, Index limit, BadId& bad) { cuda::find_bad_id(ids, limit, bad); }
 
   template <Element T>

@@ -35,20 +35,27 @@ class HostStore final : public OffloadStore {
   }
 
   void put(int id, const Buffer& value) override {
-    const std::size_t bytes = value.bytes();
+    reserve(id, value.bytes(), value.purpose());
+    download(id, 0, value.byte(0), value.bytes());
+  }
+
+  void get(int id, void* data, std::size_t bytes) override { upload(id, 0, static_cast<char*>(data), bytes); }
+
+  void reserve(int id, std::size_t bytes, const Purpose& /*purpose*/) override {
     while (offsets_.size() <= id) offsets_.push_back(0);
     offsets_[id] = size_;
     size_ += round_up(bytes, 256);
     while (chunks_.size() * chunk_bytes < size_) add_chunk({Category::Activation, "offload", Shape(chunk_bytes)});
-    for_each_piece(id, bytes, [&](std::size_t done, char* host, std::size_t piece) {
-      Copies::download(value.byte(done), host, piece);
-    });
   }
 
-  void get(int id, void* data, std::size_t bytes) override {
-    for_each_piece(id, bytes, [&](std::size_t done, const char* host, std::size_t piece) {
-      Copies::upload(host, static_cast<char*>(data) + done, piece);
-    });
+  void put_slab(int id, std::size_t offset, void* data, std::size_t bytes) override {
+    download(id, offset, static_cast<char*>(data), bytes);
+    Copies::join();
+  }
+
+  void get_slab(int id, std::size_t offset, void* data, std::size_t bytes) override {
+    upload(id, offset, static_cast<char*>(data), bytes);
+    Copies::join();
   }
 
   /// It is the device's later work that waits, not the host.
@@ -56,6 +63,18 @@ class HostStore final : public OffloadStore {
 
  private:
   using Copies = typename Backend<D>::SideCopies;
+
+  void download(int id, std::size_t offset, const char* data, std::size_t bytes) {
+    for_each_piece(offsets_[id] + offset, bytes, [&](std::size_t done, char* host, std::size_t piece) {
+      Copies::download(data + done, host, piece);
+    });
+  }
+
+  void upload(int id, std::size_t offset, char* data, std::size_t bytes) {
+    for_each_piece(offsets_[id] + offset, bytes, [&](std::size_t done, const char* host, std::size_t piece) {
+      Copies::upload(host, data + done, piece);
+    });
+  }
 
   void add_chunk(const Purpose& purpose) {
     try {
@@ -68,10 +87,10 @@ class HostStore final : public OffloadStore {
   }
 
   template <std::invocable<std::size_t, char*, std::size_t> Visit>
-  void for_each_piece(int id, std::size_t bytes, Visit visit) {
+  void for_each_piece(std::size_t start, std::size_t bytes, Visit visit) {
     Copies::fork();
     for (std::size_t done = 0, piece = 0; done < bytes; done += piece) {
-      const std::size_t at = offsets_[id] + done;
+      const std::size_t at = start + done;
       piece = std::min(bytes - done, chunk_bytes - at % chunk_bytes);
       visit(done, static_cast<char*>(chunks_[at / chunk_bytes].data()) + at % chunk_bytes, piece);
     }

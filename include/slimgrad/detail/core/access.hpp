@@ -49,6 +49,11 @@ struct Access {
     return policy.open_store(device);
   }
 
+  template <class Policy, class D>
+  static auto cost_per_byte(const Policy& policy, D device) -> decltype(policy.cost_per_byte(device)) {
+    return policy.cost_per_byte(device);
+  }
+
   template <class Policy, class Values, class Estimator>
   static auto search(const Policy& policy, Values values, Estimator& estimator)
       -> decltype(policy.search(values, estimator)) {

@@ -56,44 +56,38 @@ inline constexpr Type type_of = std::same_as<T, float>      ? Type::Float
                                 : std::same_as<T, bfloat16> ? Type::Bfloat16
                                                             : Type::Int64;
 
-/// The storage format of a Type. Elements are stored in blocks; every current format has one element per block.
-struct FormatInfo {
+struct TypeInfo {
   const char* name;
-  Index block_elements;
-  Index block_bytes;
+  Index bytes;
   Type computed;  // What kernels read it as.
 };
 
-SLIMGRAD_FN constexpr FormatInfo format_of(Type type) {
+SLIMGRAD_FN constexpr TypeInfo info_of(Type type) {
   switch (type) {
     case Type::Float:
-      return {"float", 1, 4, Type::Float};
+      return {"float", 4, Type::Float};
     case Type::Double:
-      return {"double", 1, 8, Type::Double};
+      return {"double", 8, Type::Double};
     case Type::Int64:
-      return {"int64", 1, 8, Type::Int64};
+      return {"int64", 8, Type::Int64};
     case Type::Bfloat16:
-      return {"bfloat16", 1, 2, Type::Float};
+      return {"bfloat16", 2, Type::Float};
     case Type::Byte:
       break;
   }
-  return {"bytes", 1, 1, Type::Float};
+  return {"bytes", 1, Type::Float};
 }
 
-/// The bytes of one element, for code that addresses elements one by one.
-SLIMGRAD_FN constexpr Index size_of(Type type) { return format_of(type).block_bytes; }
+SLIMGRAD_FN constexpr Index size_of(Type type) { return info_of(type).bytes; }
 
 /// The size in bytes of a buffer of this many elements.
-constexpr std::size_t bytes_of(Type type, Index elements) {
-  const FormatInfo format = format_of(type);
-  return (elements + format.block_elements - 1) / format.block_elements * format.block_bytes;
-}
+constexpr std::size_t bytes_of(Type type, Index elements) { return elements * size_of(type); }
 
 /// Whether kernels have to upcast it as they read, and round it as they write.
 SLIMGRAD_FN constexpr bool is_low_precision(Type type) { return type >= Type::Bfloat16; }
 
-constexpr Type computed(Type type) { return format_of(type).computed; }
-constexpr std::string_view name_of(Type type) { return format_of(type).name; }
+constexpr Type computed(Type type) { return info_of(type).computed; }
+constexpr std::string_view name_of(Type type) { return info_of(type).name; }
 
 /// Calls `function(T{})` for the type T in which a Real `type` is computed.
 template <std::invocable<float> Function>

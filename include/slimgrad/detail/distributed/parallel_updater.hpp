@@ -11,6 +11,7 @@
 
 #include "slimgrad/detail/distributed/gradient_reducer.hpp"
 #include "slimgrad/detail/distributed/negotiation.hpp"
+#include "slimgrad/detail/graph/stored_value.hpp"
 
 namespace slimgrad::detail {
 
@@ -153,19 +154,27 @@ class ParallelUpdater final : public Updater {
     // Gradients that were stored before the ranks first synchronised must come from rank 0's weights. Comparing the
     // first bytes is enough, since weights from another seed or file differ there too.
     Digest sample;
+    Digest storage;
     bool has_gradients = false;
     for (const auto& start : reduction.broadcast) {
       ParameterImpl& parameter = *table.entries[table.index_of(start.name)].parameter;
       parameter.materialize();
       if (!parameter.record) parameter.record = std::make_shared<SyncState>();
-      if (start.was_known || parameter.statistic) continue;
+      storage.add(parameter.is_plain() ? 0 : digest_of(source_of(parameter)));
+      if (start.was_known || parameter.statistic || !parameter.is_plain()) continue;
       std::array<std::uint64_t, 32> first{};
       parameter.device.download(parameter.value.data(), first.data(), std::min(sizeof(first), parameter.bytes()));
       sample.add(first);
       has_gradients = has_gradients || parameter.gradient;
     }
     const ProcessGroup::ControlMessage first =
-        group_.all_gather({.kind = ProcessGroup::MessageKind::Start, .numbers = {sample.value}})[0];
+        group_.all_gather({.kind = ProcessGroup::MessageKind::Start, .numbers = {sample.value, storage.value}})[0];
+    if (storage.value != first.numbers[1]) {
+      fail<ValueError>(
+          "DataParallel: this rank's lazy, quantised or offloaded weights differ from rank 0's. Those are not "
+          "broadcast, ",
+          "so every rank must load them from the same files, with the same options");
+    }
     if (has_gradients && sample.value != first.numbers[0]) {
       fail<ValueError>(
           "DataParallel: this rank's stored gradients come from other weights than rank 0's; clear them. To ",
@@ -174,8 +183,8 @@ class ParallelUpdater final : public Updater {
     group_.all_gather({.kind = ProcessGroup::MessageKind::Start});
     for (const auto& start : reduction.broadcast) {
       ParameterImpl& parameter = *table.entries[table.index_of(start.name)].parameter;
-      parameter.set(Buffer(parameter.value));
-      collectives_.broadcast(parameter.value.data(), parameter.bytes(), 0);
+      parameter.forget_initializer();
+      if (parameter.is_plain()) collectives_.broadcast(parameter.value.data(), parameter.bytes(), 0);
       parameter.edits = start.edits;
       auto& sync = static_cast<SyncState&>(*parameter.record);
       sync.group = &group_;

@@ -45,6 +45,11 @@ class ShardedPolicy final : public UpdateRequirements {
   /// Until a parameter's shards have been assigned, this counts the state of the largest shard.
   [[nodiscard]] UpdateIntent intend(const ParameterImpl& parameter) const override {
     const ShardingStrategy chosen = strategy(parameter);
+    if (chosen.sharding != Sharding::Frozen && parameter.residence) {
+      fail<ValueError>("DataParallel: ", describe(parameter),
+                       " is trainable and offloaded, but the ranks exchange new weights in memory; ",
+                       "use sg::offload only on frozen parts of the model, or train on one rank");
+    }
     UpdateIntent intent = chosen.intent;
     intent.takes_slabs = chosen.sharding == Sharding::Sharded && !whole.contains(&parameter);
     intent.only_stores = false;  // The mean takes the place of the gradient.

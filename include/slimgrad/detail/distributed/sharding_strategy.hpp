@@ -9,6 +9,7 @@
 
 #include "slimgrad/detail/distributed/process_group.hpp"
 #include "slimgrad/detail/distributed/shard_spec.hpp"
+#include "slimgrad/detail/exec/apply_update.hpp"
 #include "slimgrad/detail/exec/updater.hpp"
 
 namespace slimgrad::detail {

@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "slimgrad/detail/exec/dense_value.hpp"
 #include "slimgrad/detail/exec/read.hpp"
 #include "slimgrad/detail/graph/fields.hpp"
 
@@ -18,8 +19,45 @@ struct Blend {
   }
 };
 
+template <Real T, Device D>
+[[gnu::cold]] void blend_in_pieces(const ParameterImpl& source, ParameterImpl& target, double fraction) {
+  const Index elements = target.shape().elements();
+  const Index row = target.coding.transposed ? target.shape()[1] : 256;
+  const Index piece = std::min(elements, std::max(row, StagedCopy::most_elements / row * row));
+  const StagedCopy staging(allocator<Cpu>(), "copy_weights", elements);
+  const Buffer near(allocator<D>(), bytes_of(target.type, piece),
+                    {Category::Temporary, "copy_weights", Shape(piece), target.sequence});
+  CopySource values = source_of(source);
+  if (row != 256 && values.encoding->block() > 1) values = transposed(transposed(values));  // Then it has no blocks.
+  if (target.is_vacant())
+    target.set(
+        target.residence.allocate(target.device, target.bytes(), target.purpose(Category::Parameter, "copy_weights")));
+  edit_in_pieces<D>(target, piece, "copy_weights", [&](char* data, Index first, Index count) {
+    for (Index done = 0; done < count; done += staging.capacity()) {
+      const Index some = std::min(staging.capacity(), count - done);
+      Backend<D>::upload(staging.read(values, first + done, some, target.type), near.byte(bytes_of(target.type, done)),
+                         bytes_of(target.type, some));
+    }
+    const Region<T> from({near.data(), target.type}, Shape(count));
+    const Region<T> to({data, target.type}, Shape(count));
+    if (fraction == 1) return copy<T, D>(to.shape(), from, to);
+    map<T, D>(Blend{fraction}, to.shape(), {from, to}, {{to, Write::Assign, target.rounding().from(first)}});
+  });
+  ++target.version;
+}
+
 template <Element T, Device D>
 void blend_into(ParameterImpl& source, ParameterImpl& target, double fraction) {
+  if constexpr (Real<T>) {
+    // Nothing changes a lazy or quantised value in place, so a frozen copy can share it.
+    if (fraction == 1 && !target.trainable && !target.statistic && source.device == target.device &&
+        (source.is_lazy() || (source.coding.format && target.residence.holds(target.device, source.value)))) {
+      target.share_value(source);
+      target.version += 2;
+      return;
+    }
+    if (!source.is_plain() || !target.is_plain()) return blend_in_pieces<T, D>(source, target, fraction);
+  }
   const Buffer near = source.device == target.device
                           ? source.value
                           : copy_across(source.device, source.value.data(), source.bytes(), target.device,
@@ -50,10 +88,19 @@ template <Element T, Device D>
   if (const auto* initializer = node.is_leaf() ? &static_cast<Leaf&>(node).initializer() : nullptr;
       whole && initializer && *initializer) {
     parameter.set(**initializer);
-  } else if (const auto view = read_view<T, D>(edge); whole && edge.node.use_count() == 1 && !node.value.is_shared()) {
+  } else if (parameter.residence) {
+    const auto values = read_view<T, D>(edge);
+    const DenseView<T, D> dense(values);
+    const Buffer made = parameter.residence.allocate(parameter.device, parameter.bytes(),
+                                                     parameter.purpose(Category::Parameter, "assign"));
+    write_back<D>(reinterpret_cast<char*>(const_cast<T*>(dense.data())), made, 0, made.bytes());
+    parameter.set(made);
+  } else if (const Region<const Computed<T>> view =
+                 static_cast<const Region<const Computed<T>>&>(read_view<T, D>(edge));
+             whole && edge.node.use_count() == 1 && !node.value.is_shared()) {
     parameter.set(std::move(node.value));
     parameter.value.repurpose(parameter.purpose(Category::Parameter, "assign"));
-  } else if (parameter.value) {
+  } else if (parameter.value && parameter.is_plain()) {
     copy<Computed<T>, D>(parameter.shape(), view, parameter.edit<Computed<T>>());
   } else {
     parameter.set(copy_of<T, D>(view, parameter.purpose(Category::Parameter, "assign")));

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "slimgrad/detail/graph/leaf.hpp"
+#include "slimgrad/detail/graph/stored_value.hpp"
 #include "slimgrad/detail/storage/staged_copy.hpp"
 
 namespace slimgrad::detail {
@@ -19,20 +20,21 @@ struct BufferMove {
   End to;
   Index elements;
   Purpose purpose;
+  Residence residence{};  // Of the target.
   std::optional<LazyInitializer> initializer = std::nullopt;
-
-  static Purpose temporary(std::size_t bytes) { return {Category::Temporary, "transfer", Shape(bytes)}; }
 
   [[nodiscard]] std::size_t bytes(const End& end) const { return bytes_of(end.type, elements); }
 
   /// A GPU's buffer cannot be freed in parts, so one that changes type on the GPU is staged on the host.
   [[nodiscard]] bool goes_through_host() const {
-    return !to.device->is_host && *from.device == *to.device && !initializer;
+    return !to.device->is_host && *from.device == *to.device && !initializer && !residence &&
+           !is_remote(*from.device, *from.buffer);
   }
 
   /// Allocates the target. Host pages take no memory until they are written, so they are counted only then.
   void reserve() const {
-    *to.buffer = Buffer(to.device->allocator(), bytes(to), purpose, to.device->is_host ? 0 : bytes(to));
+    *to.buffer = residence ? residence.allocate(*to.device, bytes(to), purpose)
+                           : Buffer(to.device->allocator(), bytes(to), purpose, to.device->is_host ? 0 : bytes(to));
   }
 
   /// Leaves the source empty.
@@ -51,22 +53,17 @@ struct BufferMove {
   /// The source shrinks as the target grows.
   void copy(const StagedCopy& staging) const {
     const auto read = [this](std::size_t offset, std::size_t count, char* piece) {
-      if (!initializer) {
-        from.device->download(from.buffer->byte(offset), piece, count);
-        return from.buffer->give_back_front(offset + count);
-      }
-      const Buffer made(from.device->allocator(), count, temporary(count));
-      const Index size = size_of(from.type);
-      initializer->write(*initializer, made.data(), static_cast<Index>(offset) / size,
-                         static_cast<Index>(count) / size);
-      from.device->download(made.data(), piece, count);
+      read_bytes(*from.device, *from.buffer, offset, count, piece);
+      if (!from.buffer->is_shared()) from.buffer->give_back_front(offset + count);
     };
+    const Shape shape(elements);
     to.buffer->repurpose(purpose);
-    staging.copy({&encoding_of(from.type), Shape(elements), read}, to.type,
-                 [this](std::size_t offset, std::size_t count, const char* piece) {
-                   to.buffer->count_front(offset + count);
-                   to.device->upload(piece, to.buffer->byte(offset), count);
-                 });
+    staging.copy(
+        initializer ? source_of(*initializer, from.type, shape) : CopySource{&encoding_of(from.type), shape, read},
+        to.type, [this](std::size_t offset, std::size_t count, const char* piece) {
+          to.buffer->count_front(offset + count);
+          write_bytes(*to.device, piece, *to.buffer, offset, count);
+        });
     *from.buffer = {};
   }
 };

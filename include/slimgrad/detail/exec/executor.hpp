@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -33,11 +34,17 @@ class Executor {
     for (int i = 0; i < graph.stores.size(); ++i)
       stores_[i] = graph.stores[i]->open_store(graph.stores[i]->policy.get());
     for (Leaf* leaf : pending_leaves(graph)) leaf->materialize();
+    bool has_remote = false;
     for (int v = 0; v < graph.size(); ++v) {
       const Vertex& vertex = graph.vertices[v];
       if (vertex.resident) cells_[v].value_data = vertex.node->value.data();
       if (vertex.resident && !vertex.node->is_leaf()) cells_[v].value = vertex.node->value;
       if (vertex.is_parameter() && !schedule.measuring) cells_[v].gradient_data = vertex.parameter().gradient.data();
+      has_remote = has_remote || (vertex.is_parameter() && vertex.parameter().is_remote());
+    }
+    if (has_remote) {
+      prepare_files(graph);
+      read_ahead_ = std::make_unique<ReadAhead>(graph, schedule);
     }
     if (const AnomalyMode* const mode = anomaly_mode()) checker_ = mode->check_pass(graph, device_info<D>);
   }
@@ -45,7 +52,11 @@ class Executor {
   /// Inside a DetectAnomaly, it returns the cause of any gradient that is not finite, and throws for such a value that
   /// is read.
   [[gnu::noinline]] Findings run() {
-    for (const Instruction& instruction : schedule_.instructions) execute(instruction);
+    for (int i = 0; i < schedule_.instructions.size(); ++i) {
+      if (read_ahead_) read_ahead_->begin(i);
+      execute(schedule_.instructions[i]);
+    }
+    if (read_ahead_) Backend<D>::synchronize();  // Pinned weights may be freed once their copies have ended.
     checks_.settle();
     if (!checker_) return {};
     for (int i = 0; !graph_.training && i < graph_.roots.size(); ++i) {
@@ -94,7 +105,7 @@ class Executor {
         cell.value_data = cell.value.data();
         if (instruction.action == Action::Fetch)
           return stores_[vertex.store]->get(instruction.vertex, cell.value_data, vertex.bytes);
-        if (!vertex.intermediate) compute(instruction.vertex);
+        if (!vertex.intermediate) compute(instruction);
         return;
       case Action::Send:
         return stores_[vertex.store]->put(instruction.vertex, cell.value);
@@ -110,7 +121,7 @@ class Executor {
       case Action::Seed:
         return set_gradient(instruction.vertex, *graph_.roots[0].layout, 1, Write::Add);
       case Action::Differentiate:
-        return differentiate(instruction.vertex, instruction.input);
+        return differentiate(instruction);
       case Action::FreeValue:
         cell.value = {};
         return;
@@ -156,7 +167,15 @@ class Executor {
     return {allocator<D>(), bytes, purpose};
   }
 
-  void compute(int v) {
+  /// Null if the graph has no windows.
+  std::unique_ptr<WeightFetcher<D>> fetch_weights(const Instruction& instruction) {
+    if (graph_.windows.empty()) return nullptr;
+    return std::make_unique<WeightFetcher<D>>(graph_, instruction, std::span(operands_.begin(), operands_.end()),
+                                              read_ahead_.get());
+  }
+
+  void compute(const Instruction& instruction) {
+    const int v = instruction.vertex;
     const Op& op = graph_.vertices[v].op();
     operands_.clear();
     for (const Link& link : graph_.inputs(v))
@@ -164,20 +183,27 @@ class Executor {
     const Buffer scratch = scratch_of(op, graph_.runs_in_slabs(v), graph_.traits(v).forward_scratch);
     Call call{{operands_.begin(), operands_.end()}, {op.type, &op.layout, cells_[v].value_data}, scratch.data()};
     if (!in_backward_ && !schedule_.repeats) call.checks = &checks_;
-    if (checker_) checker_->before_forward(v, call);
     OpNote note(allocator<D>());
-    graph_.runs_in_slabs(v) ? SlabRunner<D>(graph_, v, call).forward(!in_backward_) : op.run_forward(call);
+    const auto weights = fetch_weights(instruction);
+    if (checker_) checker_->before_forward(v, call);
+    if (graph_.runs_in_slabs(v)) {
+      SlabRunner<D>(graph_, v, call, {weights.get(), stores_}).forward(!in_backward_);
+    } else if (!weights || !weights->look_up(call)) {
+      op.run_forward(call);
+    }
     if (note) note_forward(note, graph_, v, call, in_backward_);
   }
 
-  void differentiate(int v, int only) {
+  void differentiate(const Instruction& instruction) {
+    const int v = instruction.vertex;
+    const int only = instruction.input;
     const Op& op = graph_.vertices[v].op();
     const std::span<const Link> links = graph_.inputs(v);
     const Needs needs = graph_.backward_needs(v, only);
     operands_.clear();
     for (int i = 0; i < std::ssize(links); ++i) {
       const Cell& cell = cells_[links[i].from];
-      const bool wanted = links[i].gradient && (only < 0 || only == i);
+      const bool wanted = graph_.differentiates(v, only, i);
       if (wanted && !cell.gradient) note_change();
       operands_.push_back({graph_.type_of(links[i]), links[i].layout,
                            (needs.inputs & input_bit(i)) != 0 ? cell.value_data : nullptr,
@@ -189,10 +215,23 @@ class Executor {
     const Operand result{op.type, &op.layout, needs.output ? cells_[v].value_data : nullptr, cells_[v].gradient_data};
     const Call call{{operands_.begin(), operands_.end()}, result, scratch.data()};
     OpNote note(allocator<D>());
-    graph_.runs_in_slabs(v, only) ? SlabRunner<D>(graph_, v, call).backward(*consumer_) : op.run_backward(call);
+    const auto weights = fetch_weights(instruction);
+    graph_.runs_in_slabs(v, only) ? backward_in_slabs(v, only, call, weights.get()) : op.run_backward(call);
     if (note) note_backward(note, graph_, v, only, call, schedule_.measuring);
     if (checker_) checker_->after_backward(v, call);
     if (terms) add_terms(v);
+  }
+
+  void backward_in_slabs(int v, int only, const Call& call, const WeightFetcher<D>* weights) {
+    List<Lookup> lookups;
+    graph_.for_each_lookup(v, only, [&](int lookup) {
+      const Op& op = graph_.vertices[lookup].op();
+      const Link& ids = graph_.inputs(lookup)[1];
+      lookups.push_back({&op,
+                         {Type::Int64, ids.layout, cells_[ids.from].value_data},
+                         {op.type, &op.layout, nullptr, cells_[lookup].gradient_data}});
+    });
+    SlabRunner<D>(graph_, v, call, {weights, stores_, only, {lookups.begin(), lookups.end()}}).backward(*consumer_);
   }
 
   /// Has the op assign its terms of staged gradients to `room`.
@@ -276,6 +315,7 @@ class Executor {
   List<Operand> operands_;
   List<Layout> term_layouts_;
   std::unique_ptr<PassChecker> checker_;
+  std::unique_ptr<ReadAhead> read_ahead_;
 };
 
 }  // namespace slimgrad::detail

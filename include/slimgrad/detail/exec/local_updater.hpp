@@ -41,10 +41,8 @@ class PolicyConsumer final : public GradientConsumer {
     // It is freed after the update, as `update_footprint` plans.
     const Buffer upcast = parameter.gradient_type() != parameter.type ? round_gradient<D>(parameter) : Buffer();
     Buffer scratch;
-    if (intent.scratch_bytes > 0) {
-      scratch = {allocator<D>(),
-                 intent.scratch_bytes,
-                 {Category::Temporary, "update", Shape(intent.scratch_bytes), parameter.sequence}};
+    if (const std::size_t bytes = intent.scratch_bytes + intent.window_bytes; bytes > 0) {
+      scratch = {allocator<D>(), bytes, {Category::Temporary, "update", Shape(bytes), parameter.sequence}};
     }
     take_slab({&parameter, parameter.layout, parameter.gradient.data(), 0, scratch.data(), nullptr, false});
     if (!intent.keeps_gradient) parameter.gradient = {};

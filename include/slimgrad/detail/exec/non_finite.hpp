@@ -15,13 +15,6 @@
 
 namespace slimgrad::detail {
 
-[[gnu::cold]] inline std::string describe(const ParameterImpl& parameter) {
-  const std::string name = name_of(parameter);
-  if (!name.empty()) return join({"the parameter '", name, "' of shape ", parameter.shape()});
-  return join({"the parameter of shape ", parameter.shape(), " (number ", parameter.id.place().older,
-               " in order of construction)"});
-}
-
 /// What a pass has found to be NaN or infinite.
 struct Findings {
   /// Of the parameters with such a gradient, the one that was constructed last, since it is usually nearest to the

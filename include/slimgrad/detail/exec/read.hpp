@@ -2,9 +2,11 @@
 
 #include <span>
 
+#include "slimgrad/detail/exec/dense_value.hpp"
 #include "slimgrad/detail/exec/executor.hpp"
 #include "slimgrad/detail/exec/history.hpp"
 #include "slimgrad/detail/plan/group_chains.hpp"
+#include "slimgrad/detail/plan/plan_windows.hpp"
 #include "slimgrad/detail/plan/trace.hpp"
 
 namespace slimgrad::detail {
@@ -18,6 +20,7 @@ void read(std::span<const Edge> roots) {
   if (roots.size() == 1 && roots[0].node->value) return;
   Graph graph = Tracer::trace(roots, false, {}, [](const ParameterImpl&) { return UpdateIntent{.wanted = false}; });
   ChainGrouper::rewrite(graph, Backend<D>::slab_limits());
+  WindowPlanner::rewrite(graph, Backend<D>::slab_limits());
   const Schedule schedule = make_schedule(graph);
   allocator<D>().require_room("reading a Tensor", schedule.growth);
   Executor<D> executor(graph, schedule);
@@ -28,12 +31,31 @@ void read(std::span<const Edge> roots) {
 }
 SLIMGRAD_ENTRY_FOR_DEVICES(read);
 
+template <Device D>
+Buffer dense_value(const Edge& edge) {
+  read<D>(std::span(&edge, 1));
+  if (edge.node->kind != Node::Kind::Parameter) return edge.node->value;
+  const auto& parameter = static_cast<const ParameterImpl&>(*edge.node);
+  if (parameter.is_plain()) return parameter.value;
+  const Buffer copy(allocator<D>(), parameter.bytes(), parameter.purpose(Category::Temporary, "fetch"));
+  read_dense<D>(parameter, 0, parameter.shape().elements(), copy.byte(0));
+  return copy;
+}
+SLIMGRAD_ENTRY_FOR_DEVICES(dense_value);
+
 }  // namespace engine
 
+/// A view that keeps its buffer alive.
+template <Arithmetic T>
+struct ValueView : Region<const T> {
+  Buffer buffer;
+};
+
+/// A parameter that is not plain gives a dense copy.
 template <Element T, Device D>
-Region<const Computed<T>> read_view(const Edge& edge) {
-  read<D>(std::span(&edge, 1));
-  return edge.node->region<Computed<T>>(edge.node->value.data(), edge.layout);
+ValueView<Computed<T>> read_view(const Edge& edge) {
+  const Buffer value = dense_value<D>(edge);
+  return {edge.node->region<Computed<T>>(value.data(), edge.layout), value};
 }
 
 inline namespace engine {

@@ -2,12 +2,14 @@
 
 // Planning and allocating a rule's optimizer state.
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "slimgrad/detail/backend/algorithms.hpp"
 #include "slimgrad/detail/exec/gradient_consumer.hpp"
+#include "slimgrad/detail/graph/fields.hpp"
 #include "slimgrad/detail/storage/activity.hpp"
 
 namespace slimgrad {
@@ -73,9 +75,11 @@ template <Device D>
                                             const Partition& partition) {
   const Type type = type_of_state(declared, parameter);
   const Shape held = held_part(partition.get(), declared.shape);
-  const Buffer buffer(allocator<D>(), bytes_of(type, held.elements()),
-                      {Category::OptimizerState, intern(std::string(declared.name)), held, parameter.sequence});
-  with_computed(type, [&]<Real T>(T) { fill<T, D>({{buffer.data(), type}, held}, 0); });
+  const Buffer buffer = parameter.residence.allocate(
+      parameter.device, bytes_of(type, held.elements()),
+      {Category::OptimizerState, intern(std::string(declared.name)), held, parameter.sequence});
+  if (parameter.residence.pinned) std::fill_n(buffer.byte(0), buffer.bytes(), 0);
+  if (!parameter.residence) with_computed(type, [&]<Real T>(T) { fill<T, D>({{buffer.data(), type}, held}, 0); });
   parameter.state.buffers.push_back({std::string(declared.name), declared.shape, type, buffer});
   parameter.state.partition = partition;
 }
@@ -97,51 +101,12 @@ template <Device D>
   parameter.begin_edit();
 }
 
-[[gnu::cold]] inline void note_update(OpNote& note, std::string_view rule, const ParameterImpl& parameter) {
-  note.reads(parameter.value.data(), Category::Parameter);
-  note.reads(parameter.gradient.data(), Category::Gradient);
-  for (const StateBuffer& state : parameter.state.buffers) note.reads(state.buffer.data(), Category::OptimizerState);
-  note.writes(parameter.value.data(), Category::Parameter);
-  std::string name(rule);
-  for (char& letter : name) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  note.finish(name);
-}
-
-inline namespace engine {
-
 /// A rule is given slabs only if it accepts them and its state lines up with the weight.
-template <OnDemand = OnDemand{}>
-UpdateIntent intent_of_rule(const RuleSpec& rule, const ParameterImpl& parameter) {
+inline bool takes_slabs(const RuleSpec& rule, const ParameterImpl& parameter) {
   bool lines_up = true;
   for (const RuleState& declared : rule.state) lines_up = lines_up && declared.shape == parameter.shape();
-  return {.keeps_gradient = false,
-          .state_bytes = missing_state_bytes(parameter, rule),
-          .takes_slabs = rule.takes_slabs && (lines_up || rule.layout.grain > 1),
-          .grain = rule.layout.grain,
-          .scratch_bytes = bytes_of(computed(parameter.type), rule.layout.scratch)};
+  return rule.takes_slabs && (lines_up || rule.layout.grain > 1);
 }
-SLIMGRAD_ENTRY(intent_of_rule<>);
 
-/// Calls `begin_update` unless that has been done, and then `apply` with the part's views of the state. A buffer that
-/// cannot be viewed as Ts gets a null view.
-template <std::floating_point T, Device D>
-void update_with_state(const RuleSpec& rule, const GradientSlab& part,
-                       FunctionRef<void(std::span<const View<T>>)> apply) {
-  ParameterImpl& parameter = *part.parameter;
-  OpNote note(allocator<D>());
-  if (!part.has_begun) begin_update<D>(parameter, rule);
-  List<View<T>> views;
-  for (const RuleState& declared : rule.state) {
-    const bool viewable = !declared.holds_bytes && (part.state_place == nullptr || declared.shape == parameter.shape());
-    views.push_back({viewable ? find_state(parameter.state, declared.name)->buffer.template as<T>() : nullptr,
-                     part.state_place != nullptr ? *part.state_place : Layout(declared.shape)});
-  }
-  apply({views.begin(), views.end()});
-  if (note && !part.has_begun) note_update(note, rule.name, parameter);
-}
-SLIMGRAD_ENTRY_FOR_FLOATING_POINT(update_with_state);
-
-}  // namespace engine
 }  // namespace detail
-
 }  // namespace slimgrad

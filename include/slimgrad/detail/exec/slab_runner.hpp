@@ -2,33 +2,60 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <span>
 
 #include "slimgrad/detail/backend/algorithms.hpp"
 #include "slimgrad/detail/exec/gradient_consumer.hpp"
+#include "slimgrad/detail/exec/weight_fetcher.hpp"
 #include "slimgrad/detail/graph/tiling.hpp"
 #include "slimgrad/detail/plan/graph.hpp"
+#include "slimgrad/detail/storage/offload_store.hpp"
 
 namespace slimgrad::detail {
+
+/// An embedding whose backward adds to the slabs of a deferred gradient.
+struct Lookup {
+  const Op* op;
+  Operand ids;
+  Operand result;
+};
+
+/// What a chain needs of its pass, besides its operands.
+template <Device D>
+struct SlabContext {
+  const WeightFetcher<D>* weights;  // Null if no input has a window.
+  std::span<const std::unique_ptr<OffloadStore>> stores;
+  int only = -1;  // In backward, the input that the instruction is for.
+  std::span<const Lookup> lookups{};
+};
 
 /// Runs one vertex's chain, forward or backward. Each worker takes a range of slabs, and the workers' partial sums are
 /// merged in a fixed order.
 template <Device D>
 class SlabRunner {
  public:
-  SlabRunner(const Graph& graph, int vertex, const Call& call)
+  SlabRunner(const Graph& graph, int vertex, const Call& call, const SlabContext<D>& context)
       : graph_(graph),
         vertex_(vertex),
         chain_(graph.chains[graph.vertices[vertex].chain]),
         call_(call),
+        context_(context),
         members_(graph.members.begin() + chain_.first_member),
         last_(chain_.member_count - 1) {}
 
   /// The first run writes the saved intermediates, and a recomputation reads them.
   void forward(bool first_run) const {
-    const InputSet members = first_run ? all_inputs : graph_.chain_work(vertex_, input_bit(last_)).members;
+    const ChainWork work = first_run ? ChainWork{all_inputs} : graph_.chain_work(vertex_, input_bit(last_));
     const std::size_t stride = chain_.traits.forward_scratch / chain_.workers;
-    for_each_slab(stride, [&](const Slab& slab) { run_members(slab, members); });
+    for (const Link& link : graph_.inputs(vertex_)) {
+      const Vertex& from = graph_.vertices[link.from];
+      if (!first_run || !graph_.is_stored_in_slabs(link.from)) continue;
+      context_.stores[from.store]->reserve(link.from, from.bytes,
+                                           from.node->purpose(Category::Activation, from.op().traits.name));
+    }
+    for_each_slab(stride, [&](const Slab& slab) { run_members(slab, work, first_run); });
+    if (!chain_.folds(last_)) return;
     const Operand total = partial_result(0, scratch());
     for (int worker = 1; worker < chain_.workers; ++worker) {
       const Operand part = partial_result(worker, scratch() + worker * stride);
@@ -40,11 +67,12 @@ class SlabRunner {
 
   /// A streamed weight's gradient is handed over last in each slab, when nothing in that slab reads the weight again.
   void backward(GradientConsumer& consumer) const {
-    const InputSet members = chain_.only_input < 0 ? graph_.chain_backward_work(vertex_).members : 0;
+    const ChainWork work = chain_.only_input < 0 ? graph_.chain_backward_work(vertex_) : ChainWork{};
     const std::size_t stride = chain_.traits.backward_scratch / chain_.workers;
     const auto make = [&](const Slab& slab) {
-      run_members(slab, members);
+      run_members(slab, work, false);
       for (int m = last_; m >= 0; --m) differentiate(slab, m);
+      for (const Lookup& lookup : context_.lookups) add_lookup(slab, lookup);
     };
     if (consumer.takes_turns()) {
       in_rounds(stride, make, consumer);
@@ -55,7 +83,7 @@ class SlabRunner {
       });
     }
     for_each_operand([&](int m, const ChainOperand& operand) {
-      if (chain_.sums_gradient(m, operand)) add_partial_sums(operand, stride);
+      if (chain_.sums_gradient(m, operand) && makes_gradient(operand)) add_partial_sums(operand, stride);
     });
   }
 
@@ -69,6 +97,15 @@ class SlabRunner {
 
   [[nodiscard]] const Vertex& input_vertex(const ChainOperand& operand) const {
     return graph_.vertices[graph_.inputs(vertex_)[operand.input].from];
+  }
+
+  [[nodiscard]] bool makes_gradient(const ChainOperand& operand) const {
+    return operand.gradient && (operand.member >= 0 || graph_.differentiates(vertex_, context_.only, operand.input));
+  }
+
+  /// A weight whose slabs are collected has a buffer for its gradient.
+  [[nodiscard]] bool streams(const ChainOperand& operand) const {
+    return operand.streamed && makes_gradient(operand) && call_.inputs[operand.input].gradient == nullptr;
   }
 
   [[nodiscard]] Tiling tiling() const { return {chain_.width, chain_.slab, chain_.workers, chain_.slab}; }
@@ -97,7 +134,7 @@ class SlabRunner {
 
   [[gnu::noinline]] void hand_over(const Slab& slab, GradientConsumer& consumer) const {
     for_each_operand([&](int /*m*/, const ChainOperand& operand) {
-      if (!operand.streamed) return;
+      if (!streams(operand)) return;
       const Layout place = in_memory_order(cut(slab, *operand.layout, operand.axis));
       consumer.take_slab({&input_vertex(operand).parameter(), place, slab.scratch + operand.gradient_at, slab.worker,
                           slab.scratch + operand.update_at, &place});
@@ -152,9 +189,9 @@ class SlabRunner {
     outer.layout = &piece.value_layout;
     if (outer.gradient_layout != nullptr)
       outer.gradient_layout = &(piece.gradient_layout = cut(slab, *outer.gradient_layout, operand.axis));
-    if (!operand.gradient || (operand.axis == uncut && chain_.folds(m) && slab.first > 0)) {
+    if (!makes_gradient(operand) || (operand.axis == uncut && chain_.folds(m) && slab.first > 0)) {
       outer.gradient = nullptr;
-    } else if (operand.streamed ||
+    } else if (streams(operand) ||
                (chain_.sums_gradient(m, operand) && Chain::has_partial_sum(slab.worker, outer.type))) {
       piece.gradient_layout = compacted(piece.value_layout);
       outer = {outer.type,
@@ -163,9 +200,14 @@ class SlabRunner {
                slab.scratch + operand.gradient_at,
                Write::Assign,
                &piece.gradient_layout,
-               operand.streamed ? outer.type : computed(outer.type)};
+               operand.streamed ? outer.type : computed(outer.type),
+               outer.format};
     }
     if (operand.axis == uncut && !slab.opens) outer.write = Write::Add;
+    if (context_.weights != nullptr) {
+      if (outer.gradient_layout == nullptr) outer.gradient_layout = &(piece.gradient_layout = piece.value_layout);
+      context_.weights->bind(operand.input, slab, outer, piece.value_layout);
+    }
     return outer;
   }
 
@@ -177,11 +219,11 @@ class SlabRunner {
 
   Operand result(const Slab& slab, int m, Piece& piece, bool forward) const {
     if (m < last_) return member_slab(slab, m, members_[m].op->layout, piece);
-    Operand whole = forward ? partial_result(slab.worker, slab.scratch) : call_.result;
+    Operand whole = forward && chain_.folds(m) ? partial_result(slab.worker, slab.scratch) : call_.result;
     piece.value_layout = cut(slab, *whole.layout, chain_.folds(m) ? uncut : whole.layout->shape.rank() - 1);
     whole.layout = &piece.value_layout;
 
-    whole.write = slab.opens ? Write::Assign : Write::Add;
+    whole.write = slab.opens || !chain_.folds(m) ? Write::Assign : Write::Add;
     return whole;
   }
 
@@ -202,15 +244,40 @@ class SlabRunner {
     forward ? members_[m].op->run_forward(call) : members_[m].op->run_backward(call);
   }
 
-  void run_members(const Slab& slab, InputSet members) const {
+  void run_members(const Slab& slab, const ChainWork& work, bool first_run) const {
+    if (context_.weights != nullptr) context_.weights->advance(slab);
     for (int m = 0; m <= last_; ++m) {
-      if ((members & input_bit(m)) != 0) run(slab, m, true);
+      if ((work.members & input_bit(m)) != 0) run(slab, m, true);
+      const int input = members_[m].intermediate;
+      if (input >= 0 && (first_run || (work.needs.inputs & input_bit(input)) != 0))
+        move_saved_slab(slab, members_[m], first_run);
     }
+  }
+
+  /// Sends a member's slab to its store or brings it back, if it has one.
+  void move_saved_slab(const Slab& slab, const Member& member, bool sends) const {
+    const int v = graph_.inputs(vertex_)[member.intermediate].from;
+    if (!graph_.is_stored_in_slabs(v)) return;
+    const std::size_t column = graph_.vertices[v].bytes / chain_.width;
+    OffloadStore& store = *context_.stores[graph_.vertices[v].store];
+    (store.*(sends ? &OffloadStore::put_slab : &OffloadStore::get_slab))(
+        v, column * slab.first, slab.scratch + member.value_at, column * (slab.end - slab.first));
+  }
+
+  [[gnu::cold]] void add_lookup(const Slab& slab, const Lookup& lookup) const {
+    for_each_operand([&](int /*m*/, const ChainOperand& table) {
+      if (table.input != chain_.deferred) return;
+      const Node& weight = *input_vertex(table).node;
+      const Layout rows(with_length(weight.shape(), 0, slab.end - slab.first));
+      const Operand operands[] = {{weight.type, &rows, nullptr, slab.scratch + table.gradient_at, Write::Add},
+                                  lookup.ids};
+      lookup.op->run_backward({operands, lookup.result, slab.scratch + chain_.lookup_at, slab.first, Cut::Terms});
+    });
   }
 
   void differentiate(const Slab& slab, int m) const {
     bool wanted = false;
-    for (const ChainOperand& operand : graph_.operands_of(members_[m])) wanted = wanted || operand.gradient;
+    for (const ChainOperand& operand : graph_.operands_of(members_[m])) wanted = wanted || makes_gradient(operand);
     if (wanted) run(slab, m, false);
   }
 
@@ -238,6 +305,7 @@ class SlabRunner {
   int vertex_;
   const Chain& chain_;
   const Call& call_;
+  SlabContext<D> context_;
   const Member* members_;
   int last_;
 };

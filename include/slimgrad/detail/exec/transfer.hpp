@@ -57,7 +57,9 @@ class Transfer {
     Buffer value{};
     Buffer gradient{};
     OptimizerState state{};
-    std::vector<BufferMove> buffers{};  // Empty if the buffers are handed over without a copy.
+    std::vector<BufferMove> buffers{};  // Those that are not handed over as they are.
+    Residence residence{};
+    Coding coding{};
   };
 
   struct Room {
@@ -101,31 +103,49 @@ class Transfer {
   void list_buffers(Move& move) {
     ParameterImpl& from = move.from;
     ParameterImpl& to = move.to;
-    if (from.type == to.type && from.device == to.device) return;
+    move.residence =
+        to.residence ? to.residence : Residence{from.residence.file, from.residence.pinned && !to.device.is_host};
     // A buffer that the target has already is written over, but not before `run`.
     const auto add = [&](Buffer& source, Buffer& target, const Buffer& old, const Shape& shape, Category category,
                          Type was, Type becomes) {
+      const Residence residence = category == Category::Gradient ? Residence{} : move.residence;
+      const bool stays = was == becomes && (source.file() != nullptr || from.device == to.device) &&
+                         residence.holds(to.device, source);
+      target = stays ? source : Buffer();
+      if (stays) return;
       BufferMove& buffer =
           move.buffers.emplace_back(BufferMove{{&from.device, was, &source},
                                                {&to.device, becomes, &target},
                                                shape.elements(),
-                                               {category, source ? source.purpose().op : "fill", shape, to.sequence}});
-      if (old.bytes() == buffer.bytes(buffer.to)) target = old;
+                                               {category, source ? source.purpose().op : "fill", shape, to.sequence},
+                                               residence});
+      if (!source) buffer.initializer = from.initializer();
+      if (old.bytes() == buffer.bytes(buffer.to) && residence.holds(to.device, old)) target = old;
       largest_ = std::max(largest_, buffer.elements);
     };
-    add(from.value, move.value, to.value, from.shape(), Category::Parameter, from.type, to.type);
-    if (from.is_pending()) move.buffers[0].initializer = from.initializer();
+    const bool is_alike = from.type == to.type && from.device == to.device;
+    if (from.coding.format && !is_alike) from.materialize();
+    move.coding = from.coding;
+    if (from.is_lazy()) {
+      move.value = from.value;
+      move.coding =
+          Coding::of(to.type, from.coding.format ? from.coding.format : format_of(from.type), from.coding.transposed);
+    } else if (from.coding.format && from.value) {
+      add(from.value, move.value, {}, Shape(from.value.bytes()), Category::Parameter, Type::Byte, Type::Byte);
+      move.coding = Coding::of(to.type, from.coding.format);
+    } else if (from.value || !is_alike) {
+      add(from.value, move.value, to.coding.format ? Buffer() : to.value, from.shape(), Category::Parameter, from.type,
+          to.type);
+    }
     if (from.gradient) {
       const Type was = from.gradient_type();
-      add(from.gradient, move.gradient, to.gradient, from.shape(), Category::Gradient, was,
-          was == from.type ? to.type : computed(to.type));
+      const Type becomes = was == from.type ? to.type : computed(to.type);
+      add(from.gradient, move.gradient, to.gradient, from.shape(), Category::Gradient, was, becomes);
     }
     move.state = from.state;
     for (std::size_t i = 0; i < from.state.buffers.size(); ++i) {
       StateBuffer& state = move.state.buffers[i];
       if (state.type != Type::Byte) state.type = computed(to.type);
-      if (state.type == from.state.buffers[i].type && from.device == to.device) continue;  // It needs no copy.
-      state.buffer = {};
       add(from.state.buffers[i].buffer, state.buffer,
           i < to.state.buffers.size() ? to.state.buffers[i].buffer : Buffer(),
           held_part(from.state.partition.get(), state.shape), Category::OptimizerState, from.state.buffers[i].type,
@@ -138,7 +158,7 @@ class Transfer {
     for (const bool reserving : {true, false}) {
       for (const Move& move : moves_) {
         for (const BufferMove& buffer : move.buffers) {
-          const std::size_t added = *buffer.to.buffer ? 0 : buffer.bytes(buffer.to);
+          const std::size_t added = *buffer.to.buffer || buffer.residence ? 0 : buffer.bytes(buffer.to);
           const bool reserved = !buffer.to.device->is_host && !buffer.goes_through_host();
           if (reserving && reserved) room(*buffer.to.device).follow({added});
           if (!reserving) follow(buffer, reserved ? 0 : added);
@@ -152,7 +172,8 @@ class Transfer {
 
   /// Simulates one move. On one device, source and target together never exceed the larger of them plus one piece.
   void follow(const BufferMove& buffer, std::size_t added) {
-    room(*buffer.from.device).follow({.freed = buffer.from.buffer->bytes()});
+    const Buffer& source = *buffer.from.buffer;
+    if (source && !is_remote(*buffer.from.device, source)) room(*buffer.from.device).follow({.freed = source.bytes()});
     room(*buffer.to.device).follow({added});
     if (buffer.initializer) room(*buffer.from.device).follow({.scratch = StagedCopy::buffer_bytes(buffer.elements)});
     if (buffer.goes_through_host() && added > 0) room(device_info<Host>).follow({.scratch = buffer.bytes(buffer.from)});
@@ -169,14 +190,18 @@ class Transfer {
                    ". The transfer was partial: earlier fields have moved, later ones have not, and one is lost");
       throw;
     }
-    const bool copied = !move.buffers.empty();
-    if (!copied && from.is_pending()) {
-      to.set(*from.initializer());  // NOLINT(bugprone-unchecked-optional-access): a pending leaf has one
+    if (move.value) {
+      to.set(std::move(move.value));
     } else {
-      to.set(std::move(copied ? move.value : from.value));
+      to.set(*from.initializer());  // NOLINT(bugprone-unchecked-optional-access): a pending leaf has one
     }
-    to.gradient = std::move(copied ? move.gradient : from.gradient);
-    to.state = std::move(copied ? move.state : from.state);
+    to.coding = move.coding;
+    to.residence = move.residence;
+    if (to.residence || to.coding.format) initialize_in_pieces(to);
+    to.origin = from.type == to.type && from.origin_version == from.version ? from.origin : nullptr;
+    to.origin_version = to.version;
+    to.gradient = std::move(move.gradient);
+    to.state = std::move(move.state);
     to.adopt_buffers();
     to.continue_edits(from.edits);
     to.additions = from.additions;

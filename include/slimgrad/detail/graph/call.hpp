@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "slimgrad/detail/backend/operands.hpp"
+#include "slimgrad/detail/core/formats.hpp"
 
 namespace slimgrad::detail {
 
@@ -22,8 +24,9 @@ struct Operand {
   void* value = nullptr;     // Null in backward, unless the op declared that it reads it.
   void* gradient = nullptr;  // Null unless this call is to produce it.
   Write write = Write::Assign;
-  const Layout* gradient_layout = nullptr;  // Null if the gradient has the value's layout.
-  Type gradient_type = type;                // Upcast while slabs accumulate into it.
+  const Layout* gradient_layout = nullptr;      // Null if the gradient has the value's layout.
+  Type gradient_type = type;                    // Upcast while slabs accumulate into it.
+  std::optional<Format> format = std::nullopt;  // That of `value`, only for an input in `Traits::weights` on the CPU.
 
   template <Arithmetic T>
   [[gnu::noinline]] [[nodiscard]] Region<T> value_view() const {

@@ -52,12 +52,41 @@ struct ModuleView {
   std::vector<std::pair<std::string, bool*>> modes;  // The `training` member of each module that has one.
 };
 
+/// Returns to the system what the fields' devices no longer use.
+inline void trim_devices(const Fields& fields) {
+  const DeviceInfo* trimmed = nullptr;
+  for (const Field& field : fields) {
+    if (std::exchange(trimmed, &field.parameter->device) != &field.parameter->device)
+      field.parameter->device.allocator().trim();
+  }
+}
+
 inline std::mutex& names_mutex() { return process_mutex<"lock of parameter names">(); }
 
 /// The parameter's path in its module, or nothing if no module that holds it has been walked.
 inline std::string name_of(const ParameterImpl& parameter) {
   const std::lock_guard lock(names_mutex());
   return parameter.name;
+}
+
+[[gnu::cold]] inline std::string describe(const ParameterImpl& parameter) {
+  const std::string name = name_of(parameter);
+  if (!name.empty()) return join({"the parameter '", name, "' of shape ", parameter.shape()});
+  return join({"the parameter of shape ", parameter.shape(), " (number ", parameter.id.place().older,
+               " in order of construction)"});
+}
+
+/// Throws unless a step could change the parameter.
+inline void require_updatable(const ParameterImpl& parameter) {
+  if (!parameter.coding.format && !parameter.is_lazy()) return;
+  if (parameter.is_lazy()) {
+    fail<ValueError>("backward: ", describe(parameter),
+                     " is trainable, but stays in the file that it was loaded from, which is ",
+                     "never written to. Freeze it and train an nn::Lora over it, or call sg::offload(model, folder) to "
+                     "train a copy");
+  }
+  fail<ValueError>("backward: ", describe(parameter), " is trainable, but is quantised to ",
+                   info_of(*parameter.coding.format).name, ". Freeze it and train an nn::Lora over it");
 }
 
 inline namespace engine {

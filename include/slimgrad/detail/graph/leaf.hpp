@@ -35,6 +35,9 @@ struct LazyInitializer {
 /// A node without a recipe: data, or a parameter. Data may be shared between threads.
 class Leaf : public Node {
  public:
+  /// If set, it runs the initializer of a parameter that is not to be dense on its device.
+  Buffer (*initialize)(const Leaf& self) = nullptr;
+
   [[gnu::noinline]] Leaf(Type element, const Shape& shape, Kind what = Kind::Data) : Node(what, element, shape) {}
   [[gnu::noinline]] Leaf(Type element, const Shape& shape, Buffer data) : Leaf(element, shape) { set(std::move(data)); }
   [[gnu::noinline]] Leaf(Type element, const Shape& shape, const LazyInitializer& initializer) : Leaf(element, shape) {
@@ -58,6 +61,9 @@ class Leaf : public Node {
   /// Whether the value is still only a LazyInitializer.
   [[nodiscard]] bool is_pending() const { return pending_.load(std::memory_order_acquire); }
 
+  /// Call this before the value changes in place.
+  void forget_initializer() { initializer_.reset(); }
+
   [[nodiscard]] bool is_constant() const { return initializer_ && initializer_->is_constant; }
   [[nodiscard]] bool is_vacant() const { return initializer_ && initializer_->write == nullptr; }
 
@@ -69,10 +75,14 @@ class Leaf : public Node {
       fail<ValueError>("Parameter: the one of shape ", shape(), " is empty, because sg::transfer moved it away; use ",
                        "the module that it went to, or transfer it back");
     }
-    const Buffer made(initializer_->device->allocator(), bytes(),
-                      purpose(kind == Kind::Parameter ? Category::Parameter : Category::Input, "fill"));
-    initializer_->write(*initializer_, made.data(), 0, shape().elements());
-    value = made;
+    if (initialize != nullptr) {
+      value = initialize(*this);
+    } else {
+      const Buffer made(initializer_->device->allocator(), bytes(),
+                        purpose(kind == Kind::Parameter ? Category::Parameter : Category::Input, "fill"));
+      initializer_->write(*initializer_, made.data(), 0, shape().elements());
+      value = made;
+    }
     pending_.store(false, std::memory_order_release);
   }
 

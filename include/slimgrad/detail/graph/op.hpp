@@ -53,6 +53,9 @@ struct Traits {
   bool separate_gradients = false;   // Backward runs once per input, last first, so operands die sooner.
   Columns columns = Columns::None;
   bool reduces_columns = false;  // It can run with Cut::Terms.
+  InputSet weights = 0;  // Matrices that it multiplies by. It can read them in any Format, and a slab of one by itself.
+  /// Its result is the rows of input 0 that input 1 names. With Cut::Terms its backward makes a slab of those rows.
+  bool looks_up_rows = false;
   std::size_t forward_scratch = 0;
   std::size_t backward_scratch = 0;
 };

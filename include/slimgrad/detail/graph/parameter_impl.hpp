@@ -2,13 +2,16 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "slimgrad/detail/core/formats.hpp"
 #include "slimgrad/detail/graph/leaf.hpp"
 #include "slimgrad/detail/graph/parameter_id.hpp"
 #include "slimgrad/detail/graph/random_state.hpp"
+#include "slimgrad/detail/storage/residence.hpp"
 
 namespace slimgrad::detail {
 
@@ -56,6 +59,21 @@ class PolicyRecord {
   ~PolicyRecord() = default;
 };
 
+/// The tensor of a file that a parameter was loaded from. See io/base_weights.hpp.
+struct WeightOrigin;
+
+/// How a parameter's value is stored. By default it is dense, row-major and of the parameter's type.
+struct Coding {
+  std::optional<Format> format = std::nullopt;
+  bool transposed = false;  // Only in a user's file, and with a format that is not in blocks.
+
+  static Coding of(Type type, std::optional<Format> format, bool transposed = false) {
+    return {format == format_of(type) && !transposed ? std::nullopt : format, transposed};
+  }
+
+  friend bool operator==(const Coding&, const Coding&) = default;
+};
+
 /// All that belongs to one parameter. Tied Parameters share one ParameterImpl.
 class ParameterImpl final : public Leaf {
  public:
@@ -66,6 +84,10 @@ class ParameterImpl final : public Leaf {
   /// low precision its upper half is the parameter's own stream, so that no two round alike.
   std::uint64_t edits = 0;
   std::uint64_t additions = 0;  // The terms that have been rounded into the stored gradient.
+  Coding coding;
+  Residence residence;
+  std::shared_ptr<WeightOrigin> origin;  // It holds only while `version` is `origin_version`.
+  std::uint64_t origin_version = 0;
   Buffer gradient;
   OptimizerState state;
   std::shared_ptr<PolicyRecord> record;
@@ -80,6 +102,34 @@ class ParameterImpl final : public Leaf {
       : Leaf(element, shape, Kind::Parameter), device(home), trainable(element != Type::Int64) {
     if (is_low_precision(element)) start_rounding_stream(next_rounding_stream());
   }
+
+  /// Whether the value stays in a user's file.
+  [[nodiscard]] bool is_lazy() const { return value.file() != nullptr && !value.file()->is_writable(); }
+  [[nodiscard]] bool is_remote() const {
+    return value ? detail::is_remote(device, value) : static_cast<bool>(residence);
+  }
+  /// Whether any kernel can use `value.data()`.
+  [[nodiscard]] bool is_plain() const { return !coding.format && !is_remote(); }
+
+  /// The bytes of `count` elements as they are stored. They must be whole blocks.
+  [[nodiscard]] std::size_t stored_bytes(Index count) const {
+    return coding.format ? bytes_of(*coding.format, count) : bytes_of(type, count);
+  }
+  [[nodiscard]] std::size_t stored_bytes() const { return stored_bytes(shape().elements()); }
+  [[nodiscard]] Index block() const { return coding.format ? info_of(*coding.format).block : 1; }
+
+  void set(Buffer data, const Coding& how = {}) {
+    Leaf::set(std::move(data));
+    coding = how;
+  }
+
+  void set(const LazyInitializer& lazy) {
+    Leaf::set(lazy);
+    coding = {};
+  }
+
+  /// Takes the value of a parameter of the same shape, type and device. The two then share a buffer.
+  void share_value(const ParameterImpl& other) { set(other.value, other.coding); }
 
   void start_rounding_stream(std::uint64_t stream) { edits = (stream | 1) << 32; }
 
@@ -125,7 +175,7 @@ class ParameterImpl final : public Leaf {
   /// Call this before changing the value in place. Recipes that read it go stale.
   void begin_edit() {
     materialize();
-    set(Buffer(value));
+    forget_initializer();
     ++version;
     ++edits;
   }
@@ -138,6 +188,7 @@ class ParameterImpl final : public Leaf {
   /// The stochastic rounding of the sums in its gradient.
   [[nodiscard]] StochasticRounding gradient_rounding() const { return rounding(3); }
 
+  /// Only for a parameter that `is_plain`.
   template <Arithmetic T>
   Region<T> edit() {
     begin_edit();

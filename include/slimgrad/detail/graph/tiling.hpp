@@ -39,6 +39,12 @@ inline Index slab_width(const SlabLimits& limits, Index column_bytes, Index comm
                               columns_in(limits.bytes, limits.least_columns)));
 }
 
+/// The same for an op that runs by itself, whose slabs need not stay in the cache.
+inline Index widest_slab(SlabLimits limits, Index column_bytes) {
+  limits.bytes = limits.most_bytes / 2;
+  return slab_width(limits, column_bytes);
+}
+
 /// Whether tiles of `length` keep all the workers about equally busy on `count` items.
 inline bool divides_evenly(Index count, Index length, const SlabLimits& limits) {
   return ceil_div(count, length) >= Index{8} * limits.workers || count % (length * limits.workers) == 0;

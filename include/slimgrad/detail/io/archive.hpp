@@ -5,6 +5,7 @@
 #include <string>
 #include <system_error>
 
+#include "slimgrad/detail/io/base_weights.hpp"
 #include "slimgrad/detail/io/header.hpp"
 
 namespace slimgrad::detail::io {
@@ -22,7 +23,7 @@ inline Header read_shards(const Path& path) {
 
   Header whole;
   std::map<std::string, Header> shards;
-  const auto open = std::make_shared<OpenFile>();
+  const auto open = std::make_shared<OpenFiles>();
   for (const auto& [name, place] : places.get_ref<const Json::object_t&>()) {
     const std::string shard = place.is_string() ? place.get<std::string>() : "";
     if (shard.empty() || shard.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
@@ -40,8 +41,12 @@ inline Header read_shards(const Path& path) {
 /// The tensors of a file, of an index of shards, or of a folder that has either under its usual name.
 inline Header read_archive(const Path& path) {
   std::error_code ignored;
-  if (!std::filesystem::is_directory(path, ignored))
-    return path.extension() == ".json" ? read_shards(path) : read_header(path);
+  if (!std::filesystem::is_directory(path, ignored)) {
+    if (path.extension() == ".json") return read_shards(path);
+    Header header = read_header(path);
+    add_frozen_entries(header, path);
+    return header;
+  }
   for (const char* name : {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin"}) {
     if (std::filesystem::exists(path / name, ignored)) return read_archive(path / name);
   }

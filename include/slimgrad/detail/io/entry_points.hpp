@@ -2,12 +2,16 @@
 
 // What <slimgrad/io.hpp> needs to know of this folder.
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
+#include "slimgrad/detail/core/formats.hpp"
 #include "slimgrad/detail/exec/updater.hpp"
 #include "slimgrad/detail/graph/fields.hpp"
 
@@ -20,27 +24,41 @@ using Strings = std::map<std::string, std::string>;
 using Patterns = std::vector<std::string>;
 using Renames = std::vector<std::pair<std::string, std::string>>;
 
+template <std::copyable... Scalars>
+using ScalarOrArray = std::variant<Scalars..., std::vector<Scalars>...>;
+
 }  // namespace detail::io
 
 namespace io {
 
+/// A value of a file's metadata: one of GGUF's types, or a std::vector of one. safetensors has only strings.
+using MetadataValue =
+    detail::io::ScalarOrArray<std::uint8_t, std::int8_t, std::uint16_t, std::int16_t, std::uint32_t, std::int32_t,
+                              float, bool, std::string, std::uint64_t, std::int64_t, double>;
+using Metadata = std::map<std::string, MetadataValue>;
+
 /// Names are renamed first, and the patterns see the new ones.
 struct LoadOptions {
-  detail::io::Renames rename{};      ///< Pairs of text in the file's names and its replacement.
-  detail::io::Patterns transpose{};  ///< Matrices that are stored as [inputs, outputs].
-  detail::io::Patterns ignore{};     ///< Tensors of the file to skip.
-  detail::io::Patterns leave{};      ///< Fields that stay as they are if the file has nothing for them.
+  detail::io::Renames rename{};                   ///< Pairs of text in the file's names and its replacement.
+  detail::io::Patterns transpose{};               ///< Matrices that are stored as [inputs, outputs].
+  detail::io::Patterns ignore{};                  ///< Tensors of the file to skip.
+  detail::io::Patterns leave{};                   ///< Fields that stay as they are if the file has nothing for them.
+  std::optional<Format> quantize = std::nullopt;  ///< The format for frozen matrices, as with sg::quantize.
+  bool lazy = false;  ///< Frozen weights stay in the file, and are read whenever a pass needs them.
 };
 
 struct LoadReport {
   std::vector<std::string> ignored;
   std::vector<std::string> left;
+  /// The fields that `quantize` or `lazy` could not be applied to, each with the reason.
+  std::vector<std::pair<std::string, std::string>> exempt{};
 };
 
 struct SaveOptions {
   detail::io::Renames rename{};      ///< Pairs of text in the model's names and its replacement.
   detail::io::Patterns transpose{};  ///< Matrices to store as [inputs, outputs], by their names in the model.
   detail::io::Patterns only{};       ///< The fields to store, if not all, by their names in the model.
+  Metadata metadata{};
 };
 
 }  // namespace io
@@ -57,6 +75,9 @@ slimgrad::io::LoadReport load_weights(const Fields& fields, const io::Path& path
 
 template <OnDemand = OnDemand{}>
 Edge read_tensor(const io::Path& path, const std::string& name, Type type, const DeviceInfo& device);
+
+template <OnDemand = OnDemand{}>
+slimgrad::io::Metadata read_metadata(const io::Path& path);
 
 template <OnDemand = OnDemand{}>
 void save_weights(const Fields& fields, const io::Path& path, const slimgrad::io::SaveOptions& options);

@@ -12,41 +12,13 @@
 #include <vector>
 
 #include "slimgrad/detail/backend/allocators.hpp"
+#include "slimgrad/detail/io/entry.hpp"
 #include "slimgrad/detail/io/entry_points.hpp"
+#include "slimgrad/detail/io/gguf_reader.hpp"
 #include "slimgrad/detail/io/json.hpp"
 #include "slimgrad/detail/storage/staged_copy.hpp"
 
 namespace slimgrad::detail::io {
-
-struct Entry {
-  std::shared_ptr<const InputFile> file;
-  std::string name;
-  std::string format;
-  std::vector<std::uint64_t> lengths;
-  std::uint64_t begin = 0;  // In the file.
-  std::uint64_t end = 0;
-
-  /// Throws for a dtype or a rank that slimgrad cannot hold. That is checked only here, so a file may have such entries
-  /// if they are ignored.
-  [[nodiscard]] CopySource source() const {
-    const Encoding* known = find_encoding(format);
-    if (known == nullptr) {
-      file->refuse("has '", name, "' as ", format, ", which cannot be read; F16, BF16, F32, F64 and integers can");
-    }
-    if (lengths.size() > max_rank)
-      file->refuse("has '", name, "' with ", lengths.size(), " axes but the most is ", max_rank);
-    return {known, Shape(lengths), [file = file, begin = begin](std::size_t offset, std::size_t bytes, char* to) {
-              file->read(begin + offset, bytes, to);
-            }};
-  }
-};
-
-inline StagedCopy staging_for(Index largest) { return {allocator<Cpu>(), "file", largest}; }
-
-struct Header {
-  std::map<std::string, Entry> entries;
-  Strings metadata;
-};
 
 /// Throws an error that names the kind of file, for those most often mistaken for safetensors.
 [[noreturn]] inline void refuse_other_kind(const InputFile& file, const std::string& start) {
@@ -56,10 +28,11 @@ struct Header {
   if (start.starts_with("PK\3\4") || (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)) {
     file.refuse("is a pickle or a zip of one, as torch.save writes; convert it with safetensors.torch.save_file");
   }
-  if (start.starts_with("GGUF")) file.refuse("is a GGUF file, but must be a safetensors file");
+  if (start.starts_with("lmgg") || start.starts_with("fmgg") || start.starts_with("tjgg"))
+    file.refuse("is in a format of ggml's from before GGUF; convert the model again");
   if (start.starts_with("<")) file.refuse("is a web page, not the weights; download them again");
   if (start.size() < 9) file.refuse("is cut off: it has only ", Bytes{start.size()});
-  file.refuse("is not a safetensors file: it does not start with a length and a JSON header");
+  file.refuse("is not a safetensors file: it does not start with a length and a JSON header. Nor is it GGUF");
 }
 
 inline Entry read_entry(const std::shared_ptr<const InputFile>& file, const std::string& name, const Json& fields,
@@ -81,43 +54,14 @@ inline Entry read_entry(const std::shared_ptr<const InputFile>& file, const std:
   entry.begin = data_start + begin;
   entry.end = data_start + end;
 
-  std::uint64_t elements = 1;
-  for (const std::uint64_t length : entry.lengths) {
-    if (__builtin_mul_overflow(elements, std::max<std::uint64_t>(length, 1), &elements) || elements > max_elements) {
-      file->refuse("is damaged: the shape of '", name, "' overflows; a tensor has at most ", max_elements, " elements");
-    }
-  }
-  if (std::count(entry.lengths.begin(), entry.lengths.end(), 0) > 0) elements = 0;
-  if (const Encoding* known = find_encoding(entry.format); known != nullptr && elements * known->size != end - begin) {
-    file->refuse("is damaged: '", name, "' has ", elements, " elements of ", entry.format, " but offsets for ",
-                 Bytes{end - begin});
-  }
+  check_size(entry);
   return entry;
 }
 
-/// The format requires every byte of the data to belong to exactly one tensor.
-inline void check_coverage(const InputFile& file, const Header& header, std::uint64_t data_start) {
-  std::vector<const Entry*> sorted;
-  for (const auto& [name, entry] : header.entries) {
-    if (entry.begin < entry.end) sorted.push_back(&entry);
-  }
-  std::sort(sorted.begin(), sorted.end(),
-            [](const Entry* a, const Entry* b) { return std::tie(a->begin, a->name) < std::tie(b->begin, b->name); });
-  std::uint64_t covered = 0;
-  for (std::size_t i = 0; i < sorted.size(); ++i) {
-    if (i > 0 && sorted[i]->begin < sorted[i - 1]->end) {
-      file.refuse("is damaged: '", sorted[i - 1]->name, "' and '", sorted[i]->name, "' overlap");
-    }
-    covered += sorted[i]->end - sorted[i]->begin;
-  }
-  if (const std::uint64_t spare = file.size() - data_start - covered; spare > 0) {
-    file.refuse("is damaged: ", Bytes{spare}, " of its data belong to no tensor");
-  }
-}
-
-inline Header read_header(const Path& path, std::shared_ptr<OpenFile> open = std::make_shared<OpenFile>()) {
+inline Header read_header(const Path& path, std::shared_ptr<OpenFiles> open = std::make_shared<OpenFiles>()) {
   const auto file = std::make_shared<const InputFile>(path, std::move(open));
   const std::string start = file->text(0, std::min<std::uint64_t>(file->size(), 32));
+  if (start.starts_with("GGUF")) return GgufReader(file).read();
   // A length can look like the start of any other kind of file, so the header is looked for first.
   if (start.size() < 9 || start[8] != '{') refuse_other_kind(*file, start);
   std::uint64_t length = 0;
@@ -137,7 +81,10 @@ inline Header read_header(const Path& path, std::shared_ptr<OpenFile> open = std
       file->refuse("is damaged: its __metadata__ must map names to strings");
     }
   }
-  check_coverage(*file, header, 8 + length);
+  // The format requires every byte of the data to belong to exactly one tensor.
+  if (const std::uint64_t spare = file->size() - 8 - length - covered_bytes(*file, header); spare > 0) {
+    file->refuse("is damaged: ", Bytes{spare}, " of its data belong to no tensor");
+  }
   return header;
 }
 

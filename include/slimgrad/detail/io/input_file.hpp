@@ -1,38 +1,70 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "slimgrad/detail/core/errors.hpp"
 #include "slimgrad/detail/io/entry_points.hpp"
 #include "slimgrad/detail/platform/file.hpp"
+#include "slimgrad/detail/storage/backing_file.hpp"
 
 namespace slimgrad::detail::io {
 
-/// The one file that is open among several, which may be more than a process can have open at once.
-struct OpenFile {
-  File file;
-  File::Identity identity;
+/// The files that are open among a model's shards, which may be more than a process can have open at once.
+struct OpenFiles {
+  static constexpr std::size_t most = 32;
+
+  std::mutex mutex;
+  std::vector<std::pair<File::Identity, std::shared_ptr<const File>>> files;  // The one opened last is last.
 };
 
-/// A file whose errors name it. It is read rather than mapped, so that it adds nothing to the resident set and cannot
-/// fault if it shrinks.
-class InputFile {
+/// A user's file, whose errors name it. While it stays open, it does not matter if its name goes to another file.
+class InputFile final : public BackingFile {
  public:
-  /// Files that share `open` take turns at it.
-  explicit InputFile(const Path& path, std::shared_ptr<OpenFile> open = std::make_shared<OpenFile>())
-      : name_(path), open_(std::move(open)), identity_(take_turn()) {}
+  explicit InputFile(const Path& path, std::shared_ptr<OpenFiles> open = std::make_shared<OpenFiles>())
+      : name_(path), open_(std::move(open)) {
+    std::error_code ignored;
+    path_ = std::filesystem::absolute(path, ignored);
+    const std::lock_guard lock(open_->mutex);
+    identity_ = reopen();
+  }
 
   [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const Path& absolute_path() const { return path_; }
+  [[nodiscard]] const File::Identity& identity() const { return identity_; }
   [[nodiscard]] std::uint64_t size() const { return identity_.size; }
 
+  void read(std::uint64_t offset, const Runs& runs, char* to, Index to_pitch) const override {
+    const std::shared_ptr<const File> file = opened();
+    for (Index i = 0; i < runs.count; ++i) {
+      const std::error_code error = file->read(offset + i * runs.pitch, runs.length, to + i * to_pitch);
+      if (error == File::ended()) refuse("became shorter while it was being read");
+      if (error) refuse("cannot be read: ", error.message());
+    }
+  }
+
   void read(std::uint64_t offset, std::size_t bytes, char* to) const {
-    if (open_->identity != identity_ && take_turn() != identity_) refuse("changed while it was being read");
-    const std::error_code error = open_->file.read(offset, bytes, to);
-    if (error == File::ended()) refuse("became shorter while it was being read");
-    if (error) refuse("cannot be read: ", error.message());
+    read(offset, {.length = static_cast<Index>(bytes)}, to, 0);
+  }
+
+  void read_ahead(std::uint64_t offset, std::size_t bytes) const noexcept override {
+    try {
+      opened()->read_ahead(offset, bytes);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the read itself will report it
+    }
+  }
+
+  void check() const override {
+    const std::optional<File::Identity> now = opened()->identity();
+    if (now == identity_) return;
+    refuse(now && now->size < size() ? "became shorter" : "changed",
+           " while it was being read; weights that stay in a file need it as it was, so load them again");
   }
 
   [[nodiscard]] std::string text(std::uint64_t offset, std::size_t bytes) const {
@@ -47,17 +79,27 @@ class InputFile {
   }
 
  private:
-  [[nodiscard]] File::Identity take_turn() const {
-    *open_ = {};
-    open_->file = File::for_reading(name_);
-    if (!open_->file) refuse("cannot be opened: ", last_error().message());
-    const std::optional<File::Identity> identity = open_->file.identity();
+  [[nodiscard]] std::shared_ptr<const File> opened() const {
+    const std::lock_guard lock(open_->mutex);
+    for (const auto& [identity, file] : open_->files) {
+      if (identity == identity_) return file;
+    }
+    if (reopen() != identity_) refuse("changed while it was being read");
+    return open_->files.back().second;
+  }
+
+  [[nodiscard]] File::Identity reopen() const {
+    if (open_->files.size() == OpenFiles::most) open_->files.erase(open_->files.begin());
+    File file = File::for_reading(path_);
+    if (!file) refuse("cannot be opened: ", last_error().message());
+    const std::optional<File::Identity> identity = file.identity();
     if (!identity) refuse("is not a regular file");
-    return open_->identity = *identity;
+    return open_->files.emplace_back(*identity, std::make_shared<const File>(std::move(file))).first;
   }
 
   std::string name_;
-  std::shared_ptr<OpenFile> open_;
+  Path path_;
+  std::shared_ptr<OpenFiles> open_;
   File::Identity identity_;
 };
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <filesystem>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +20,18 @@ slimgrad::io::LoadReport load_weights(const Fields& fields, const io::Path& path
 }
 
 template <OnDemand>
+slimgrad::io::Metadata read_metadata(const io::Path& path) {
+  slimgrad::io::Metadata all;
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(path, ignored)) {
+    const auto file = std::make_shared<const io::InputFile>(path);
+    if (file->size() >= 4 && file->text(0, 4) == "GGUF") return io::GgufReader(file).read(&all), all;
+  }
+  for (const auto& [key, text] : io::read_archive(path).metadata) all.emplace(key, text);
+  return all;
+}
+
+template <OnDemand>
 Edge read_tensor(const io::Path& path, const std::string& name, Type type, const DeviceInfo& device) {
   const io::Header header = io::read_archive(path);
   const auto found = header.entries.find(name);
@@ -27,11 +42,14 @@ Edge read_tensor(const io::Path& path, const std::string& name, Type type, const
     fail<FileError>("'", path.string(), "' has no tensor '", name, "'; it has ",
                     names.empty() ? "none" : io::listed(names));
   }
-  const CopySource source = found->second.source();
-  const Buffer buffer(device.allocator(), bytes_of(type, source.shape.elements()),
-                      {Category::Input, "read", source.shape});
-  io::upload(io::staging_for(source.shape.elements()), source, type, device, buffer);
-  return make_edge<Leaf>(type, source.shape, buffer);
+  io::BaseFiles bases;
+  const std::optional<io::BaseReference>& base = found->second.base;
+  CopySource source = (base ? bases.resolve(found->second, *base) : found->second).source();
+  if (base && base->transposed && source.shape.rank() == 2) source = transposed(source);
+  const Shape shape = source.seen_shape();
+  const Buffer buffer(device.allocator(), bytes_of(type, source.shape.elements()), {Category::Input, "read", shape});
+  write_all(io::staging_for(shape.elements()), source, type, std::nullopt, device, buffer);
+  return make_edge<Leaf>(type, shape, buffer);
 }
 
 }  // namespace slimgrad::detail::inline engine

@@ -6,27 +6,25 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "slimgrad/detail/core/digest.hpp"
+#include "slimgrad/detail/exec/quantize_fields.hpp"
 #include "slimgrad/detail/graph/fields.hpp"
 #include "slimgrad/detail/io/archive.hpp"
+#include "slimgrad/detail/io/base_weights.hpp"
 #include "slimgrad/detail/io/lora_alpha.hpp"
 #include "slimgrad/detail/io/names.hpp"
 #include "slimgrad/detail/io/sharded_state.hpp"
 #include "slimgrad/detail/storage/activity.hpp"
 
 namespace slimgrad::detail::io {
-
-inline void upload(const StagedCopy& staging, const CopySource& source, Type type, const DeviceInfo& device,
-                   const Buffer& to) {
-  staging.copy(source, type, [&](std::size_t offset, std::size_t bytes, const char* piece) {
-    device.upload(piece, to.byte(offset), bytes);
-  });
-}
 
 /// Plans a load. Nothing changes before `execute`, in which only the disk or the device can still fail.
 class Loader {
@@ -39,31 +37,31 @@ class Loader {
 
   void plan_weights(const Fields& fields, const slimgrad::io::LoadOptions& options) {
     check_patterns(who_, "transpose", options.transpose, fields);
+    if (options.quantize) require_encodable(who_, *options.quantize);
+    if (options.quantize && options.lazy) {
+      fail<ValueError>(
+          who_,
+          ": lazy weights stay as the file has them, so they cannot be quantised too. Load a quantised GGUF file, ",
+          "or call sg::offload(model, folder) and then load with quantize alone");
+    }
     std::map<std::string, const Entry*> offered = offer(options);
     std::optional<StoredAlphas> stored;
     for (const auto& [name, held, place, alpha] : fields) {
       const auto found = offered.extract(name);
       if (found.empty()) continue;
       ParameterImpl& parameter = *held;
-      const CopySource source =
-          checked(*found.mapped(), matches(options.transpose, name), parameter.shape(), parameter.type);
+      plan_weight(name, parameter, *found.mapped(), options);
       if (alpha != nullptr) {
         if (!stored) stored.emplace(path_, header_);
         alphas_.emplace_back(Field{name, held, place, alpha},
                              stored->of(*found.mapped(), parameter.shape()).value_or(*alpha));
       }
-      const auto [first, is_first] = weight_of_.emplace(&parameter, jobs_.size());
-      if (is_first) {
-        jobs_.push_back({found.mapped()->name, source, &parameter, parameter.type, parameter.value,
-                         parameter.purpose(Category::Parameter, "load")});
-      } else {
-        tied_copies_.push_back({first->second, found.mapped()->name, source});
-      }
     }
     std::vector<std::string> missing;
     std::vector<std::string> unknown;
     for (const auto& [name, held, place, alpha] : fields) {
-      if (!weight_of_.contains(held.get())) (matches(options.leave, name) ? report.left : missing).push_back(name);
+      if (!weight_of_.contains(held.get()) && !kept_.contains(held.get()))
+        (matches(options.leave, name) ? report.left : missing).push_back(name);
     }
     unknown.reserve(offered.size());
     for (const auto& [name, entry] : offered) unknown.push_back(name);
@@ -81,8 +79,12 @@ class Loader {
     CopySource source = checked(entry, false, purpose.shape, type);
     if (shard) source = own_shard(source, shard);
     purpose.shape = source.shape;
-    const bool fits = old.bytes() == bytes_of(type, purpose.shape.elements());
-    return jobs_.emplace_back(Job{entry.name, std::move(source), &parameter, type, fits ? old : Buffer(), purpose})
+    const Residence residence = purpose.category == Category::Gradient ? Residence{} : parameter.residence;
+    if (shard && residence)
+      fail<ValueError>(who_, ": ", describe(parameter), " is offloaded, so its state cannot be shared among ranks");
+    const bool fits = old.bytes() == bytes_of(type, purpose.shape.elements()) && residence.holds(parameter.device, old);
+    return jobs_
+        .emplace_back(Job{entry.name, std::move(source), &parameter, type, fits ? old : Buffer(), purpose, residence})
         .buffer;
   }
 
@@ -111,7 +113,12 @@ class Loader {
     Buffer buffer;
     Purpose purpose;
 
-    [[nodiscard]] std::size_t bytes() const { return bytes_of(type, purpose.shape.elements()); }
+    Residence residence;
+    Coding coding{};
+    bool is_lazy = false;
+    std::shared_ptr<WeightOrigin> origin{};
+
+    [[nodiscard]] std::size_t bytes() const { return encoding_of(type, coding.format).bytes(purpose.shape.elements()); }
   };
 
   /// A second tensor in the file for a tied weight. It must equal the first.
@@ -120,6 +127,71 @@ class Loader {
     std::string name;
     CopySource source;
   };
+
+  void plan_weight(const std::string& name, ParameterImpl& parameter, const Entry& offered,
+                   const slimgrad::io::LoadOptions& options) {
+    const Entry* entry = &offered;
+    bool transposed = matches(options.transpose, name);
+    bool lazy = options.lazy;
+    std::optional<Format> format = options.quantize;
+    if (const std::optional<BaseReference>& base = offered.base) {
+      const Entry* const own = bases_.own_copy(parameter, *base);
+      if (own != nullptr && !transposed && !lazy && !format &&
+          BaseFiles::quantized(parameter, *own) == base->quantized) {
+        kept_.insert(&parameter);
+        return;
+      }
+      entry = own != nullptr ? own : &bases_.resolve(offered, *base);
+      transposed = transposed != base->transposed;
+      if (!lazy && !format) std::tie(lazy, format) = std::pair(base->lazy, base->quantized);
+    }
+    // A parameter that was quantised before it had a value is waiting for this one.
+    if (!lazy && !format && parameter.is_pending()) format = parameter.coding.format;
+
+    const CopySource source = checked(*entry, transposed, parameter.shape(), parameter.type);
+    if (const auto [first, is_first] = weight_of_.emplace(&parameter, jobs_.size()); !is_first) {
+      tied_copies_.push_back({first->second, entry->name, source});
+      return;
+    }
+    Job& job = jobs_.emplace_back(Job{entry->name,
+                                      source,
+                                      &parameter,
+                                      parameter.type,
+                                      {},
+                                      parameter.purpose(Category::Parameter, "load"),
+                                      parameter.residence});
+    if (std::string why = choose_storage(job, *entry, lazy, format); !why.empty() && (options.lazy || options.quantize))
+      report.exempt.emplace_back(name, std::move(why));
+    if (!job.is_lazy && !job.coding.format && !parameter.coding.format &&
+        job.residence.holds(parameter.device, parameter.value))
+      job.buffer = parameter.value;
+    // Checkpoints come and go, so none is a base.
+    if (offered.base || !header_.metadata.contains(checkpoint_key)) {
+      job.origin = std::make_shared<WeightOrigin>(
+          WeightOrigin{entry->file->absolute_path(), entry->file->identity(), entry->name, transposed});
+    }
+  }
+
+  /// Returns why the weight cannot be lazy, or have the format that is wanted.
+  static std::string choose_storage(Job& job, const Entry& entry, bool lazy, std::optional<Format> wanted) {
+    if (std::string why = why_not_frozen(*job.parameter); !why.empty()) return why;
+    const Encoding& stored = *entry.source().encoding;
+    const bool transposed = job.source.transposed;
+    if (lazy && stored.format && (stored.block() == 1 || !transposed)) {
+      job.is_lazy = true;
+      job.coding = Coding::of(job.type, stored.format, transposed);
+      job.buffer = Buffer(entry.file, entry.begin, entry.end - entry.begin, job.purpose);
+      return {};
+    }
+    if (lazy) return join({"is stored as ", entry.format, stored.format ? " and transposed" : ""});
+    if (!transposed && (stored.block() > 1 || entry.keeps_format)) {
+      job.coding = Coding::of(job.type, stored.format);
+      return wanted == stored.format ? "" : join({"is ", entry.format, " already"});
+    }
+    std::string why = wanted ? why_not_quantized(*job.parameter, *wanted) : "";
+    if (why.empty()) job.coding = Coding::of(job.type, wanted);
+    return why;
+  }
 
   std::map<std::string, const Entry*> offer(const slimgrad::io::LoadOptions& options) {
     std::map<std::string, const Entry*> offered;
@@ -141,7 +213,7 @@ class Loader {
     const std::string has =
         join({who_, ": '", entry.file->name(), "' has '", entry.name, "' as ", entry.format, source.shape});
     if (transposed && source.shape.rank() != 2) fail<ShapeError>(has, ", but only a matrix can be transposed");
-    source.transposed = transposed;
+    if (transposed) source = detail::transposed(source);
     if (source.seen_shape() != shape) {
       const bool swapped = shape.rank() == 2 && source.seen_shape() == Shape(shape[1], shape[0]);
       fail<ShapeError>(has, transposed ? ", to be transposed," : "", " but the model needs ", shape,
@@ -171,24 +243,32 @@ class Loader {
 
   void reserve() {
     std::unordered_map<Allocator*, std::size_t> needed;
-    for (const Job& job : jobs_) needed[&job.parameter->device.allocator()] += job.buffer ? 0 : job.bytes();
+    for (const Job& job : jobs_)
+      needed[&job.parameter->device.allocator()] += job.buffer || job.residence ? 0 : job.bytes();
     for (const auto& [memory, bytes] : needed) memory->require_room("this load", bytes);
     for (Job& job : jobs_) {
-      if (!job.buffer) job.buffer = Buffer(job.parameter->device.allocator(), job.bytes(), job.purpose);
+      if (!job.buffer) job.buffer = job.residence.allocate(job.parameter->device, job.bytes(), job.purpose);
     }
   }
 
-  static void write(const Job& job, const StagedCopy& staging) {
+  void write(const Job& job, const StagedCopy& staging) const {
     ParameterImpl& parameter = *job.parameter;
     const bool is_value = job.purpose.category == Category::Parameter;
     parameter.version += is_value ? 1 : 0;
-    upload(staging, job.source, job.type, parameter.device, job.buffer);
+    try {
+      if (!job.is_lazy) write_all(staging, job.source, job.type, job.coding.format, parameter.device, job.buffer);
+    } catch (const EncodingError& error) {
+      fail<ValueError>(who_, ": '", job.name, "' of '", path_, "' ", error.what());
+    }
     if (!is_value) return;
-    parameter.set(job.buffer);
+    parameter.set(job.buffer, job.coding);
+    parameter.origin = job.origin;
+    parameter.origin_version = parameter.version;
     if (!is_low_precision(parameter.type)) return;
     // A run from a file repeats, whatever was constructed before it.
     std::array<std::uint64_t, 8> start{};
-    parameter.device.download(job.buffer.data(), start.data(), std::min(sizeof(start), job.bytes()));
+    const char* const first = staging.read(job.source, 0, std::min<Index>(256, job.purpose.shape.elements()), job.type);
+    std::copy_n(first, std::min(sizeof(start), parameter.bytes()), reinterpret_cast<char*>(start.data()));
     parameter.start_rounding_stream(Digest().add(job.name).add(start).value);
   }
 
@@ -197,6 +277,8 @@ class Loader {
   Header header_;
   std::deque<Job> jobs_;
   std::unordered_map<const ParameterImpl*, std::size_t> weight_of_;
+  std::unordered_set<const ParameterImpl*> kept_;  // They hold the base weights that a checkpoint refers to.
+  BaseFiles bases_;
   std::vector<TiedCopy> tied_copies_;
   std::vector<std::pair<Field, double>> alphas_;
 };

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "slimgrad/detail/distributed/sync_state.hpp"
+#include "slimgrad/detail/io/base_weights.hpp"
 #include "slimgrad/detail/io/checkpoint_format.hpp"
 #include "slimgrad/detail/io/save.hpp"
 #include "slimgrad/detail/io/sharded_state.hpp"
@@ -14,11 +15,36 @@
 namespace slimgrad {
 namespace detail::io {
 
+/// Returns whether that needs version 2 of the format.
+inline bool add_checkpoint_weights(Saver& saver, const Fields& fields, const Path& path) {
+  BaseFiles bases;
+  Json base;
+  Json blocks;
+  Fields dense;
+  for (const Field& field : distinct_fields(fields)) {
+    ParameterImpl& parameter = *field.parameter;
+    if (Json reference = field.alpha == nullptr ? bases.reference_to(parameter, path) : Json(); !reference.is_null()) {
+      base[field.name] = std::move(reference);
+    } else if (const std::optional<Format> format = Saver::lasting_format(parameter)) {
+      parameter.materialize();
+      saver.add(field.name, parameter, parameter.value, Type::Byte, Shape(parameter.value.bytes()));
+      blocks[field.name] = {{"format", info_of(*format).name},
+                            {"shape", std::vector<Index>(parameter.shape().begin(), parameter.shape().end())}};
+    } else {
+      dense.push_back(field);
+    }
+  }
+  saver.add_weights(dense, {});
+  if (!base.is_null()) saver.metadata[base_key] = saver.text_of(base);
+  if (!blocks.is_null()) saver.metadata[blocks_key] = saver.text_of(blocks);
+  return !base.is_null() || !blocks.is_null();
+}
+
 /// `sharded` is null unless several ranks train the model.
-inline void add_checkpoint(Saver& saver, const Fields& fields, const Strings& strings, ShardedState* sharded) {
-  saver.add_weights(fields, {});
+inline void add_checkpoint(Saver& saver, const Fields& fields, const Path& path, const Strings& strings,
+                           ShardedState* sharded) {
   Json record;
-  record["version"] = checkpoint_version;
+  record["version"] = add_checkpoint_weights(saver, fields, path) ? checkpoint_version : 1;
   record["random"] = std::vector{random_state().seed, random_state().draw};
   const RandomKey threads = ThreadSeeds::all().get();
   record["random_of_threads"] = std::vector{threads.seed, threads.draw};
@@ -78,11 +104,11 @@ void save_checkpoint(const Fields& fields, const io::Path& path, const io::Strin
   if (ProcessGroup* group = io::group_of(fields)) {
     return group->run_collectively([&] {
       io::ShardedState sharded(*group);
-      io::add_checkpoint(saver, fields, strings, &sharded);
+      io::add_checkpoint(saver, fields, path, strings, &sharded);
       sharded.write_on_first_rank([&] { saver.write(path); });
     });
   }
-  io::add_checkpoint(saver, fields, strings, nullptr);
+  io::add_checkpoint(saver, fields, path, strings, nullptr);
   saver.write(path);
 }
 

@@ -60,6 +60,10 @@ class BudgetSearch {
       segments.place(4 * count);
       move_to_store(values_);
       improve();
+      place_to_keep(values_);
+      for (save::Value& value : values_) value.place = value.streamed ? save::Place::Recompute : value.place;
+      move_to_store(values_);
+      improve();
     }
     const double leaves = static_cast<double>(count) * static_cast<double>(count);
     const int most_levels = static_cast<int>(std::bit_width(count * count)) + 1;

@@ -42,14 +42,18 @@ struct Member {
 struct Chain {
   int first_member = 0;
   int member_count = 0;
-  Cut last_cut = Cut::Terms;  // All the other members use Cut::Result.
+  Cut last_cut = Cut::Terms;  // All the other members use Cut::Result, and so may a chain of one op.
   int only_input = -1;        // If set, this is one op, which runs in slabs only to stream that input's gradient.
+  /// An input whose weight is also an embedding's table. Its gradient waits for the embedding's turn, when the chain
+  /// runs backward a second time and the embedding's share is added to each slab.
+  int deferred = -1;
   Index width = 0;
   Index slab = 0;
   int workers = 1;  // Each takes a run of slabs, and has its own scratch.
 
   std::size_t op_scratch_at = 0;
   std::size_t partial_at = 0;  // In forward, where a worker keeps its partial sum of the result.
+  std::size_t lookup_at = 0;   // In backward, the scratch of those embeddings.
   Traits traits{};             // Its scratch covers all workers.
 
   [[nodiscard]] bool folds(int member) const { return member + 1 == member_count && last_cut == Cut::Terms; }

@@ -17,16 +17,17 @@ namespace slimgrad::detail {
     for (const bool flag : flags) all = all << 1U | (flag ? 1U : 0U);
     return all;
   };
-  digest.add(graph.update_buffers.bytes, tally_at_start(graph).live(), graph.roots[0].from);
+  digest.add(graph.update_buffers.bytes, tally_at_start(graph).live(), tally_at_start(graph).growth(),
+             graph.roots[0].from);
   for (int v = 0; v < graph.size(); ++v) {
     const Vertex& vertex = graph.vertices[v];
     const UpdateIntent& intent = vertex.intent;
-    digest.add(vertex.bytes, vertex.link_count, vertex.chain, static_cast<int>(vertex.node->type),
+    digest.add(vertex.bytes, vertex.link_count, vertex.chain, vertex.deferred_to, static_cast<int>(vertex.node->type),
                bits({vertex.resident, vertex.gradient, vertex.root, vertex.effect, vertex.intermediate, vertex.updated,
-                     vertex.streamed, vertex.staged, vertex.upcast,
+                     vertex.streamed, vertex.collects, vertex.staged, vertex.upcast,
                      vertex.is_parameter() && vertex.parameter().gradient, intent.keeps_gradient, intent.only_stores}));
     if (vertex.resident) {
-      digest.add(intent.state_bytes, intent.scratch_bytes);
+      digest.add(intent.state_bytes, intent.scratch_bytes + intent.window_bytes);
       continue;
     }
     const Traits& traits = graph.traits(v);
@@ -34,12 +35,13 @@ namespace slimgrad::detail {
                traits.forward_scratch, traits.backward_scratch, traits.in_place, traits.gradient_over_value,
                bits({traits.cheap, traits.separate_gradients}));
     for (const Link& link : graph.inputs(v)) {
-      digest.add(link.from, link.needs.inputs, link.layout->shape.elements(),
-                 bits({link.gradient, link.needs.output, link.layout->is_dense()}));
+      digest.add(link.from, link.window < 0 ? 0 : graph.windows[link.window].bytes(), link.needs.inputs,
+                 link.layout->shape.elements(), bits({link.gradient, link.needs.output, link.layout->is_dense()}));
     }
   }
+  for (const SaveTag* store : graph.stores) digest.add(std::bit_cast<std::uint64_t>(store->cost_per_byte));
   for (const Chain& chain : graph.chains)
-    digest.add(chain.member_count, chain.only_input, chain.traits.backward_scratch);
+    digest.add(chain.member_count, chain.only_input, chain.deferred, chain.traits.backward_scratch);
   for (const Member& member : graph.members)
     digest.add(member.operand_count, member.intermediate, std::bit_cast<std::uint64_t>(member.op->traits.cost));
   for (const ChainOperand& operand : graph.operands)

@@ -6,9 +6,12 @@
 #include <string>
 #include <string_view>
 
+#include "slimgrad/detail/core/function_ref.hpp"
 #include "slimgrad/detail/plan/chain.hpp"
+#include "slimgrad/detail/plan/instruction.hpp"
 #include "slimgrad/detail/plan/save_tag.hpp"
 #include "slimgrad/detail/plan/update_requirements.hpp"
+#include "slimgrad/detail/plan/weight_window.hpp"
 
 namespace slimgrad::detail {
 
@@ -18,6 +21,7 @@ struct Link {
   const Layout* layout = nullptr;
   bool gradient = false;  // Whether a gradient flows back along it.
   Needs needs{};
+  int window = -1;  // Its WeightWindow, if it has one.
 };
 
 /// A node's part in one pass.
@@ -27,16 +31,23 @@ struct Vertex {
   int first_link = 0;
   int link_count = 0;
   int chain = -1;  // The chain that computes it, or that streams one of its gradients.
+  // The embeddings of a table with a deferred gradient form a list, the latest first, that starts at the chain's
+  // vertex.
+  int next_lookup = -1;
+  int deferred_to = -1;  // For each of them, that vertex.
 
   bool resident = false;      // Its value is there, or is a LazyInitializer, before the pass starts.
   bool gradient = false;      // The pass computes its gradient.
   bool root = false;          // Its value outlives the pass.
   bool effect = false;        // It has running statistics to commit.
   bool intermediate = false;  // A value inside a chain. It is whole only if saved, and the chain then writes it.
+  bool tied = false;          // A parameter that embeddings read, and after them just one other op.
   bool updated = false;       // A parameter that is handed to the update policy,
   bool streamed = false;      // slab by slab if so.
-  bool staged = false;        // Each term of its gradient is made in scratch, and then added. See `stage_gradients`.
-  bool upcast = false;        // It is a low-precision parameter whose gradient is float.
+  bool collects =
+      false;  // Its slabs are not runs of its offloaded value, so outside a trial they are put together first.
+  bool staged = false;  // Each term of its gradient is made in scratch, and then added. See `stage_gradients`.
+  bool upcast = false;  // It is a low-precision parameter whose gradient is float.
   UpdateIntent intent{};
 
   save::Place place = save::Place::Keep;
@@ -50,6 +61,7 @@ struct Vertex {
     return upcast ? bytes_of(gradient_type(), node->shape().elements()) : bytes;
   }
   [[nodiscard]] bool is_parameter() const { return node->kind == Node::Kind::Parameter; }
+  [[nodiscard]] bool streams(bool measuring) const { return streamed && (measuring || !collects); }
 };
 
 /// The part of the lazy graph that one pass runs, with aliases resolved, in order of construction but for hoisted
@@ -65,6 +77,7 @@ struct Graph {
   List<Member> members;
   List<ChainOperand> operands;
   List<const SaveTag*> stores;
+  List<WeightWindow> windows;
 
   [[nodiscard]] int size() const { return vertices.size(); }
 
@@ -101,7 +114,43 @@ struct Graph {
 
   /// Whether forward (if `input` is -1), or the gradient of that input, runs in slabs.
   [[nodiscard]] bool runs_in_slabs(int v, int input = -1) const {
-    return vertices[v].chain >= 0 && chains[vertices[v].chain].only_input == input;
+    return vertices[v].chain >= 0 && (chains[vertices[v].chain].only_input == input || is_deferred(v, input));
+  }
+
+  [[nodiscard]] bool is_deferred(int v, int input) const {
+    return input >= 0 && vertices[v].chain >= 0 && chains[vertices[v].chain].deferred == input;
+  }
+
+  /// Whether a Differentiate of `v` for input `only`, or for all if that is -1, makes the gradient of `input`.
+  [[nodiscard]] bool differentiates(int v, int only, int input) const {
+    return inputs(v)[input].gradient && (only < 0 ? !is_deferred(v, input) : only == input);
+  }
+
+  /// Visits the embeddings whose backward is part of that Differentiate.
+  template <std::invocable<int> Visit>
+  void for_each_lookup(int v, int only, Visit visit) const {
+    for (int lookup = is_deferred(v, only) ? vertices[v].next_lookup : -1; lookup >= 0;
+         lookup = vertices[lookup].next_lookup)
+      visit(lookup);
+  }
+
+  /// Visits the inputs that have a window, and that a Compute or a Differentiate reads.
+  [[gnu::cold]] void for_each_window(const Instruction& instruction,
+                                     FunctionRef<void(int input, const WeightWindow&)> visit) const {
+    const int v = instruction.vertex;
+    const bool forward = instruction.action == Action::Compute;
+    if (!forward && instruction.action != Action::Differentiate) return;
+    const InputSet reads = forward ? 0 : backward_needs(v, instruction.input).inputs;
+    for (int i = 0; i < vertices[v].link_count; ++i) {
+      if (inputs(v)[i].window >= 0 && (forward || (reads & input_bit(i)) != 0)) visit(i, windows[inputs(v)[i].window]);
+    }
+  }
+
+  [[nodiscard]] std::size_t window_bytes(const Instruction& instruction) const {
+    std::size_t bytes = 0;
+    if (!windows.empty())
+      for_each_window(instruction, [&](int /*input*/, const WeightWindow& window) { bytes += window.bytes(); });
+    return bytes;
   }
 
   [[nodiscard]] const Traits& traits(int v) const {
@@ -130,6 +179,15 @@ struct Graph {
     const Vertex& vertex = vertices[v];
     return vertex.intermediate && !vertex.effect && (!training || vertex.place == save::Place::Recompute);
   }
+
+  /// Whether `v` is a chain's intermediate that goes to its store and comes back a slab at a time, with no buffer
+  /// either.
+  [[nodiscard]] bool is_stored_in_slabs(int v) const {
+    const Vertex& vertex = vertices[v];
+    return vertex.intermediate && !vertex.effect && training && vertex.place == save::Place::Store;
+  }
+
+  [[nodiscard]] bool has_buffer(int v) const { return !is_absent(v) && !is_stored_in_slabs(v); }
 
   /// The work that yields the slabs of the members in `wanted`, once forward has written the saved intermediates.
   [[gnu::noinline]] [[nodiscard]] ChainWork chain_work(int v, InputSet wanted) const {
@@ -189,6 +247,7 @@ struct Graph {
       if ((needs.inputs & input_bit(i)) != 0) visit(inputs(v)[i].from);
     }
     if (needs.output) visit(v);
+    for_each_lookup(v, only, [&](int lookup) { visit(inputs(lookup)[1].from); });
   }
 
  private:

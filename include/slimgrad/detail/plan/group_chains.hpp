@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "slimgrad/detail/plan/find_chains.hpp"
+#include "slimgrad/detail/plan/tied_tables.hpp"
 
 namespace slimgrad::detail {
 
@@ -15,16 +16,21 @@ class ChainGrouper {
     if (anomaly_mode() != nullptr) return;  // Every value must be whole, to be checked.
     const ChainFinder finder(graph, limits);
     for (int i = 0; refusals != nullptr && i < finder.refusals().size(); ++i) refusals->push_back(finder.refusals()[i]);
+    const List<int> lookups = count_lookups(graph);
     for (int v = 0; v < graph.size(); ++v) {
       Vertex& vertex = graph.vertices[v];
+      vertex.tied = lookups[v] > 0 && finder.readers(v) == lookups[v] + 1 && !vertex.staged;
       // Streaming saves nothing if the parameter already stores a whole gradient.
-      vertex.intent.takes_slabs = vertex.intent.takes_slabs && vertex.gradient && finder.readers(v) == 1 &&
-                                  !vertex.root && !vertex.parameter().gradient;
+      vertex.intent.takes_slabs = vertex.intent.takes_slabs && vertex.gradient &&
+                                  (finder.readers(v) == 1 || vertex.tied) && !vertex.root &&
+                                  !vertex.parameter().gradient;
     }
     if (finder.found_any()) graph = ChainGrouper(graph, finder, limits).merge_chains();
     for (int v = 0; v < graph.size(); ++v) {
+      if (graph.vertices[v].chain < 0 && !graph.vertices[v].resident) split_large_product(graph, v, limits);
       if (graph.vertices[v].chain < 0 && graph.vertices[v].gradient) stream_alone(graph, v, limits);
     }
+    link_lookups(graph);
   }
 
  private:
@@ -72,7 +78,6 @@ class ChainGrouper {
           operand.member = position_[link.from];
         } else {
           operand.input = add_link(link) - first_link;
-          operand.streamed = try_streaming(graph_, graph_.links[first_link + operand.input], operand.axis, chain.slab);
         }
       }
       if (v != sink && !op.traits.cheap) {
@@ -87,6 +92,7 @@ class ChainGrouper {
       graph_.members.push_back(member);
     }
     position_[sink] = add_vertex(sink, first_link);
+    stream_weights(graph_, position_[sink], chain);
     attach(graph_, position_[sink], chain, limits_);
   }
 
@@ -101,6 +107,55 @@ class ChainGrouper {
     graph.chains.push_back(chain);
   }
 
+  /// The second run of a chain with a deferred gradient reads all its weights, so then no other can be streamed.
+  [[gnu::cold]] static void stream_weights(Graph& graph, int v, Chain& chain) {
+    const std::span<ChainOperand> operands(graph.operands.begin() + graph.members[chain.first_member].first_operand,
+                                           graph.operands.end());
+    for (const bool tied : {true, false}) {
+      for (ChainOperand& operand : operands) {
+        if (operand.input < 0 || chain.deferred >= 0) continue;
+        const Link& link = graph.inputs(v)[operand.input];
+        if (graph.vertices[link.from].tied != tied || (tied && !is_worth_deferring(graph, v, link, operand.axis)))
+          continue;
+        operand.streamed = try_streaming(graph, link, operand.axis, chain.slab);
+        if (operand.streamed && tied) chain.deferred = operand.input;
+      }
+    }
+  }
+
+  /// Makes a chain of one op, all of whose inputs are the chain's.
+  [[gnu::cold]] static void add_single_member(Graph& graph, int v, Cut cut) {
+    Op& op = graph.vertices[v].op();
+    graph.members.push_back(
+        {.op = &op, .first_operand = graph.operands.size(), .operand_count = graph.vertices[v].link_count});
+    for (int input = 0; input < graph.vertices[v].link_count; ++input)
+      add_operand(graph, graph.inputs(v)[input], op.cut_axis(cut, input)).input = input;
+  }
+
+  /// A product with a large weight runs in slabs by itself, wherever that weight is, so that it need never be whole in
+  /// memory. The slabs are runs of the weight if the op allows that.
+  static void split_large_product(Graph& graph, int v, const SlabLimits& limits) {
+    const Op& op = graph.vertices[v].op();
+    for (int input = 0; op.traits.weights >> input != 0; ++input) {
+      const Link& link = graph.inputs(v)[input];
+      if ((op.traits.weights & input_bit(input)) == 0 || !graph.vertices[link.from].is_parameter()) continue;
+      const Layout& layout = *link.layout;
+      if (bytes_of(op.type, layout.shape.elements()) <= static_cast<std::size_t>(2 * limits.most_bytes)) continue;
+      const bool by_result =
+          op.traits.columns == Columns::Source && (!op.traits.reduces_columns || layout.strides[1] > layout.strides[0]);
+      Chain chain{
+          .first_member = graph.members.size(), .member_count = 1, .last_cut = by_result ? Cut::Result : Cut::Terms};
+      const int axis = op.cut_axis(chain.last_cut, input);
+      chain.width = layout.shape[axis];
+      chain.slab = widest_slab(limits, column_bytes(layout.shape, axis, op.type));
+      if (chain.slab >= chain.width) return;
+      chain.traits = {.name = op.traits.name, .cost = op.traits.cost};
+      add_single_member(graph, v, chain.last_cut);
+      stream_weights(graph, v, chain);
+      return attach(graph, v, chain, limits);
+    }
+  }
+
   [[gnu::cold]] static bool try_streaming(Graph& graph, const Link& link, int axis, Index slab) {
     Vertex& weight = graph.vertices[link.from];
     if (axis == uncut || !weight.intent.takes_slabs || !graph.covers_all(link)) return false;
@@ -109,6 +164,7 @@ class ChainGrouper {
     const Index period = step * link.layout->shape[axis];
     const Index grain = weight.intent.grain;
     weight.streamed = step * slab % grain == 0 && (period % grain == 0 || period == link.layout->shape.elements());
+    weight.collects = weight.parameter().is_remote() && period != link.layout->shape.elements();
     return weight.streamed;
   }
 
@@ -121,7 +177,7 @@ class ChainGrouper {
     for (int input = 0; input < std::ssize(links); ++input) {
       const Vertex& from = graph.vertices[links[input].from];
       if (from.gradient && links[input].gradient && !from.is_parameter()) added += from.bytes;
-      if (!from.intent.takes_slabs || from.bytes <= saved) continue;
+      if (!from.intent.takes_slabs || from.tied || from.bytes <= saved) continue;
       saved = from.bytes;
       chosen = input;
     }
@@ -139,16 +195,21 @@ class ChainGrouper {
       chain.width = shape[axis];
       chain.slab = slab_width(limits, column_bytes(shape, axis, op.type));
     }
+    // Each slab of an embedding's rows goes through all the ids, so those slabs are large.
+    if (op.traits.looks_up_rows && shape[0] > chain.width) {
+      const Index slab = widest_slab(limits, column_bytes(shape, 0, op.type));
+      if (slab < shape[0] && ceil_div(shape[0], slab) * op.shape()[0] <= shape.elements() / 4) {
+        chain.last_cut = Cut::Terms;
+        chain.width = shape[0];
+        chain.slab = slab;
+      }
+    }
     if (chain.width <= chain.slab ||
         !try_streaming(graph, links[chosen], op.cut_axis(chain.last_cut, chosen), chain.slab))
       return;
-    graph.members.push_back(
-        {.op = &op, .first_operand = graph.operands.size(), .operand_count = static_cast<int>(links.size())});
-    for (int input = 0; input < std::ssize(links); ++input) {
-      ChainOperand& operand = add_operand(graph, links[input], op.cut_axis(chain.last_cut, input));
-      operand.input = input;
-      operand.gradient = operand.streamed = input == chosen;
-    }
+    add_single_member(graph, v, chain.last_cut);
+    for (ChainOperand& operand : std::span(graph.operands.end() - links.size(), links.size()))
+      operand.gradient = operand.streamed = operand.input == chosen;
     attach(graph, v, chain, limits);
   }
 

@@ -14,7 +14,7 @@ namespace slimgrad::detail {
 class Liveness {
  public:
   static void insert(const Graph& graph, Schedule& schedule) {
-    Liveness scan(graph, schedule.writes);
+    Liveness scan(graph, schedule.writes, schedule.measuring);
     List<Instruction>& work = schedule.instructions;
     while (!work.empty()) {
       Instruction instruction = work.pop_back();
@@ -34,10 +34,11 @@ class Liveness {
     bool from_gradient = false;
   };
 
-  Liveness(const Graph& graph, const List<Write>& writes) : graph_(graph), writes_(writes), states_(graph.size()) {
+  Liveness(const Graph& graph, const List<Write>& writes, bool measuring)
+      : graph_(graph), writes_(writes), states_(graph.size()) {
     for (int v = 0; v < graph.size(); ++v) {
-      states_[v].value = graph.vertices[v].resident || graph.vertices[v].root || graph.is_absent(v);
-      states_[v].update_placed = graph.vertices[v].streamed;
+      states_[v].value = graph.vertices[v].resident || graph.vertices[v].root || !graph.has_buffer(v);
+      states_[v].update_placed = graph.vertices[v].streams(measuring);
     }
   }
 
@@ -87,7 +88,7 @@ class Liveness {
   void visit_differentiate(const Instruction& instruction) {
     const int v = instruction.vertex;
     const std::span<const Link> inputs = graph_.inputs(v);
-    const auto writes = [&](int i) { return inputs[i].gradient && (instruction.input < 0 || instruction.input == i); };
+    const auto writes = [&](int i) { return graph_.differentiates(v, instruction.input, i); };
     // The list is reversed, so updates go in first to run last, when this instruction's buffers have been freed.
     graph_.for_each_backward_read(v, instruction.input, [this](int read) { touch(read); });
     for (int i = 0; i < std::ssize(inputs); ++i) {
@@ -98,6 +99,7 @@ class Liveness {
         find_donor(instruction, i);
     }
     if (!std::exchange(states_[v].gradient, true)) add(Action::FreeGradient, v);
+    graph_.for_each_lookup(v, instruction.input, [this](int lookup) { add(Action::FreeGradient, lookup); });
     graph_.for_each_backward_read(v, instruction.input, [this](int read) { use_value(read); });
   }
 

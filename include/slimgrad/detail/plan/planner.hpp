@@ -6,6 +6,7 @@
 #include "slimgrad/detail/plan/group_chains.hpp"
 #include "slimgrad/detail/plan/hoist.hpp"
 #include "slimgrad/detail/plan/placement.hpp"
+#include "slimgrad/detail/plan/plan_windows.hpp"
 #include "slimgrad/detail/plan/stage_gradients.hpp"
 #include "slimgrad/detail/plan/trace.hpp"
 
@@ -34,6 +35,7 @@ template <Device D>
   BranchHoister::rewrite(graph);
   stage_gradients(graph);
   ChainGrouper::rewrite(graph, Backend<D>::slab_limits(), refusals);
+  WindowPlanner::rewrite(graph, Backend<D>::slab_limits());
   graph.update_buffers = requirements.update_buffers(graph);
   Placer::place(graph, save, requirements.max_norm.has_value(), allocator<D>().live());
   return {std::move(graph), requirements.max_norm.has_value()};

@@ -8,7 +8,7 @@ namespace slimgrad::detail {
 
 /// Adds the instructions that offload saved values and prefetch them for backward. A value is sent as soon as it
 /// exists, and awaited when the next one is sent; it is fetched when the one before it is used. So one transfer at a
-/// time overlaps the computation.
+/// time overlaps the computation. A value inside a chain needs no instruction: the chain moves its slabs.
 class Prefetch {
  public:
   [[gnu::cold]] static void insert(const Graph& graph, Schedule& schedule) {
@@ -31,7 +31,9 @@ class Prefetch {
   void note_first_uses(const Instruction& instruction, int position) {
     const auto note = [&](int v) {
       const Vertex& vertex = graph_.vertices[v];
-      if (vertex.place != save::Place::Store || vertex.root || vertex.effect || first_use_[v] >= 0) return;
+      if (vertex.place != save::Place::Store || vertex.root || vertex.effect || vertex.intermediate ||
+          first_use_[v] >= 0)
+        return;
       first_use_[returning_.push_back(v)] = position;
     };
     if (instruction.action == Action::Differentiate)
@@ -42,12 +44,9 @@ class Prefetch {
 
   void add_forward(const Instruction& instruction) {
     instructions_.push_back(instruction);
-    if (first_use_[instruction.vertex] >= 0) ready_.push_back(instruction.vertex);
-    // A saved intermediate is written by the chain that follows it.
-    if (ready_.empty() || graph_.vertices[instruction.vertex].intermediate) return;
+    if (first_use_[instruction.vertex] < 0) return;
     await_pending();
-    for (const int v : ready_) add(Action::Send, pending_.push_back(v));
-    ready_.clear();
+    add(Action::Send, pending_.push_back(instruction.vertex));
   }
 
   void add_backward(const Instruction& instruction, int position) {
@@ -72,7 +71,7 @@ class Prefetch {
   List<int> first_use_;  // For each offloaded value, the instruction of backward that first reads it.
   List<int> returning_;  // The offloaded values, in that order.
   int fetched_ = 0;
-  List<int> ready_;
+
   List<int> pending_;
   List<Instruction> instructions_;
 };

@@ -24,7 +24,7 @@ class PlanReport {
     PlanReport report(graph, schedule, live);
     std::string text =
         join({"Peak: ", Bytes{live.total + schedule.growth}, ", ", report.moment(), "\n\nLive at the peak:\n"});
-    text += report.list_live();
+    text += report.list_live() + list_elsewhere(graph, schedule);
     std::map<std::string, int> streamed;
     std::map<std::string, int> refused;
     for (const Chain& chain : graph.chains) ++streamed[report.describe(chain)];
@@ -42,8 +42,11 @@ class PlanReport {
   PlanReport(const Graph& graph, const Schedule& schedule, Usage live)
       : graph_(graph), schedule_(schedule), totals_(live), values_(graph.size()), gradients_(graph.size()) {
     for (const Leaf* leaf : pending_leaves(graph)) {
-      totals_[leaf->kind == Node::Kind::Parameter ? Category::Parameter : Category::Input] += leaf->bytes();
+      totals_[leaf->kind == Node::Kind::Parameter ? Category::Parameter : Category::Input] +=
+          initial_footprint(*leaf).added;
     }
+    if (schedule.peak_instruction < 0)
+      scratch_ = schedule.growth - static_cast<std::size_t>(tally_at_start(graph).live());
     for (int i = 0; i <= schedule.peak_instruction; ++i)
       follow(schedule.instructions[i], i == schedule.peak_instruction);
   }
@@ -51,7 +54,10 @@ class PlanReport {
   void follow(const Instruction& instruction, bool at_peak) {
     const Footprint bytes = footprint(graph_, instruction, schedule_.measuring);
     if (instruction.donor >= 0) (instruction.from_gradient ? gradients_ : values_)[instruction.donor] = {};
-    if (at_peak) scratch_ = bytes.scratch;
+    if (at_peak) {
+      windows_ = graph_.window_bytes(instruction);
+      scratch_ = bytes.scratch - windows_;
+    }
     switch (instruction.action) {
       case Action::EndForward:
         in_backward_ = true;
@@ -115,7 +121,12 @@ class PlanReport {
     add("values read before this step", totals_[Category::Activation]);
     add("other threads' work", totals_[Category::Temporary] + totals_[Category::AutogradDetail]);
     if (in_backward_) add(std::string(graph_.update_buffers.name), graph_.update_buffers.bytes);
-    if (scratch_ > 0) add("scratch: " + name(schedule_.instructions[schedule_.peak_instruction].vertex), scratch_);
+    if (scratch_ + windows_ > 0) {
+      const int peak = schedule_.peak_instruction;
+      const std::string op = peak < 0 ? "lazy initializers" : name(schedule_.instructions[peak].vertex);
+      add("scratch: " + op, scratch_);
+      add("weights fetched or decoded: " + op, windows_);
+    }
     for (int v = 0; v < graph_.size(); ++v) {
       const Vertex& vertex = graph_.vertices[v];
       const std::string_view why = vertex.root     ? "kept as a result"
@@ -137,16 +148,40 @@ class PlanReport {
     return text;
   }
 
+  static std::string list_elsewhere(const Graph& graph, const Schedule& schedule) {
+    std::map<std::string, std::size_t> places;
+    std::size_t sent = 0;
+    for (const Instruction& instruction : schedule.instructions)
+      sent += instruction.action == Action::Send ? graph.vertices[instruction.vertex].bytes : 0;
+    for (int v = 0; v < graph.size(); ++v) {
+      const Vertex& vertex = graph.vertices[v];
+      sent += graph.is_stored_in_slabs(v) ? vertex.bytes : 0;
+      if (!vertex.is_parameter() || !vertex.parameter().is_remote()) continue;
+      const ParameterImpl& parameter = vertex.parameter();
+      places[parameter.is_lazy() ? "weights that stay in their files" : "offloaded weights"] +=
+          parameter.stored_bytes();
+      std::size_t state = vertex.intent.offloaded_bytes;
+      for (const StateBuffer& each : parameter.state.buffers) state += each.buffer.bytes();
+      if (state > 0) places["offloaded optimizer state"] += state;
+    }
+    if (sent > 0) places["offloaded values"] = sent;
+    std::string text = places.empty() ? "" : "\nElsewhere:\n";
+    for (const auto& [what, bytes] : places) text += join({"  ", what, ": ", Bytes{bytes}, "\n"});
+    return text;
+  }
+
   static const char* why_whole(const Vertex& vertex) {
     if (!vertex.is_parameter()) return "";
     if (vertex.intent.keeps_gradient) return ", stored by the update policy";
-    return vertex.intent.takes_slabs ? ", which slabs would not save"
-                                     : ", which has several readers or a rule that needs it whole";
+    if (vertex.streamed) return ", whose slabs are not runs of its offloaded value";
+    return vertex.intent.takes_slabs && !vertex.tied ? ", which slabs would not save"
+                                                     : ", which has several readers or a rule that needs it whole";
   }
 
   [[nodiscard]] std::string describe(const Chain& chain) const {
     return join({graph_.name_of(chain, " -> "), chain.only_input < 0 ? ": " : " (its weight's gradient only): ",
-                 chain.width, " columns, ", chain.slab, " at a time"});
+                 chain.width, " columns, ", chain.slab, " at a time",
+                 chain.deferred < 0 ? "" : ", and again at the turn of the embedding that shares its weight"});
   }
 
   static std::string describe(const Refusal& refusal) {
@@ -184,6 +219,7 @@ class PlanReport {
   std::vector<std::string_view> values_;  // Why each vertex's value is live, or empty.
   std::vector<std::string_view> gradients_;
   std::size_t scratch_ = 0;
+  std::size_t windows_ = 0;
   bool in_backward_ = false;
 };
 

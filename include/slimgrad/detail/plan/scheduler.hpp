@@ -45,7 +45,7 @@ class Scheduler {
   void forward() {
     for (int v = 0; v < graph_.size(); ++v) {
       const Vertex& vertex = graph_.vertices[v];
-      if (vertex.resident || graph_.is_absent(v)) continue;
+      if (vertex.resident || !graph_.has_buffer(v)) continue;
       add(Action::Compute, v);
       states_[v].has_value = vertex.place != save::Place::Recompute || vertex.root || vertex.effect;
     }
@@ -60,6 +60,11 @@ class Scheduler {
     for (int v = graph_.size() - 1; v >= 0; --v) {
       const Vertex& vertex = graph_.vertices[v];
       if (!vertex.gradient || vertex.is_parameter()) continue;
+      if (vertex.deferred_to >= 0) {
+        if (vertex.next_lookup < 0)
+          differentiate(vertex.deferred_to, graph_.chains[graph_.vertices[vertex.deferred_to].chain].deferred);
+        continue;
+      }
       if (!graph_.traits(v).separate_gradients) {
         differentiate(v, -1);
         continue;
@@ -89,7 +94,8 @@ class Scheduler {
     const std::span<const Link> links = input < 0 ? graph_.inputs(v) : graph_.inputs(v).subspan(input, 1);
     for (const Link& link : links) states_[link.from].writers += link.gradient ? 1 : 0;
     for (const Link& link : links) {
-      if (link.gradient) schedule_.writes[graph_.index_of(link)] = open_gradient(link, states_[link.from].writers > 1);
+      if (!graph_.differentiates(v, input, static_cast<int>(&link - graph_.inputs(v).data()))) continue;
+      schedule_.writes[graph_.index_of(link)] = open_gradient(link, states_[link.from].writers > 1);
     }
     for (const Link& link : links) states_[link.from].writers = 0;
     add(Action::Differentiate, v, input);
@@ -98,7 +104,7 @@ class Scheduler {
   /// If the first writer covers the whole gradient, it assigns it, which saves zeroing it.
   Write open_gradient(const Link& link, bool shared) {
     if (std::exchange(states_[link.from].has_gradient, true)) return Write::Add;
-    const bool streamed = graph_.vertices[link.from].streamed;
+    const bool streamed = graph_.vertices[link.from].streams(schedule_.measuring);
     add(streamed ? Action::BeginUpdate : Action::NewGradient, link.from);
     if (streamed || (!shared && graph_.covers_all(link))) return Write::Assign;
     add(Action::ZeroGradient, link.from);

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
 #include "slimgrad/detail/plan/instruction.hpp"
 #include "slimgrad/detail/plan/node_queue.hpp"
 #include "slimgrad/detail/storage/memory_tally.hpp"
+#include "slimgrad/detail/storage/staged_copy.hpp"
 
 namespace slimgrad::detail {
 
@@ -28,10 +30,19 @@ namespace slimgrad::detail {
   return pending;
 }
 
+inline Footprint initial_footprint(const Leaf& leaf) {
+  if (leaf.initialize == nullptr) return {leaf.bytes()};
+  const auto& parameter = static_cast<const ParameterImpl&>(leaf);
+  const Index elements = leaf.shape().elements();
+  return {parameter.is_remote() ? 0 : parameter.stored_bytes(),
+          bytes_of(leaf.type, std::min(elements, StagedCopy::most_elements)) +
+              (parameter.device.is_host ? 2 * StagedCopy::buffer_bytes(elements) : 0)};
+}
+
 /// A pass starts by running its lazy initializers.
 inline MemoryTally tally_at_start(const Graph& graph) {
   MemoryTally tally;
-  for (const Leaf* leaf : pending_leaves(graph)) tally.follow({leaf->bytes()});
+  for (const Leaf* leaf : pending_leaves(graph)) tally.follow(initial_footprint(*leaf));
   return tally;
 }
 
@@ -40,7 +51,8 @@ inline Footprint update_footprint(const Vertex& vertex) {
   const UpdateIntent& intent = vertex.intent;
   const std::size_t copy = vertex.upcast && !intent.only_stores ? vertex.bytes : 0;
   const std::size_t replaced = copy > 0 ? vertex.gradient_bytes() : 0;
-  return {intent.state_bytes + copy, intent.scratch_bytes, replaced + (intent.keeps_gradient ? 0 : vertex.bytes)};
+  return {intent.state_bytes + copy, intent.scratch_bytes + intent.window_bytes,
+          replaced + (intent.keeps_gradient ? 0 : vertex.bytes)};
 }
 
 inline Footprint footprint(const Graph& graph, const Instruction& instruction, bool measuring) {
@@ -49,14 +61,16 @@ inline Footprint footprint(const Graph& graph, const Instruction& instruction, b
   const std::size_t fresh = instruction.donor < 0 ? vertex.bytes : 0;
   switch (instruction.action) {
     case Action::Compute:
-      return {fresh, vertex.intermediate ? 0 : graph.traits(instruction.vertex).forward_scratch};
+      return {fresh, vertex.intermediate
+                         ? 0
+                         : graph.traits(instruction.vertex).forward_scratch + graph.window_bytes(instruction)};
     case Action::Fetch:
       return {fresh};
     case Action::NewGradient:
       return {instruction.donor < 0 ? vertex.gradient_bytes() : 0};
     case Action::Differentiate:
       return {0, graph.backward_scratch(instruction.vertex, instruction.input) +
-                     graph.term_bytes(instruction.vertex, instruction.input)};
+                     graph.term_bytes(instruction.vertex, instruction.input) + graph.window_bytes(instruction)};
     case Action::FreeValue:
     case Action::FreeGradient:
       return {0, 0, vertex.bytes};
@@ -70,13 +84,13 @@ inline Footprint footprint(const Graph& graph, const Instruction& instruction, b
   }
 }
 
-/// A GPU does about 1,000 multiply-adds while a byte crosses its bus, and most of a copy hides behind other work.
-inline constexpr double cost_per_byte_moved = 250;
+inline double cost_of_moving(const Graph& graph, int v) {
+  return graph.stores[graph.vertices[v].store]->cost_per_byte * static_cast<double>(graph.vertices[v].bytes);
+}
 
 inline double forward_cost(const Graph& graph, const Instruction& instruction) {
-  if (instruction.action == Action::Send || instruction.action == Action::Fetch) {
-    return cost_per_byte_moved * static_cast<double>(graph.vertices[instruction.vertex].bytes);
-  }
+  if (instruction.action == Action::Send || instruction.action == Action::Fetch)
+    return cost_of_moving(graph, instruction.vertex);
   if (instruction.action == Action::Compute && !graph.vertices[instruction.vertex].intermediate)
     return graph.traits(instruction.vertex).cost;
   if (instruction.action == Action::Differentiate && graph.runs_in_slabs(instruction.vertex))
@@ -92,6 +106,8 @@ inline void simulate_memory(const Graph& graph, Schedule& schedule) {
     if (tally.follow(footprint(graph, instruction, schedule.measuring))) schedule.peak_instruction = i;
     if (instruction.vertex >= 0) schedule.cost += forward_cost(graph, instruction);
   }
+  for (int v = 0; !graph.stores.empty() && v < graph.size(); ++v)
+    schedule.cost += graph.is_stored_in_slabs(v) ? 2 * cost_of_moving(graph, v) : 0;
   schedule.growth = tally.growth();
 }
 

@@ -43,7 +43,14 @@ class SlabLayout {
 
   static std::size_t partial_bytes(const Shape& shape, Type type) { return shape.elements() * size_of(computed(type)); }
   [[nodiscard]] std::size_t partial_result() const {
-    return chain_.only_input < 0 ? partial_bytes(members_[last_].op->shape(), members_[last_].op->type) : 0;
+    return chain_.only_input < 0 && chain_.folds(last_)
+               ? partial_bytes(members_[last_].op->shape(), members_[last_].op->type)
+               : 0;
+  }
+
+  /// An embedding sums a low-precision slab's rows in float.
+  [[nodiscard]] std::size_t lookup_scratch(const ChainOperand& table) const {
+    return is_low_precision(type_of(table)) ? per_slab(partial_bytes(table.layout->shape, type_of(table))) : 0;
   }
 
   std::size_t take(std::size_t bytes) { return std::exchange(used_, used_ + round_up(bytes, limits_.alignment)); }
@@ -51,6 +58,7 @@ class SlabLayout {
   /// Each worker needs its own partial sums, so several are used only for a chain whose slabs fit in a core's cache.
   /// Otherwise slabs run in turn, and each kernel uses the threads.
   [[gnu::cold]] [[nodiscard]] int count_workers() const {
+    if (chain_.only_input < 0 && last_ == 0) return 1;
     std::size_t copies = partial_result();
     for (int m = 0; m <= last_; ++m) {
       if (m < last_) copies = std::max(copies, per_slab(members_[m].op->bytes()));
@@ -74,7 +82,8 @@ class SlabLayout {
     std::size_t op_scratch = 0;
     for (int m = 0; m <= last_; ++m) {
       const Traits& traits = members_[m].op->traits;
-      const std::size_t most = std::max(traits.forward_scratch, traits.backward_scratch);
+      std::size_t most = std::max(traits.forward_scratch, traits.backward_scratch);
+      if (traits.looks_up_rows && chain_.folds(m)) most = std::min(most, lookup_scratch(operands(m)[0]));
       op_scratch = std::max(op_scratch, chain_.folds(m) ? most : per_slab(most));
       if (m < last_) members_[m].value_at = take(per_slab(members_[m].op->bytes()));
     }
@@ -94,7 +103,9 @@ class SlabLayout {
           open_gradient(m, operand, opened);
         } else if (operand.streamed) {
           operand.gradient_at = take(per_slab(whole_bytes(operand)));
-          operand.update_at = take(per_slab(graph_.vertices[inputs_[operand.input].from].intent.scratch_bytes));
+          const UpdateIntent& intent = graph_.vertices[inputs_[operand.input].from].intent;
+          operand.update_at = take(per_slab(intent.scratch_bytes) + intent.window_bytes);
+          if (operand.input == chain_.deferred) chain_.lookup_at = take(lookup_scratch(operand));
         } else if (chain_.sums_gradient(m, operand) && Chain::has_partial_sum(chain_.workers - 1, type_of(operand))) {
           operand.gradient_at = take(partial_bytes(operand.layout->shape, type_of(operand)));
         }

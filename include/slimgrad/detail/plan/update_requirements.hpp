@@ -21,6 +21,9 @@ struct UpdateIntent {
   std::size_t scratch_bytes = 0;  // Held during the update. A slab gets a proportional part.
   bool only_stores = false;       // The policy never looks at the gradient.
   bool upcasts = false;           // A new gradient of a low-precision parameter is to be float.
+  // For an offloaded parameter: its state, which is not in `state_bytes`, and the room for the piece that is updated.
+  std::size_t offloaded_bytes = 0;
+  std::size_t window_bytes = 0;
 };
 
 /// Memory that an update policy holds throughout backward.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
@@ -7,6 +8,7 @@
 #include <fcntl.h>
 #include <optional>
 #include <string>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <system_error>
 #include <unistd.h>
@@ -72,7 +74,7 @@ class File {
     std::uint64_t size = 0;
     std::uint64_t device = 0;
     std::uint64_t number = 0;
-    std::int64_t modified = 0;
+    std::uint64_t modified = 0;  // In nanoseconds.
     friend bool operator==(const Identity&, const Identity&) = default;
   };
 
@@ -80,8 +82,14 @@ class File {
   [[nodiscard]] std::optional<Identity> identity() const {
     struct stat status{};
     if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+#ifdef __APPLE__
+    const timespec time = status.st_mtimespec;
+#else
+    const timespec time = status.st_mtim;
+#endif
+    const auto modified = static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
     return Identity{static_cast<std::uint64_t>(status.st_size), static_cast<std::uint64_t>(status.st_dev),
-                    status.st_ino, status.st_mtime};
+                    status.st_ino, modified};
   }
 
   [[nodiscard]] std::error_code read(std::uint64_t offset, std::size_t bytes, char* to) const {
@@ -101,6 +109,53 @@ class File {
   /// Returns when what was written is on the disk.
   [[nodiscard]] std::error_code flush() const { return fsync(descriptor_) == 0 ? std::error_code() : last_error(); }
 
+  /// Lengthens a file of `size` bytes by `more` zeros, which take their room on the disk now. A failure changes
+  /// nothing.
+  [[nodiscard]] std::error_code extend(std::uint64_t size, std::uint64_t more) const {
+    rlimit limit{};  // Passing it would raise a signal.
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size + more > limit.rlim_cur)
+      return std::make_error_code(std::errc::file_too_large);
+#ifdef __linux__
+    int error = EINTR;
+    while (error == EINTR) error = posix_fallocate(descriptor_, static_cast<off_t>(size), static_cast<off_t>(more));
+#else
+    const int error = 0;
+#endif
+    if (ftruncate(descriptor_, static_cast<off_t>(error == 0 ? size + more : size)) != 0 && error == 0)
+      return last_error();
+    return {error, std::generic_category()};
+  }
+
+#ifdef __linux__
+  /// Gives a range's room back to the disk, if the file system can.
+  void discard(std::uint64_t offset, std::uint64_t bytes) const {
+    (void)fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+                    static_cast<off_t>(bytes));
+  }
+
+  /// Starts reading a range into the page cache.
+  void read_ahead(std::uint64_t offset, std::uint64_t bytes) const {
+    constexpr std::uint64_t most =
+        128 << 10;  // Linux cuts a request down to the device's limit, which may be this low.
+    for (std::uint64_t done = 0; done < bytes; done += most)
+      advise(offset + done, std::min(most, bytes - done), POSIX_FADV_WILLNEED);
+  }
+
+  /// Drops a range from the page cache, but for what has yet to be written. A length of 0 means the rest of the file.
+  void drop_cached(std::uint64_t offset, std::uint64_t bytes) const { advise(offset, bytes, POSIX_FADV_DONTNEED); }
+
+  /// Like `flush`, but it does not make the file survive a power loss, and so is quicker.
+  [[nodiscard]] std::error_code write_back() const {
+    constexpr unsigned all = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    return sync_file_range(descriptor_, 0, 0, all) == 0 ? std::error_code() : flush();
+  }
+#else
+  void discard(std::uint64_t /*offset*/, std::uint64_t /*bytes*/) const {}
+  void read_ahead(std::uint64_t /*offset*/, std::uint64_t /*bytes*/) const {}
+  void drop_cached(std::uint64_t /*offset*/, std::uint64_t /*bytes*/) const {}
+  [[nodiscard]] std::error_code write_back() const { return flush(); }
+#endif
+
   /// Some file systems report a failed write only here.
   [[nodiscard]] std::error_code close() {
     return !*this || ::close(std::exchange(descriptor_, -1)) == 0 ? std::error_code() : last_error();
@@ -117,6 +172,13 @@ class File {
   }
 
  private:
+  void advise([[maybe_unused]] std::uint64_t offset, [[maybe_unused]] std::uint64_t bytes,
+              [[maybe_unused]] int advice) const {
+#ifdef __linux__
+    (void)posix_fadvise(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(bytes), advice);
+#endif
+  }
+
   static std::error_code full() { return std::make_error_code(std::errc::no_space_on_device); }
 
   static std::error_code repeat(std::size_t bytes, std::error_code if_stuck, FunctionRef<ssize_t(std::size_t)> move) {

@@ -69,7 +69,9 @@ class ThreadSlot {
 
   [[gnu::noinline]] void* get(void* (*make)()) const {
     void* object = pthread_getspecific(key_);
-    if (object == nullptr && pthread_setspecific(key_, object = make()) != 0) throw std::bad_alloc();
+    if (object != nullptr) return object;
+    object = make();
+    if (pthread_setspecific(key_, object) != 0) throw std::bad_alloc();
     return object;
   }
 

@@ -1,13 +1,16 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <utility>
 
 #include "slimgrad/detail/storage/allocator.hpp"
+#include "slimgrad/detail/storage/backing_file.hpp"
 
 namespace slimgrad::detail {
 
-/// A reference-counted block from an Allocator. Copies share it, and the last one frees it.
+/// A reference-counted block from an Allocator, or range of a file. Copies share it, and the last one frees it.
 class Buffer {
  public:
   Buffer() = default;
@@ -17,6 +20,13 @@ class Buffer {
   [[gnu::noinline]] Buffer(Allocator& owner, std::size_t bytes, const Purpose& purpose, std::size_t counted)
       : block_(std::make_shared<Block>(owner, bytes, counted, purpose)) {}
 
+  [[gnu::cold]] Buffer(std::shared_ptr<const BackingFile> file, std::uint64_t offset, std::size_t bytes,
+                       const Purpose& purpose)
+      : Buffer(disk_allocator(), bytes, purpose) {
+    block_->file = std::move(file);
+    block_->file_offset = offset;
+  }
+
   // Out of line, because every function that holds a Buffer would otherwise inline them on each exit path.
   Buffer(const Buffer&) = default;
   Buffer(Buffer&&) noexcept = default;
@@ -25,7 +35,12 @@ class Buffer {
   [[gnu::noinline]] Buffer& operator=(Buffer&&) noexcept = default;
 
   explicit operator bool() const { return block_ != nullptr; }
-  [[nodiscard]] void* data() const { return block_ ? block_->data : nullptr; }
+  /// Null if it is in a file.
+  [[nodiscard]] void* data() const { return block_ && !block_->file ? block_->data : nullptr; }
+  /// What its allocator and profiles know it by.
+  [[nodiscard]] const void* id() const { return block_ ? block_->data : nullptr; }
+  [[nodiscard]] const BackingFile* file() const { return block_ ? block_->file.get() : nullptr; }
+  [[nodiscard]] std::uint64_t file_offset() const { return block_->file_offset; }
   [[nodiscard]] std::size_t bytes() const { return block_ ? block_->bytes : 0; }
   [[nodiscard]] Home home() const { return block_->owner.raw().home; }
   [[nodiscard]] bool is_shared() const { return block_.use_count() > 1; }
@@ -57,6 +72,8 @@ class Buffer {
  private:
   struct Block : Allocation {
     Allocator& owner;
+    std::shared_ptr<const BackingFile> file;
+    std::uint64_t file_offset = 0;
 
     Block(Allocator& from, std::size_t size, std::size_t used, const Purpose& why)
         : Allocation{why, size, used}, owner(from) {
@@ -64,7 +81,10 @@ class Buffer {
     }
     Block(const Block&) = delete;
     Block& operator=(const Block&) = delete;
-    ~Block() { owner.release(*this); }
+    ~Block() {
+      if (file) file->release(file_offset, bytes);
+      owner.release(*this);
+    }
 
     void recount(std::size_t used) { owner.alter(*this, purpose, used); }
   };

@@ -21,6 +21,12 @@ class OffloadStore {
 
   /// Work that follows sees the latest transfer of `id` finished. It throws if any has failed.
   virtual void wait(int id) = 0;
+
+  // A value inside a chain is never whole, and travels a slab at a time. Several workers may do that at once, and the
+  // work that follows a call sees it finished.
+  virtual void reserve(int id, std::size_t bytes, const Purpose& purpose) = 0;
+  virtual void put_slab(int id, std::size_t offset, void* data, std::size_t bytes) = 0;
+  virtual void get_slab(int id, std::size_t offset, void* data, std::size_t bytes) = 0;
 };
 
 }  // namespace slimgrad::detail

@@ -6,11 +6,14 @@
 #include <concepts>
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <string_view>
+#include <vector>
 
 #include "slimgrad/detail/core/function_ref.hpp"
 #include "slimgrad/detail/storage/buffer.hpp"
 #include "slimgrad/detail/storage/encodings.hpp"
+#include "slimgrad/detail/storage/quantizers.hpp"
 
 namespace slimgrad::detail {
 
@@ -23,6 +26,31 @@ struct CopySource {
 
   [[nodiscard]] Shape seen_shape() const { return transposed ? Shape(shape[1], shape[0]) : shape; }
 };
+
+/// Thrown for an element that a Format cannot hold.
+struct SLIMGRAD_VISIBLE EncodingError : ValueError {
+  using ValueError::ValueError;
+};
+
+/// The source with its axes swapped. Blocks cannot be read by column, so they are decoded as they are fetched.
+template <OnDemand = OnDemand{}>
+CopySource transposed(CopySource source) {
+  if (source.encoding->block() > 1) {
+    source.fetch = [blocks = source](std::size_t offset, std::size_t bytes, char* to) {
+      const Encoding& encoding = *blocks.encoding;
+      const auto first = static_cast<Index>(offset / sizeof(float));
+      const Index skipped = first % encoding.block();
+      std::vector<float> values(round_up(skipped + static_cast<Index>(bytes / sizeof(float)), encoding.block()));
+      std::vector<char> raw(encoding.bytes(std::ssize(values)));
+      blocks.fetch(encoding.bytes(first), raw.size(), raw.data());
+      encoding.decode(raw.data(), std::ssize(values), 1, Type::Float, values.data());
+      std::copy_n(reinterpret_cast<const char*>(values.data() + skipped), bytes, to);
+    };
+    source.encoding = &encoding_of(Type::Float);
+  }
+  source.transposed = !source.transposed;
+  return source;
+}
 
 /// Copies tensors a piece at a time through two buffers on the host, converting and transposing on the way. It
 /// allocates those beforehand, so a copy cannot run out of memory.
@@ -50,15 +78,35 @@ class StagedCopy {
     });
   }
 
+  /// The same, but in `format` if there is one. A source in another format is first converted to `type`.
+  template <OnDemand = OnDemand{}>
+  void copy(const CopySource& source, Type type, std::optional<Format> format, Write write) const {
+    if (!format) return copy(source, type, write);
+    for_each(source, [&](Index first, Index count) {
+      char* coded = raw_.byte(0);
+      if (source.encoding->format == format && !source.transposed) {
+        source.fetch(bytes_of(*format, first), bytes_of(*format, count), coded);
+      } else {
+        const void* const values = read(source, first, count, type);
+        if (values == coded) coded = converted_.byte(0);
+        const bool fits = with_real(type, [&]<Real T>(T) {
+          return encode(*format, static_cast<const T*>(values), count, reinterpret_cast<std::uint8_t*>(coded));
+        });
+        if (!fits) fail<EncodingError>("has a value that is not finite, or too large for ", info_of(*format).name);
+      }
+      write(bytes_of(*format, first), bytes_of(*format, count), coded);
+    });
+  }
+
   [[nodiscard]] Index capacity() const { return capacity_; }
 
-  /// Returns `count` elements from the `first`, in the row-major order of `seen_shape`. They are valid until the next
-  /// call.
+  /// Returns `count` elements from the `first`, in the row-major order of `seen_shape`. They must be whole
+  /// blocks, and are valid until the next call.
   template <OnDemand = OnDemand{}>
   const char* read(const CopySource& source, Index first, Index count, Type type) const {
     const std::size_t size = source.encoding->size;
     if (!source.transposed) {
-      source.fetch(first * size, count * size, raw_.byte(0));
+      source.fetch(source.encoding->bytes(first), source.encoding->bytes(count), raw_.byte(0));
       if (source.encoding == &encoding_of(type)) return raw_.byte(0);
       source.encoding->decode(raw_.byte(0), count, 1, type, converted_.data());
       return converted_.byte(0);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "slimgrad/detail/backend/cpu/decode.hpp"
 #include "slimgrad/detail/backend/cpu/gemm_methods.hpp"
 #include "slimgrad/detail/backend/cpu/gemm_pairs.hpp"
 #include "slimgrad/detail/backend/operands.hpp"
@@ -14,7 +15,38 @@
 namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
 
 template <Real S>
-using Method = void (*)(const Gemm<S>&);
+struct Method {
+  void (*run)(const Gemm<S>&);
+  Index (*depth)(Index whole);
+
+  void operator()(const Gemm<S>& p) const { p.coded ? decode_and_run(p) : run(p); }
+
+  /// Decodes one block at a time into the cache, from which it is packed. The blocks are as deep as the method's own,
+  /// so the sums have the bits that dense elements would give.
+  [[gnu::noinline]] void decode_and_run(const Gemm<S>& whole) const {
+    const bool left = whole.coded_is_left;
+    const Index deep = std::min(whole.depth, depth(whole.depth));
+    const Index wide = std::min(whole.rows, whole.columns) > 4 ? 256 : deep > rows_depth ? 4 : 64;
+    const Index width = left ? whole.rows : whole.columns;
+    auto* const room = reinterpret_cast<S*>(workspace<"decoded block">(deep * wide * sizeof(S)));
+    for (Index first = 0; first < width; first += wide) {
+      const Range some{first, std::min(width, first + wide)};
+      const Gemm<S> strip = left ? whole.part(some, {0, whole.columns}) : whole.part({0, whole.rows}, some);
+      for (Index l = 0; l < whole.depth; l += deep) {
+        Gemm<S> p = strip.terms(l, std::min(whole.depth, l + deep));
+        Matrix<const S>& operand = left ? p.a : p.b;
+        const Matrix<const S> stored = left ? operand.transposed() : operand;
+        const bool along_depth = stored.row_stride == 1;
+        const Index length = along_depth ? p.depth : some.end - first;
+        const Index pitch = along_depth ? stored.column_stride : stored.row_stride;
+        for (Index i = 0; i < (along_depth ? some.end - first : p.depth); ++i)
+          decode_run(p.coded, i * pitch, length, 1, room + i * length);
+        operand = along_depth == left ? Matrix<const S>{room, length, 1} : Matrix<const S>{room, 1, length};
+        run(p);
+      }
+    }
+  }
+};
 
 template <Real S>
 void multiply_with(Method<S> method, const Gemm<S>& p) {
@@ -37,7 +69,7 @@ void multiply_with(Method<S> method, const Gemm<S, S>& whole) {
       for (Index i = 0; p.start.data && i < p.rows; ++i) {
         upcast_run<float>(&p.start(i, 0), p.columns, p.start.column_stride, &block(i, 0));
       }
-      method({{p.rows, p.columns, p.depth, start, block}, p.a, p.b});
+      method(p.into(start, block));
       for (Index i = 0; i < p.rows; ++i) {
         if (i + 4 < p.rows && p.c.column_stride == 1) prefetch_run(&p.c(i + 4, 0), std::min<Index>(p.columns, 256));
         round_run<float>(&block(i, 0), static_cast<int>(p.columns), &p.c(i, 0), p.c.column_stride);
@@ -55,9 +87,7 @@ void multiply_in_runs(Method<S> method, const Gemm<S, T>& p, int tasks) {
   List<C> parts(tasks * size);
   run_tasks(tasks, [&](int task) {
     const Range mine = even_part(p.depth, 16, task, tasks);
-    method({{p.rows, p.columns, mine.end - mine.begin, {}, {&parts[task * size], p.columns, 1}},
-            p.a.from(0, mine.begin),
-            p.b.from(mine.begin, 0)});
+    method(p.terms(mine.begin, mine.end).into({}, {&parts[task * size], p.columns, 1}));
   });
   for (Index i = 0; i < p.rows * p.columns; ++i) {
     C sum = p.start.data ? static_cast<C>(p.start(i / p.columns, i % p.columns)) : C{0};
@@ -77,14 +107,15 @@ void multiply(Gemm<S, T> p) {
   constexpr Index thin = 4;
   const bool is_thin = std::min(p.rows, p.columns) <= thin;
   if (is_thin ? p.columns < p.rows : p.c.column_stride > p.c.row_stride) p = p.transposed();
-  Method<S> method = nullptr;
+  Method<S> method{};
   if constexpr (has_bfloat16_dots && std::same_as<S, bfloat16>) {
-    method = multiply_by_pairs<S>;
+    method = {multiply_by_pairs<S>, pairs_depth};
   } else {
-    method = multiply_packed<S>;
+    method = {multiply_packed<S>, packed_depth};
   }
-  if (is_thin && p.b.column_stride == 1) method = multiply_by_rows<S>;
-  if (is_thin && p.b.row_stride == 1 && p.a.column_stride == 1) method = multiply_by_dots<S>;
+  if (is_thin && p.b.column_stride == 1) method = {multiply_by_rows<S>, [](Index) { return rows_depth; }};
+  if (is_thin && p.b.row_stride == 1 && p.a.column_stride == 1)
+    method = {multiply_by_dots<S>, [](Index) { return dots_depth; }};
 
   const double work = static_cast<double>(std::max<Index>(p.rows, 8) * p.columns) * static_cast<double>(p.depth + 8);
   const int tasks = tasks_for(work, 256 << 10);
@@ -92,7 +123,7 @@ void multiply(Gemm<S, T> p) {
   if (p.rows * p.columns <= 16 << 10 && p.depth >= Index{1024} * tasks) return multiply_in_runs<S>(method, p, tasks);
   if constexpr (std::same_as<T, Computed<S>> && !(has_bfloat16_dots && std::same_as<S, bfloat16>)) {
     // Packing a block takes as long as a few dozen of its rows.
-    if (!is_thin && p.rows >= Index{768} * tasks) return multiply_packed_on<S>(tasks, p);
+    if (!is_thin && !p.coded && p.rows >= Index{768} * tasks) return multiply_packed_on<S>(tasks, p);
   }
   // Each task packs its columns of `b` and reads its rows of `a`, so the squarest grid moves the least data.
   int down = 1;
@@ -117,14 +148,15 @@ Matrix<T> last_two_axes(const View<T>& view, Index offset) {
 
 template <Real S, Real T>
 [[gnu::noinline]] void gemm(const View<const S>& a, const View<const S>& b, const View<T>& c, Write write,
-                            const View<const T>& bias) {
+                            const View<const T>& bias, const Coded& coded) {
   if (c.size() == 0) return;
   const auto run = [&](Index a_offset, Index b_offset, Index c_offset, bool add) {
     const Matrix<T> to = last_two_axes(c, c_offset);
     const Matrix<const T> start = add ? to.constant() : Matrix<const T>{bias.data(), 0, bias ? bias.stride(0) : 0};
     multiply<S, T>({{c.shape()[-2], c.shape()[-1], a.shape()[-1], start, to},
                     last_two_axes(a, a_offset),
-                    last_two_axes(b, b_offset)});
+                    last_two_axes(b, b_offset),
+                    coded});
   };
   const int rank = std::max(a.shape().rank(), b.shape().rank());
   if (rank == 2) return run(0, 0, 0, write == Write::Add);

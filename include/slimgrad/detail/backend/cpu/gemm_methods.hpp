@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "slimgrad/detail/backend/cpu/gemm_kernels.hpp"
+#include "slimgrad/detail/core/formats.hpp"
 #include "slimgrad/detail/platform/threads.hpp"
 #include "slimgrad/detail/platform/workspace.hpp"
 
@@ -33,22 +34,55 @@ struct Gemm : Sums<T> {
   Matrix<const S> a;
   Matrix<const S> b;
 
+  Coded coded{};  // If set, it holds the elements of one operand, which has only its strides.
+  bool coded_is_left = false;
+
   [[nodiscard]] Gemm transposed() const {
-    return {{columns, rows, depth, start.transposed(), c.transposed()}, b.transposed(), a.transposed()};
+    return {{columns, rows, depth, start.transposed(), c.transposed()},
+            b.transposed(),
+            a.transposed(),
+            coded,
+            !coded_is_left};
   }
 
   [[nodiscard]] Gemm part(Range down, Range across) const {
     return {{down.end - down.begin, across.end - across.begin, depth, start.from(down.begin, across.begin),
              c.from(down.begin, across.begin)},
             a.from(down.begin, 0),
-            b.from(0, across.begin)};
+            b.from(0, across.begin),
+            coded_from(down.begin, across.begin, 0),
+            coded_is_left};
   }
 
   /// The terms from `first` to `end` of every sum. Later parts add to what earlier ones wrote.
   [[nodiscard]] Gemm terms(Index first, Index end) const {
-    return {{rows, columns, end - first, first == 0 ? start : c.constant(), c}, a.from(0, first), b.from(first, 0)};
+    return {{rows, columns, end - first, first == 0 ? start : c.constant(), c},
+            a.from(0, first),
+            b.from(first, 0),
+            coded_from(0, 0, first),
+            coded_is_left};
+  }
+
+  /// The same product, written elsewhere.
+  [[nodiscard]] Gemm<S> into(const Matrix<const Computed<S>>& other_start, const Matrix<Computed<S>>& other_c) const {
+    return {{rows, columns, depth, other_start, other_c}, a, b, coded, coded_is_left};
+  }
+
+ private:
+  [[nodiscard]] Coded coded_from(Index row, Index column, Index term) const {
+    const Index skipped =
+        coded_is_left ? row * a.row_stride + term * a.column_stride : term * b.row_stride + column * b.column_stride;
+    return {coded.format, coded.data, coded.offset + skipped};
   }
 };
+
+// How many terms of a sum each method adds up before it stores the result. Nothing else decides how the sum is rounded.
+inline constexpr Index most_packed_depth = vector_registers == 32 ? 384 : 256;
+inline Index packed_depth(Index whole) {
+  return std::min(most_packed_depth, round_up(ceil_div(whole, ceil_div(whole, most_packed_depth)), 16));
+}
+inline constexpr Index dots_depth = 16 << 10;
+inline constexpr Index rows_depth = 1024;
 
 /// The narrowest kernel of full height that covers `packets`.
 template <Real T, bool Pairs, int Packets = tile_packets>
@@ -155,11 +189,10 @@ template <Real S, Real T = Computed<S>>
 /// computes it.
 template <Real S, Real T = Computed<S>>
 [[gnu::noinline]] void multiply_packed_on(int threads, const Gemm<S>& whole) {
-  constexpr Index most_depth = vector_registers == 32 ? 384 : 256;
   constexpr Index block_size = (vector_registers == 32 ? 512 << 10 : 256 << 10) / sizeof(T);
-  static_assert(block_size * sizeof(T) + most_depth * tile_rows * 48 <= workspace_bytes);
+  static_assert(block_size * sizeof(T) + most_packed_depth * tile_rows * 48 <= workspace_bytes);
 
-  const Index depth = std::min(most_depth, round_up(ceil_div(whole.depth, ceil_div(whole.depth, most_depth)), 16));
+  const Index depth = packed_depth(whole.depth);
   const bool small_a = threads == 1 && whole.rows * depth <= block_size * 3 / 4 && whole.b.row_stride == 1;
   const Index most_columns =
       small_a ? round_up(whole.columns, tile_columns<T>) : block_size / depth / tile_columns<T> * tile_columns<T>;
@@ -185,9 +218,8 @@ void multiply_packed(const Gemm<S>& whole) {
 /// Few rows, with `a` and `b` both dense along the depth: `b` is read once, without packing.
 template <Real S, Real T = Computed<S>>
 void multiply_by_dots(const Gemm<S>& whole) {
-  constexpr Index most_depth = 16 << 10;
-  for (Index l = 0; l < whole.depth; l += most_depth) {
-    const Gemm<S> p = whole.terms(l, std::min(whole.depth, l + most_depth));
+  for (Index l = 0; l < whole.depth; l += dots_depth) {
+    const Gemm<S> p = whole.terms(l, std::min(whole.depth, l + dots_depth));
     for (Index j = 0, count = 0; j < p.columns; j += count) {
       count = j + 4 <= p.columns ? 4 : 1;
       for (Index i = 0; i < p.rows; ++i) {
@@ -207,12 +239,12 @@ void multiply_by_dots(const Gemm<S>& whole) {
 template <Real S, Real T = Computed<S>>
 void multiply_by_rows(const Gemm<S>& whole) {
   constexpr Index most_columns = 2048;
-  constexpr Index most_depth = 1024;  // Partial sums keep long ones accurate.
+
   T* sums = reinterpret_cast<T*>(workspace());
   for (Index j = 0; j < whole.columns; j += most_columns) {
     const Index columns = std::min(most_columns, whole.columns - j);
-    for (Index first = 0; first < whole.depth; first += most_depth) {
-      const Gemm<S> p = whole.terms(first, std::min(whole.depth, first + most_depth));
+    for (Index first = 0; first < whole.depth; first += rows_depth) {
+      const Gemm<S> p = whole.terms(first, std::min(whole.depth, first + rows_depth));
       std::fill_n(sums, p.rows * columns, T{0});
       for (Index l = 0, count = 0; l < p.depth; l += count) {
         count = l + 4 <= p.depth ? 4 : 1;

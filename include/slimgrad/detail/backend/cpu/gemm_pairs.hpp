@@ -73,17 +73,20 @@ Matrix<const float> pack_left_pairs(const Gemm<S>& p, Index first, Index end, fl
   return {room, pairs, 1};
 }
 
+inline constexpr Index most_pairs = 384;
+inline Index pairs_depth(Index whole) { return round_up(ceil_div(whole, ceil_div(whole, 2 * most_pairs)), 32); }
+
 template <std::same_as<bfloat16> S>
 void multiply_by_pairs(const Gemm<S>& whole) {
   constexpr Index wide = tile_columns<float>;
-  constexpr Index most_pairs = 384;
+
   constexpr Index most_columns = 256;
   constexpr Index block_rows = Index{16} * tile_rows;
   static_assert((most_columns + block_rows) * most_pairs * sizeof(float) <= workspace_bytes);
   auto* const panels = reinterpret_cast<float*>(workspace());
   float* const strips = panels + most_columns * most_pairs;
 
-  const Index depth = round_up(ceil_div(whole.depth, ceil_div(whole.depth, 2 * most_pairs)), 32);
+  const Index depth = pairs_depth(whole.depth);
   for (Index left = 0; left < whole.columns; left += most_columns) {
     for (Index l = 0; l < whole.depth; l += depth) {
       const Gemm<S> p = whole.part({0, whole.rows}, {left, std::min(whole.columns, left + most_columns)})

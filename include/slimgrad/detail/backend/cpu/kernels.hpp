@@ -8,7 +8,17 @@
 namespace slimgrad::detail::cpu {
 
 /// The primitives that are compiled for each instruction set, apart from the loops of `map`.
-enum class Primitive : std::uint8_t { Map, Gemm, Depthwise, DepthwiseWeight, Gather, ScatterAdd, Argmax, Convert };
+enum class Primitive : std::uint8_t {
+  Map,
+  Gemm,
+  Depthwise,
+  DepthwiseWeight,
+  Gather,
+  ScatterAdd,
+  Argmax,
+  Convert,
+  Decode
+};
 
 template <Primitive Which, Element... Types>
 struct PrimitiveKey {};

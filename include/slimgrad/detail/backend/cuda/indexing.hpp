@@ -1,6 +1,6 @@
 #pragma once
 
-// The primitives that mix element types: gather, scatter, argmax and conversion.
+// The primitives that mix element types: gather, scatter, argmax, conversion and decoding.
 
 #include <algorithm>
 #include <bit>
@@ -10,6 +10,7 @@
 
 #include "slimgrad/detail/backend/cuda/exchange.hpp"
 #include "slimgrad/detail/backend/operands.hpp"
+#include "slimgrad/detail/core/formats.hpp"
 
 namespace slimgrad::detail::cuda {
 
@@ -148,6 +149,30 @@ template <Element From, Element To>
 void convert(const Region<const From>& from, const Target<To>& to) {
   for_each_position<2>(from.shape(), {from.layout(), to.view.layout()},
                        Convert<From, To>{from.data(), to.view.data(), to.write == Write::Add});
+}
+
+template <Real T>
+struct Decode {
+  Coded from;
+  Runs runs;
+  const std::int64_t* ids;
+  IdRange range;
+  Address<T> to;
+
+  __device__ void operator()(const Index* at) const {
+    const Index run = ids != nullptr ? range.position(ids[at[0]]) : at[0];
+    to.set(at[2], run < 0 ? 0 : decode_element(from.format, from.data, from.offset + run * runs.pitch + at[1]));
+  }
+};
+
+template <Real T>
+void decode(const Coded& from, const Runs& runs, const Ids* ids, Address<T> to) {
+  const Shape shape(ids != nullptr ? ids->view.size() : runs.count, runs.length);
+  Layout layouts[] = {Layout(shape), Layout(shape), Layout(shape)};
+  layouts[0].strides = {ids != nullptr ? ids->view.stride(0) : 1, 0};
+  layouts[1].strides = {0, runs.step};
+  const Ids given = ids != nullptr ? *ids : Ids{};
+  for_each_position(shape, layouts, Decode<T>{from, runs, given.view.data(), {given, runs.count}, to});
 }
 
 /// A block takes a row at a time.
