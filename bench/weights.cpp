@@ -1,16 +1,12 @@
 // Times steps of a Llama whose weights are in memory, quantised, lazy or offloaded. bench/weights.sh runs the cases.
 
-#include <atomic>
-#include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <iostream>
-#include <optional>
 #include <slimgrad/io.hpp>
 #include <stdexcept>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "support/command_line.hpp"
@@ -29,33 +25,11 @@ examples::LlamaConfig config_of(const std::string& model) {
   return {.vocabulary = 128'256, .hidden = 14'336, .key_heads = 8};
 }
 
-/// Empties the page cache of a file now, and again every second while it lives, so that no pass finds the file there.
-class ColdCache {
- public:
-  explicit ColdCache(const std::filesystem::path& path) : file_(sg::detail::File::for_reading(path)) {
-    if (!file_ || file_.flush()) throw std::runtime_error("cannot open '" + path.string() + "'");
-    file_.drop_cached(0, 0);
-    thread_ = std::thread([this] {
-      for (int tick = 1; !done_; ++tick) {
-        std::this_thread::sleep_for(std::chrono::milliseconds(50));
-        if (tick % 20 == 0) file_.drop_cached(0, 0);
-      }
-    });
-  }
-
-  ColdCache(const ColdCache&) = delete;
-  ColdCache& operator=(const ColdCache&) = delete;
-
-  ~ColdCache() {
-    done_ = true;
-    thread_.join();
-  }
-
- private:
-  sg::detail::File file_;
-  std::atomic<bool> done_ = false;
-  std::thread thread_;
-};
+void empty_page_cache(const std::filesystem::path& path) {
+  const auto file = sg::detail::File::for_reading(path);
+  if (!file || file.flush()) throw std::runtime_error("cannot open '" + path.string() + "'");
+  file.drop_cached(0, 0);
+}
 
 /// Returns the file that the weights came from.
 std::filesystem::path load(const Model& model, const examples::Options& options) {
@@ -91,12 +65,11 @@ void measure(const Model& model, const Save& save, const Update& update, const e
   if (options.is_on("--report")) std::cout << plan;
   std::printf("planned %.1f MiB", examples::mebibytes(plan.peak_bytes));
 
-  std::optional<ColdCache> cold;
-  if (options.is_on("--cold")) cold.emplace(path);
   const sg::MemoryProfile profile({.max_events = 0});
   std::vector<double> seconds;
   double loss = 0;
   for (int step = options.number("--steps", 0); step > 0; --step) {
+    if (options.is_on("--cold")) empty_page_cache(path);
     seconds.push_back(examples::seconds_of([&] { loss = sg::backward(loss_of(tokens), save, update).item(); }));
   }
   if (!seconds.empty()) {
@@ -133,7 +106,7 @@ int main(int argc, char** argv) {
        {"--steps", "3", "that are timed"},
        {"--budget", "0", "in MiB, with the disk, or 0 for Recompute"},
        {"--folder", "/var/tmp", "for working files and the random weights"},
-       {"--cold", "no", "yes empties the page cache of the weights' file every second"},
+       {"--cold", "no", "yes empties the page cache of the weights' file before each step"},
        {"--report", "no", "yes prints the plan"}},
       report);
 }

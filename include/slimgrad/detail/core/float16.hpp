@@ -36,8 +36,10 @@ SLIMGRAD_FN float value_of(Half half) {
   float value = static_cast<float>(static_cast<std::int32_t>(rest >> 13)) * 0x1p-24F;
   std::uint32_t word = 0;
   memcpy(&word, &value, sizeof(word));
-  const std::uint32_t is_small = exponent == 0 ? ~0U : 0U;
-  word = (word & is_small) | ((rest + ((exponent == 31 ? 224U : 112U) << 23)) & ~is_small);
+  // Masks in the place of branches, so that loops vectorise.
+  const std::uint32_t is_small = 0 - ((exponent - 1) >> 31);
+  const std::uint32_t is_top = 0 - ((exponent + 1) >> 5);
+  word = (word & is_small) | ((rest + (112U << 23) + (112U << 23 & is_top)) & ~is_small);
   word |= std::uint32_t{half.bits & 0x8000U} << 16;
   memcpy(&value, &word, sizeof(value));
   return value;

@@ -112,15 +112,18 @@ class BlockGroup {
     }
   }
 
-  /// Element `16 * half + i`. A loop over `i` vectorises.
-  SLIMGRAD_FN float operator()(int half, int i) const {
-    const float scaled = scales_[half] * static_cast<float>(integer(half, i));
-    return has_shift ? scaled + shift_ : scaled;
-  }
-
- private:
   static constexpr bool has_shift = F == Format::Q4_1 || F == Format::Q5_1 || F == Format::Q4_K || F == Format::Q5_K;
 
+  /// Element `16 * half + i`.
+  SLIMGRAD_FN float operator()(int half, int i) const { return scaled(half, static_cast<float>(integer(half, i))); }
+
+  /// V is a float, or several.
+  template <std::constructible_from<float> V>
+  [[nodiscard]] SLIMGRAD_FN V scaled(int half, V integers) const {
+    return has_shift ? V(scales_[half]) * integers + V(shift_) : V(scales_[half]) * integers;
+  }
+
+  /// A loop over `i` vectorises.
   [[nodiscard]] SLIMGRAD_FN int integer(int half, int i) const {
     const int at = 16 * half + i;
     if constexpr (F == Format::Q8_0) {
@@ -134,6 +137,7 @@ class BlockGroup {
     }
   }
 
+ private:
   float scales_[2] = {};
   float shift_ = 0;
   const std::uint8_t* low_ = nullptr;
@@ -149,7 +153,7 @@ SLIMGRAD_FN float decode_element(const void* data, Index i) {
   if constexpr (F == Format::F32) {
     return read_unaligned<float>(bytes + 4 * i);
   } else if constexpr (F == Format::F16) {
-    return value_of(read_unaligned<Half>(bytes + 2 * i));
+    return value_of(Half{read_unaligned<std::uint16_t>(bytes + 2 * i)});
   } else if constexpr (F == Format::BF16) {
     return read_unaligned<bfloat16>(bytes + 2 * i);
   } else {

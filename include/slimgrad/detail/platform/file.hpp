@@ -135,9 +135,10 @@ class File {
 
   /// Starts reading a range into the page cache.
   void read_ahead(std::uint64_t offset, std::uint64_t bytes) const {
-    constexpr std::uint64_t most =
-        128 << 10;  // Linux cuts a request down to the device's limit, which may be this low.
-    for (std::uint64_t done = 0; done < bytes; done += most)
+    if (bytes > 0) advise(offset, bytes, POSIX_FADV_WILLNEED);
+    // Linux cuts a request down to the device's limit, which may be this low. Asking for what is there costs little.
+    constexpr std::uint64_t most = 128 << 10;
+    for (std::uint64_t done = most; done < bytes; done += most)
       advise(offset + done, std::min(most, bytes - done), POSIX_FADV_WILLNEED);
   }
 

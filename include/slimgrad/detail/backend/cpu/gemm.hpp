@@ -39,8 +39,15 @@ struct Method {
         const bool along_depth = stored.row_stride == 1;
         const Index length = along_depth ? p.depth : some.end - first;
         const Index pitch = along_depth ? stored.column_stride : stored.row_stride;
-        for (Index i = 0; i < (along_depth ? some.end - first : p.depth); ++i)
+        const Index runs = along_depth ? some.end - first : p.depth;
+        const auto* const start = static_cast<const char*>(p.coded.data) + bytes_of(p.coded.format, p.coded.offset);
+        const auto pitch_bytes = static_cast<Index>(bytes_of(p.coded.format, pitch));
+        const auto run_bytes = static_cast<Index>(bytes_of(p.coded.format, length));
+        for (Index i = 0; i < runs; ++i) {
+          for (Index at = 0; i + 8 < runs && at < run_bytes + 64; at += 64)
+            __builtin_prefetch(start + (i + 8) * pitch_bytes + at);
           decode_run(p.coded, i * pitch, length, 1, room + i * length);
+        }
         operand = along_depth == left ? Matrix<const S>{room, length, 1} : Matrix<const S>{room, 1, length};
         run(p);
       }

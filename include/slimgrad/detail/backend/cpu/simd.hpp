@@ -105,6 +105,31 @@ struct Simd {
 #endif
   }
 
+  SLIMGRAD_HOST_FN static Simd load(const std::int8_t* from)
+    requires std::same_as<T, float>
+  {
+#if defined(EIGEN_VECTORIZE_AVX512)
+    return of(_mm512_maskz_cvtepi32_ps(
+        0xFFFF, _mm512_maskz_cvtepi8_epi32(0xFFFF, _mm_loadu_si128(reinterpret_cast<const __m128i*>(from)))));
+#elif defined(EIGEN_VECTORIZE_AVX2)
+    return of(_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from)))));
+#else
+    T values[width];
+    for (int i = 0; i < width; ++i) values[i] = from[i];
+    return load(values);
+#endif
+  }
+
+  /// The same as `store`, for numbers that are not subnormal.
+  template <Real U>
+  SLIMGRAD_HOST_FN void store_normal(U* to) const {
+#ifdef SLIMGRAD_BFLOAT16_DOTS
+    if constexpr (std::same_as<U, bfloat16>)
+      return _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), std::bit_cast<__m256i>(_mm512_cvtneps_pbh(packet)));
+#endif
+    store(to);
+  }
+
   SLIMGRAD_HOST_FN void store(T* to) const { ei::pstoreu(to, packet); }
 
   /// Rounds as bfloat16's constructor does.
