@@ -51,6 +51,8 @@ function(slimgrad_add_program name)
   add_executable(${name} ${ARGN})
   if(SLIMGRAD_NVCC)
     set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CUDA)
+    # This build only checks that all compiles and links, and the engine is checked with optimisation.
+    set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Check>:-Xcompiler=-O0>)
     target_link_libraries(${name} PRIVATE slimgrad_gpu_engine)
   endif()
   target_link_libraries(${name} PRIVATE slimgrad_program)

@@ -111,6 +111,7 @@ if(NOT SLIMGRAD_NVCC)
 
   slimgrad_add_python_test(profile_files profile/check_files.py $<TARGET_FILE:suite>)
   slimgrad_add_program(resnet_logits EXCLUDE_FROM_ALL resnet/logits.cpp)
+  slimgrad_add_program(gguf_copy EXCLUDE_FROM_ALL io/gguf_copy.cpp)
 
   set(run_skipped $<TARGET_FILE:suite> --no-skip)
   slimgrad_add_ranks_test(two_ranks 2 ${run_skipped} --test-suite=ranks)

@@ -61,8 +61,8 @@ void save(const M& model, const std::filesystem::path& path, const SaveOptions& 
 /// only where that is, and a digest. After data-parallel training every rank must call it, and rank 0 writes.
 template <Module M>
 void save_checkpoint(const M& model, const std::filesystem::path& path,
-                     const std::map<std::string, std::string>& strings = {}) {
-  detail::save_checkpoint(detail::all_fields(model), path, strings);
+                     const std::map<std::string, std::string>& strings = {}, const CheckpointOptions& options = {}) {
+  detail::save_checkpoint(detail::all_fields(model), path, strings, options);
 }
 
 /// Restores all that `save_checkpoint` wrote, and returns the strings.

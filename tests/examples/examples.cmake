@@ -105,7 +105,7 @@ set(benchmarks ${PROJECT_SOURCE_DIR}/bench/steps.cpp)
 if(NOT SLIMGRAD_NVCC)
   list(APPEND benchmarks ${PROJECT_SOURCE_DIR}/bench/budget.cpp ${PROJECT_SOURCE_DIR}/bench/profile.cpp
     ${PROJECT_SOURCE_DIR}/bench/guard.cpp ${PROJECT_SOURCE_DIR}/bench/scaling.cpp ${PROJECT_SOURCE_DIR}/bench/weights.cpp
-    ${CMAKE_CURRENT_SOURCE_DIR}/resnet/logits.cpp)
+    ${CMAKE_CURRENT_SOURCE_DIR}/resnet/logits.cpp ${CMAKE_CURRENT_SOURCE_DIR}/io/gguf_copy.cpp)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/programs.d)
   expect(peak_is_resident 0 "is (9[7-9]|10[0-2])\\.[0-9]% of the resident" profile --pairs 0)
   expect(bad_isa 1 "error: .*SLIMGRAD_ISA is 'avx3' but must be sse2, " optimizer_in_backward)

@@ -58,11 +58,47 @@ TEST_CASE("a checkpoint has what was trained and refers to the base, which comes
     sg::io::save_checkpoint(resumed, folder.path / "again");
     CHECK(bytes_of(folder.path / "again") == bytes_of(run));
     const Tuned weights_only;
-    sg::io::load(weights_only, run);
+    const sg::io::LoadReport report = sg::io::load(weights_only, run);
+    const auto& [ignored, left] = report;
+    CHECK((ignored.empty() && left.empty()));
     CHECK(weights_of(weights_only) == weights_of(model));
     CHECK(values_of(sg::io::read(run, "layer.bias")) == values_of(model.layer.bias));
     CHECK(resumed.step() == model.step());
     CHECK(weights_of(resumed) == weights_of(model));
+  }
+}
+
+TEST_CASE("a checkpoint gives the values that were saved, whatever the base's format and the state of the target") {
+  const Scratch folder;
+  const auto run = folder.path / "run";
+  const auto make = []<class T>(T) { return frozen(TensorOf<T>::zeros({32, 32})); };
+  const Parameter original = frozen(Tensor::randn({32, 32}));
+  sg::io::save(original, folder.path / "dense.gguf");
+  sg::quantize(original, sg::Format::Q8_0);
+  sg::io::save(original, folder.path / "blocks.gguf");
+  for (int way = 0; way < 8; ++way) {
+    INFO("way ", way);
+    const auto w = make(Brain{});
+    w.tied().set_trainable(true);  // So that blocks are decoded.
+    sg::io::load(w, folder.path / (way % 2 == 0 ? "dense.gguf" : "blocks.gguf"),
+                 {.transpose = std::vector<std::string>(way / 2 % 2, "*")});
+    w.tied().set_trainable(false);
+    if (way >= 4) sg::quantize(w, sg::Format::Q4_0);
+    sg::io::save_checkpoint(w, run);
+    CHECK(std::filesystem::file_size(run) < 500);
+    CHECK(values_of(sg::io::read<Brain>(run, "")) == values_of(w));
+    const auto restored = [&](const auto& target) {
+      sg::io::load_checkpoint(target, run);
+      return values_of(sg::cast<Brain>(target));
+    };
+    CHECK(restored(make(Brain{})) == values_of(w));
+    CHECK(restored(ParameterOf<Brain>(TensorOf<Brain>::zeros({32, 32}))) == values_of(w));
+    const auto early = make(Brain{});
+    sg::quantize(early, sg::Format::Q8_0);
+    CHECK(restored(early) == values_of(w));
+    const auto wider = make(0.0F);
+    CHECK(restored(wider) == values_of(w));
+    if (way < 4) CHECK(values_of(wider) == values_of(w));
   }
 }
 
@@ -95,6 +131,7 @@ TEST_CASE("a checkpoint is whole where the base could not be had again") {
   Tuned model;
   model.load_base(base, {.lazy = true});
   SUBCASE("it has been deleted") {}
+  SUBCASE("it is asked to be") { sg::io::save_checkpoint(model, run, {}, {.self_contained = true}); }
   SUBCASE("the weight has changed") {
     model.layer.weight.assign(model.layer.weight * 2);
     model.layer.bias.assign(Tensor::ones({64}));

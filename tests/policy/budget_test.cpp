@@ -96,7 +96,7 @@ TEST_CASE("Budget searches once for each shape of graph, and again only if the s
 
     Estimate estimate() override {
       ++estimates;
-      return {held.total + 100 * kept(), 20 - static_cast<double>(kept())};
+      return {held.total + 100 * kept(), 20 - static_cast<double>(kept()), 0};
     }
     [[nodiscard]] std::uint64_t fingerprint() const override { return shape; }
     [[nodiscard]] bool is_region() const override { return false; }
@@ -123,4 +123,13 @@ TEST_CASE("Budget searches once for each shape of graph, and again only if the s
   CHECK(!step.searches(0, 10));
   step.shape = ~step.shape;
   CHECK(step.searches(0, 10));
+}
+
+TEST_CASE("Budget does not plan on more disk than there is") {
+  const ResidualNet model(16, 4, 4);
+  const Tensor loss = sg::mean(model(Tensor::zeros({Index{1} << 42, 4})));  // Each value takes 64 TiB.
+  const auto smallest = [&](const std::string& folder) {
+    return error_of<sg::OutOfMemory>([&] { sg::plan(loss, Budget{0, folder}); }).smallest_budget;
+  };
+  CHECK(smallest("no such folder, so its room is not known") < smallest(std::filesystem::temp_directory_path()));
 }

@@ -70,6 +70,25 @@ TEST_CASE("a lazy weight may be of another type in its file, and transposed") {
   CHECK(output("flipped", {.transpose = {"weight"}, .leave = {"lora_?.*"}, .lazy = true}) == expected);
 }
 
+TEST_CASE("weights that are stored transposed come in slabs too") {
+  const Scratch folder;
+  const Slabs slabs(4);
+  const Threads threads(1);
+  const auto make = [] { return TiedModel<float>(20, 6, 70); };
+  sg::io::save(make(), folder.path / "model", {.transpose = {"weight"}});
+  const auto gradient = [&](bool lazy) {
+    TiedModel<float> model = make();
+    sg::set_trainable(model, false);
+    model.up.bias.set_trainable(true);
+    sg::io::load(model, folder.path / "model", {.transpose = {"weight"}, .lazy = lazy});
+    const Profile profile;
+    step_as_planned(model.loss(), sg::save::Recompute{}, sg::update::Accumulate{});
+    if (lazy) CHECK(profile.peak_bytes(Category::Parameter) < 2 * 4 * 6 * 70);
+    return values_of(model.up.bias.grad());
+  };
+  CHECK(gradient(true) == gradient(false));
+}
+
 TEST_CASE(
     "a chain holds a slab of its lazy weights, an embedding none, and the plan and the profile say where they are") {
   const Scratch folder;
@@ -164,6 +183,8 @@ TEST_CASE(
     sg::io::save(layers, folder.path / (lazy ? "lazy" : "resident"));
     CHECK(values_of(tied) == shared);
     CHECK(values_of(layers[2].weight) != shared);
+    sg::io::load(layers[0].weight, folder.path / "source", {.rename = {{"0.weight", ""}}, .ignore = {"?*"}});
+    CHECK(impl_of(layers[0].weight).is_plain());
   }
   CHECK(bytes_of(folder.path / "lazy") == bytes_of(folder.path / "resident"));
   CHECK(bytes_of(folder.path / "source") == source);

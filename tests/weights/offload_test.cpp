@@ -101,14 +101,14 @@ TEST_CASE("an offloaded model loads, saves, resumes, copies and transfers withou
   SUBCASE("a checkpoint") { sg::io::load_checkpoint(other, folder.path / "offloaded"); }
   SUBCASE("a transfer") { sg::transfer(model, other); }
   SUBCASE("transfers through float on the CPU") {
-    std::vector<sg::Parameter<>> wide;
-    for (const auto& handle : sg::parameters(model)) wide.emplace_back(sg::Tensor<>::zeros(handle.shape()));
+    std::vector<sg::Parameter<>> floats;
+    for (const auto& handle : sg::parameters(model)) floats.emplace_back(sg::Tensor<>::zeros(handle.shape()));
     auto from = sg::parameters(model);
     auto to = sg::parameters(other);
-    if (on_gpu) sg::offload(wide, folder.path);
-    sg::transfer(from, wide);
+    if (on_gpu) sg::offload(floats, folder.path);
+    sg::transfer(from, floats);
     CHECK(sg::live_bytes() == 0);
-    sg::transfer(wide, to);
+    sg::transfer(floats, to);
   }
   CHECK(live_bytes() == 0);
   step(other);
@@ -149,6 +149,22 @@ TEST_CASE("a disk with no room is found before anything changes") {
   CHECK(weights_of(model) == before);
   const FileSizeLimit limit(3 * bytes);
   step();
+}
+
+TEST_CASE("a working file uses its gaps again, as zeros") {
+  const Scratch folder;
+  const TiedModel<float> model(100, 16, 8);
+  const TiedModel<float> resident(100, 16, 8);
+  sg::offload(model, folder.path);
+  const FileSizeLimit limit(40'000);
+  for (int i = 0; i < 20; ++i) sg::copy_weights(resident, model, 0.5);
+  // A policy of the user's need not pass on all that its inner one intends.
+  struct Wrapper {
+    InBackward<sg::Adam> inner{sg::Adam{}};
+    void update(const sg::update::Gradient<float, Device>& gradient) const { inner.update(gradient); }
+  };
+  for (const auto* each : {&model, &resident}) sg::backward(each->loss(), sg::save::Keep{}, Wrapper{});
+  CHECK(weights_of(model) == weights_of(resident));
 }
 
 TEST_CASE("a killed process leaves its last checkpoint whole and no working file, and cannot touch its parent's" *

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 #include <span>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include "slimgrad/detail/backend/host_store.hpp"
 #include "slimgrad/detail/plan/budget_search.hpp"
+#include "slimgrad/detail/platform/file.hpp"
 #include "slimgrad/policy/disk.hpp"
 #include "slimgrad/policy/recompute.hpp"
 
@@ -36,7 +38,11 @@ struct Budget {
   friend detail::Access;
 
   void search(std::span<Value> values, detail::Estimator& estimator) const {
-    detail::place_within(values, estimator, bytes);
+    // Rounded down, by up to a quarter, so that a placement can be used again while the room changes a little.
+    const std::size_t room =
+        folder.empty() ? detail::no_limit : detail::free_disk_bytes(folder).value_or(detail::no_limit);
+    const std::size_t unit = std::max<std::size_t>(std::bit_floor(room) / 4, 1);
+    detail::place_within(values, estimator, bytes, room / unit * unit);
   }
 
   /// A GPU is far quicker than a CPU beside a disk. It is 0 if there is nowhere to offload to.

@@ -14,7 +14,8 @@ namespace slimgrad {
 class DetectAnomaly {
  public:
   template <detail::OnDemand Demand = detail::OnDemand{}>
-  DetectAnomaly() : outer_(std::exchange(current_, detail::finding_anomalies<Demand>())) {}
+  DetectAnomaly()
+      : current_(detail::anomaly_mode()), outer_(std::exchange(current_, detail::finding_anomalies<Demand>())) {}
 
   /// Messages call the model's parameters by their field paths.
   template <Module M>
@@ -27,7 +28,7 @@ class DetectAnomaly {
   ~DetectAnomaly() { current_ = outer_; }
 
  private:
-  const detail::AnomalyMode*& current_ = detail::anomaly_mode();
+  const detail::AnomalyMode*& current_;
   const detail::AnomalyMode* outer_;
 };
 

@@ -67,7 +67,13 @@ template <Device D>
                                     FunctionRef<void(const GradientSlab&, const List<void*>&)> update) {
   const ParameterImpl& parameter = *whole.parameter;
   const UpdateWindow window(rule, parameter);
-  char* const room = static_cast<char*>(whole.scratch);
+  // A policy that does not pass on its inner policy's Intent has had no scratch planned.
+  const std::size_t unplanned = window.bytes() + bytes_of(computed(parameter.type), rule.layout.scratch);
+  const Buffer own =
+      whole.scratch != nullptr
+          ? Buffer()
+          : Buffer(allocator<D>(), unplanned, {Category::Temporary, "update", Shape(unplanned), parameter.sequence});
+  char* const room = static_cast<char*>(own ? own.data() : whole.scratch);
   const Index count = whole.place.shape.elements();
   for (Index done = 0; done < count; done += window.piece) {
     GradientSlab part = whole;

@@ -51,7 +51,8 @@ void blend_into(ParameterImpl& source, ParameterImpl& target, double fraction) {
   if constexpr (Real<T>) {
     // Nothing changes a lazy or quantised value in place, so a frozen copy can share it.
     if (fraction == 1 && !target.trainable && !target.statistic && source.device == target.device &&
-        (source.is_lazy() || (source.coding.format && target.residence.holds(target.device, source.value)))) {
+        ((source.is_lazy() && !target.residence) ||
+         (source.coding.format && target.residence.holds(target.device, source.value)))) {
       target.share_value(source);
       target.version += 2;
       return;
@@ -77,7 +78,7 @@ void blend_into(ParameterImpl& source, ParameterImpl& target, double fraction) {
 inline namespace engine {
 
 /// Gives the parameter the value of `edge`, whose Tensor is about to be destroyed. A lazy initializer stays lazy, and a
-/// buffer that nothing else holds is taken over.
+/// buffer that nothing else holds is taken over. A Tensor's node is never a parameter, so it holds its own value.
 template <Element T, Device D>
 [[gnu::cold]] void assign_parameter(ParameterImpl& parameter, const Edge& edge) {
   if (edge.shape() != parameter.shape()) {
@@ -95,8 +96,7 @@ template <Element T, Device D>
                                                      parameter.purpose(Category::Parameter, "assign"));
     write_back<D>(reinterpret_cast<char*>(const_cast<T*>(dense.data())), made, 0, made.bytes());
     parameter.set(made);
-  } else if (const Region<const Computed<T>> view =
-                 static_cast<const Region<const Computed<T>>&>(read_view<T, D>(edge));
+  } else if (const auto view = node.region<Computed<T>>(dense_value<D>(edge).data(), edge.layout);
              whole && edge.node.use_count() == 1 && !node.value.is_shared()) {
     parameter.set(std::move(node.value));
     parameter.value.repurpose(parameter.purpose(Category::Parameter, "assign"));

@@ -60,7 +60,7 @@ struct BufferMove {
     to.buffer->repurpose(purpose);
     staging.copy(
         initializer ? source_of(*initializer, from.type, shape) : CopySource{&encoding_of(from.type), shape, read},
-        to.type, [this](std::size_t offset, std::size_t count, const char* piece) {
+        to.type, std::nullopt, [this](std::size_t offset, std::size_t count, const char* piece) {
           to.buffer->count_front(offset + count);
           write_bytes(*to.device, piece, *to.buffer, offset, count);
         });

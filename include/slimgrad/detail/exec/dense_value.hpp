@@ -80,8 +80,6 @@ template <Device D>
     if (remote) write_back<D>(data, made, bytes_of(parameter.type, first), bytes_of(parameter.type, count));
   }
   parameter.set(made);
-  parameter.residence = residence;
-  if (residence) initialize_in_pieces(parameter);
 }
 
 }  // namespace slimgrad::detail

@@ -57,6 +57,7 @@ std::string quantize_parameter(ParameterImpl& parameter, Format format) {
   // Loading it again in this format would give the same value.
   const bool keeps_origin =
       parameter.origin_version == parameter.version && (parameter.is_lazy() || !parameter.coding.format);
+  if (parameter.coding.format) parameter.materialize();
   if (parameter.is_pending()) {
     parameter.coding = coding;
     initialize_in_pieces(parameter);

@@ -86,7 +86,7 @@ class ReadAhead {
       if (window.kind == WeightWindow::Kind::Rows) return;
       if (window.kind == WeightWindow::Kind::Whole)
         return add(parameter.value, parameter.stored_bytes(window.first), window.fetched_bytes);
-      if (link.layout->strides[window.axis] == 1) return add(parameter.value, 0, parameter.value.bytes());
+      if (window.stored.strides[window.axis] == 1) return add(parameter.value, 0, parameter.value.bytes());
       in_slabs.push_back(&parameter.value);
     });
     if (measuring) return;

@@ -126,7 +126,7 @@ class Transfer {
     const bool is_alike = from.type == to.type && from.device == to.device;
     if (from.coding.format && !is_alike) from.materialize();
     move.coding = from.coding;
-    if (from.is_lazy()) {
+    if (from.is_lazy() && (from.type != Type::Double || from.coding.format)) {
       move.value = from.value;
       move.coding =
           Coding::of(to.type, from.coding.format ? from.coding.format : format_of(from.type), from.coding.transposed);

@@ -48,13 +48,15 @@ class WeightFetcher {
       if (open.parameter->is_remote() && (slab.opens || slab.first == start)) {
         fetch_part(
             open,
-            open.layout->sliced(window.axis, start, std::min(open.layout->shape[window.axis], start + window.columns)),
+            window.stored.sliced(window.axis, start, std::min(open.layout->shape[window.axis], start + window.columns)),
             open.fetched(slab));
       }
       if (const std::optional<Format> format = open.parameter->coding.format; format && window.decodes) {
-        const Layout part = in_memory_order(stored_layout(open, slab));
+        // The elements get the order that they would have in memory, whichever way round they are stored.
+        Layout part = stored_layout(open, slab);
+        if (open.layout->strides[0] == 1) part = part.transposed(0, 1);
         decode_as<D>(open.parameter->type, {*format, stored(open, slab), part.offset},
-                     {part.shape[0], part.shape[1], part.strides[0]}, open.decoded(slab));
+                     {part.shape[0], part.shape[1], part.strides[0], part.strides[1]}, open.decoded(slab));
       }
     }
     if (read_ahead_ == nullptr || slab.worker > 0 || open_.empty()) return;
@@ -144,10 +146,10 @@ class WeightFetcher {
   /// Where the slab's elements are in `stored`.
   static Layout stored_layout(const Open& open, const WorkTile& slab) {
     const int axis = open.window->axis;
-    Layout part = open.layout->sliced(axis, slab.first, slab.end);
+    Layout part = open.window->stored.sliced(axis, slab.first, slab.end);
     if (!open.parameter->is_remote()) return part;
     const Index start = open.start_of(slab);
-    const Index skipped = (open.layout->offset + start * part.strides[axis]) % open.parameter->block();
+    const Index skipped = (open.window->stored.offset + start * part.strides[axis]) % open.parameter->block();
     part.strides[part.strides[0] == 1 ? 1 : 0] = open.window->pitch;
     part.offset = skipped + (slab.first - start) * part.strides[axis];
     return part;

@@ -82,8 +82,8 @@ inline void require_updatable(const ParameterImpl& parameter) {
   if (parameter.is_lazy()) {
     fail<ValueError>("backward: ", describe(parameter),
                      " is trainable, but stays in the file that it was loaded from, which is ",
-                     "never written to. Freeze it and train an nn::Lora over it, or call sg::offload(model, folder) to "
-                     "train a copy");
+                     "never written to. Freeze it and train an nn::Lora over it, or call sg::offload(model, folder) ",
+                     "now that it is trainable");
   }
   fail<ValueError>("backward: ", describe(parameter), " is trainable, but is quantised to ",
                    info_of(*parameter.coding.format).name, ". Freeze it and train an nn::Lora over it");

@@ -103,8 +103,8 @@ class ParameterImpl final : public Leaf {
     if (is_low_precision(element)) start_rounding_stream(next_rounding_stream());
   }
 
-  /// Whether the value stays in a user's file.
-  [[nodiscard]] bool is_lazy() const { return value.file() != nullptr && !value.file()->is_writable(); }
+  /// Whether the value stays in a file that no step writes to: a user's, or the one that merging has put it in.
+  [[nodiscard]] bool is_lazy() const { return value.file() != nullptr && !(residence && value.file()->is_writable()); }
   [[nodiscard]] bool is_remote() const {
     return value ? detail::is_remote(device, value) : static_cast<bool>(residence);
   }

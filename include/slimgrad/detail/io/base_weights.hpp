@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 
+#include "slimgrad/detail/exec/quantize_fields.hpp"
 #include "slimgrad/detail/graph/stored_value.hpp"
 #include "slimgrad/detail/io/checkpoint_format.hpp"
 #include "slimgrad/detail/io/header.hpp"
@@ -59,9 +60,17 @@ inline void add_frozen_entries(Header& header, const Path& path) {
         !member(item, "digest").is_number_unsigned() ||
         (item.contains("format") && !(format && info_of(*format).can_encode)))
       return false;
-    const BaseReference base{item["path"].get<std::string>(),    item["tensor"].get<std::string>(),
-                             member(item, "transposed") == true, item["digest"].get<std::uint64_t>(),
-                             member(item, "lazy") == true,       format};
+    const Json& name_of_type = member(item, "type");
+    const Type type = name_of_type == info_of(Type::Bfloat16).name ? Type::Bfloat16
+                      : name_of_type == info_of(Type::Double).name ? Type::Double
+                                                                   : Type::Float;
+    const BaseReference base{item["path"].get<std::string>(),
+                             item["tensor"].get<std::string>(),
+                             member(item, "transposed") == true,
+                             item["digest"].get<std::uint64_t>(),
+                             member(item, "lazy") == true,
+                             type,
+                             format};
     return header.entries.emplace(name, Entry{.file = file, .name = name, .format = {}, .lengths = {}, .base = base})
         .second;
   });
@@ -82,12 +91,13 @@ class BaseFiles {
 
   /// What a checkpoint at `path` can write in the place of the parameter's value, or a JSON null.
   Json reference_to(const ParameterImpl& parameter, const Path& path) {
-    const Entry* const entry = parameter.trainable || parameter.statistic ? nullptr : origin_of(parameter);
+    const Entry* const entry = !why_not_frozen(parameter).empty() ? nullptr : origin_of(parameter);
     std::error_code ignored;
     if (entry == nullptr || std::filesystem::equivalent(path, entry->file->absolute_path(), ignored)) return {};
     const WeightOrigin& origin = *parameter.origin;
     Json item{{"path", origin.path.string()}, {"tensor", origin.tensor}, {"digest", origin.digest.value_or(0)}};
     if (origin.transposed) item["transposed"] = true;
+    if (parameter.type != Type::Float) item["type"] = info_of(parameter.type).name;
     if (parameter.is_lazy()) item["lazy"] = true;
     if (const std::optional<Format> format = quantized(parameter, *entry)) item["format"] = info_of(*format).name;
     const bool is_text = item.dump(-1, ' ', false, Json::error_handler_t::ignore) ==
@@ -115,7 +125,22 @@ class BaseFiles {
 
   /// The format that the parameter was given when or after it was loaded from the entry.
   static std::optional<Format> quantized(const ParameterImpl& parameter, const Entry& entry) {
-    return parameter.is_lazy() || entry.source().encoding->block() > 1 ? std::nullopt : parameter.coding.format;
+    const Encoding& stored = *entry.source().encoding;
+    const bool is_as_stored =
+        stored.block() > 1 && stored.format == parameter.coding.format && !parameter.origin->transposed;
+    return parameter.is_lazy() || is_as_stored ? std::nullopt : parameter.coding.format;
+  }
+
+  /// The values that the saved model had, given the entry that they came from.
+  static CopySource values_of(const Entry& from, const BaseReference& base, const Entry& entry) {
+    CopySource source = entry.source();
+    const Index block = base.quantized ? info_of(*base.quantized).block : 1;
+    if (base.transposed && source.shape.rank() == 2) source = transposed(source);
+    if (!source.encoding->is_real || source.transposed != base.transposed ||
+        (block > 1 && (source.shape.rank() == 0 || source.seen_shape()[-1] % block != 0))) {
+      from.file->refuse("is a damaged checkpoint: its record of ", from.name, " does not fit the tensor that it names");
+    }
+    return converted_source(source, base.type, base.quantized, allocator<Cpu>());
   }
 
  private:

@@ -24,7 +24,9 @@ struct BaseReference {
   bool transposed = false;
   std::uint64_t digest = 0;
   bool lazy = false;
-  std::optional<Format> quantized = std::nullopt;  // What the model had made of it.
+  // What the model had made of it.
+  Type type = Type::Float;
+  std::optional<Format> quantized = std::nullopt;
 };
 
 struct Entry {

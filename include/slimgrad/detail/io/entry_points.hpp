@@ -2,11 +2,13 @@
 
 // What <slimgrad/io.hpp> needs to know of this folder.
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -52,6 +54,12 @@ struct LoadReport {
   std::vector<std::string> left;
   /// The fields that `quantize` or `lazy` could not be applied to, each with the reason.
   std::vector<std::pair<std::string, std::string>> exempt{};
+
+  /// `auto [ignored, left] = load(...)` gives the first two.
+  template <std::size_t I>
+  [[nodiscard]] std::vector<std::string> get() const {
+    return I == 0 ? ignored : left;
+  }
 };
 
 struct SaveOptions {
@@ -59,6 +67,11 @@ struct SaveOptions {
   detail::io::Patterns transpose{};  ///< Matrices to store as [inputs, outputs], by their names in the model.
   detail::io::Patterns only{};       ///< The fields to store, if not all, by their names in the model.
   Metadata metadata{};
+};
+
+struct CheckpointOptions {
+  bool self_contained =
+      false;  ///< Frozen weights are stored too, so that the files that they came from are not needed.
 };
 
 }  // namespace io
@@ -88,9 +101,18 @@ io::Strings load_checkpoint(const Fields& fields, const io::Path& path, ProcessG
                             const AnyUpdatePolicy* policy = nullptr);
 
 template <OnDemand = OnDemand{}>
-void save_checkpoint(const Fields& fields, const io::Path& path, const io::Strings& strings);
+void save_checkpoint(const Fields& fields, const io::Path& path, const io::Strings& strings,
+                     const slimgrad::io::CheckpointOptions& options);
 
 }  // namespace engine
 }  // namespace detail
 
 }  // namespace slimgrad
+
+template <>
+struct std::tuple_size<slimgrad::io::LoadReport> : std::integral_constant<std::size_t, 2> {};
+
+template <std::size_t I>
+struct std::tuple_element<I, slimgrad::io::LoadReport> {
+  using type = std::vector<std::string>;  // NOLINT(readability-identifier-naming): the name is the standard's
+};

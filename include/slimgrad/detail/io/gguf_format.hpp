@@ -3,6 +3,7 @@
 // A GGUF file is "GGUF", a version, the numbers of tensors and of metadata, the metadata, a description of each tensor,
 // and then the tensors, each aligned. A shape is written with its last axis first.
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -12,8 +13,13 @@ namespace slimgrad::detail::io::gguf {
 inline constexpr std::uint32_t version = 3;
 inline constexpr std::uint32_t usual_alignment = 32;
 inline constexpr const char* alignment_key = "general.alignment";
+inline constexpr const char* alignment_rule = " must be a uint32, and a power of 2 up to 2^20";
 inline constexpr std::size_t most_axes = 4;
 inline constexpr std::size_t longest_name = 63;  // Of a tensor, for ggml.
+
+inline bool is_alignment(const std::uint32_t* value) {
+  return value != nullptr && std::has_single_bit(*value) && *value <= 1U << 20;
+}
 
 /// The names of the types of tensors, by number. Those that were withdrawn are empty.
 inline constexpr std::string_view tensor_types[] = {

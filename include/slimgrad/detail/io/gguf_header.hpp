@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 #include <iterator>
 #include <string>
@@ -29,8 +28,7 @@ class GgufHeader {
       std::visit([this](const auto& held) { this->put(held); }, value);
       if (key != gguf::alignment_key) continue;
       const auto* const given = std::get_if<std::uint32_t>(&value);
-      if (given == nullptr || !std::has_single_bit(*given) || *given > 1U << 20)
-        fail<ValueError>("save: ", key, " must be a std::uint32_t, and a power of 2 up to 2^20");
+      if (!gguf::is_alignment(given)) fail<ValueError>("save: ", key, gguf::alignment_rule);
       alignment_ = *given;
     }
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <iterator>
@@ -135,8 +134,7 @@ class GgufReader {
       Value value = next_value(key, all != nullptr);
       if (key == gguf::alignment_key) {
         const auto* const alignment = std::get_if<std::uint32_t>(&value);
-        if (alignment == nullptr || !std::has_single_bit(*alignment))
-          file_->refuse("is damaged: its ", key, " must be a uint32 and a power of 2");
+        if (!gguf::is_alignment(alignment)) file_->refuse("is damaged: its ", key, gguf::alignment_rule);
         alignment_ = *alignment;
       }
       if (const auto* const parts = std::get_if<std::uint16_t>(&value);

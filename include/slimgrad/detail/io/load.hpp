@@ -44,8 +44,8 @@ Edge read_tensor(const io::Path& path, const std::string& name, Type type, const
   }
   io::BaseFiles bases;
   const std::optional<io::BaseReference>& base = found->second.base;
-  CopySource source = (base ? bases.resolve(found->second, *base) : found->second).source();
-  if (base && base->transposed && source.shape.rank() == 2) source = transposed(source);
+  const CopySource source = base ? io::BaseFiles::values_of(found->second, *base, bases.resolve(found->second, *base))
+                                 : found->second.source();
   const Shape shape = source.seen_shape();
   const Buffer buffer(device.allocator(), bytes_of(type, source.shape.elements()), {Category::Input, "read", shape});
   write_all(io::staging_for(shape.elements()), source, type, std::nullopt, device, buffer);

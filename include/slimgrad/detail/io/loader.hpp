@@ -76,7 +76,7 @@ class Loader {
   /// new one.
   const Buffer& plan_buffer(const Entry& entry, ParameterImpl& parameter, Type type, const Buffer& old, Purpose purpose,
                             const ShardSpec& shard = {}) {
-    CopySource source = checked(entry, false, purpose.shape, type);
+    CopySource source = checked(entry, entry.source(), false, purpose.shape, type);
     if (shard) source = own_shard(source, shard);
     purpose.shape = source.shape;
     const Residence residence = purpose.category == Category::Gradient ? Residence{} : parameter.residence;
@@ -128,27 +128,50 @@ class Loader {
     CopySource source;
   };
 
+  /// Where a weight is to come from, and how it is to be stored.
+  struct Request {
+    const Entry* entry;
+    bool transposed;
+    bool lazy;
+    std::optional<Format> format;
+    bool converts_blocks = false;
+    std::optional<CopySource> values = std::nullopt;  // If set, they take the place of the entry's.
+  };
+
+  /// Returns false if the parameter has the base weight already, as the saved model had it.
+  bool follow_reference(const BaseReference& base, const ParameterImpl& parameter, Request& request) {
+    const Entry& reference = *request.entry;
+    const Entry* const own = bases_.own_copy(parameter, base);
+    const bool is_alike = parameter.type == base.type && !request.transposed && !request.format;
+    if (own != nullptr && is_alike && !request.lazy && BaseFiles::quantized(parameter, *own) == base.quantized)
+      return false;
+    request.entry = own != nullptr ? own : &bases_.resolve(reference, base);
+    const CopySource values = BaseFiles::values_of(reference, base, *request.entry);
+    if (!is_alike || (base.quantized && !why_not_frozen(parameter).empty())) {
+      request.values = values;
+      request.lazy = false;
+      if (!request.format) request.format = base.quantized;
+    } else {
+      request = {request.entry, base.transposed, !base.quantized && (base.lazy || request.lazy), base.quantized,
+                 base.quantized.has_value()};
+    }
+    return true;
+  }
+
   void plan_weight(const std::string& name, ParameterImpl& parameter, const Entry& offered,
                    const slimgrad::io::LoadOptions& options) {
-    const Entry* entry = &offered;
-    bool transposed = matches(options.transpose, name);
-    bool lazy = options.lazy;
-    std::optional<Format> format = options.quantize;
-    if (const std::optional<BaseReference>& base = offered.base) {
-      const Entry* const own = bases_.own_copy(parameter, *base);
-      if (own != nullptr && !transposed && !lazy && !format &&
-          BaseFiles::quantized(parameter, *own) == base->quantized) {
-        kept_.insert(&parameter);
-        return;
-      }
-      entry = own != nullptr ? own : &bases_.resolve(offered, *base);
-      transposed = transposed != base->transposed;
-      if (!lazy && !format) std::tie(lazy, format) = std::pair(base->lazy, base->quantized);
-    }
+    Request request{&offered, matches(options.transpose, name), options.lazy, options.quantize};
+    const bool is_checkpoint = header_.metadata.contains(checkpoint_key);
     // A parameter that was quantised before it had a value is waiting for this one.
-    if (!lazy && !format && parameter.is_pending()) format = parameter.coding.format;
-
-    const CopySource source = checked(*entry, transposed, parameter.shape(), parameter.type);
+    if (!is_checkpoint && !options.lazy && !options.quantize && parameter.is_pending())
+      request.format = parameter.coding.format;
+    if (offered.base && !follow_reference(*offered.base, parameter, request)) {
+      kept_.insert(&parameter);
+      return;
+    }
+    const Entry* const entry = request.entry;
+    const CopySource source = checked(*entry, request.values ? *request.values : entry->source(), request.transposed,
+                                      parameter.shape(), parameter.type);
     if (const auto [first, is_first] = weight_of_.emplace(&parameter, jobs_.size()); !is_first) {
       tied_copies_.push_back({first->second, entry->name, source});
       return;
@@ -160,20 +183,23 @@ class Loader {
                                       {},
                                       parameter.purpose(Category::Parameter, "load"),
                                       parameter.residence});
-    if (std::string why = choose_storage(job, *entry, lazy, format); !why.empty() && (options.lazy || options.quantize))
+    if (std::string why = choose_storage(job, request); !why.empty() && (options.lazy || options.quantize))
       report.exempt.emplace_back(name, std::move(why));
     if (!job.is_lazy && !job.coding.format && !parameter.coding.format &&
         job.residence.holds(parameter.device, parameter.value))
       job.buffer = parameter.value;
     // Checkpoints come and go, so none is a base.
-    if (offered.base || !header_.metadata.contains(checkpoint_key)) {
+    if (offered.base ? !request.values : !is_checkpoint) {
       job.origin = std::make_shared<WeightOrigin>(
-          WeightOrigin{entry->file->absolute_path(), entry->file->identity(), entry->name, transposed});
+          WeightOrigin{entry->file->absolute_path(), entry->file->identity(), entry->name, request.transposed});
     }
   }
 
   /// Returns why the weight cannot be lazy, or have the format that is wanted.
-  static std::string choose_storage(Job& job, const Entry& entry, bool lazy, std::optional<Format> wanted) {
+  static std::string choose_storage(Job& job, const Request& request) {
+    const Entry& entry = *request.entry;
+    const bool lazy = request.lazy;
+    const std::optional<Format> wanted = request.format;
     if (std::string why = why_not_frozen(*job.parameter); !why.empty()) return why;
     const Encoding& stored = *entry.source().encoding;
     const bool transposed = job.source.transposed;
@@ -184,7 +210,7 @@ class Loader {
       return {};
     }
     if (lazy) return join({"is stored as ", entry.format, stored.format ? " and transposed" : ""});
-    if (!transposed && (stored.block() > 1 || entry.keeps_format)) {
+    if (!transposed && !request.values && !request.converts_blocks && (stored.block() > 1 || entry.keeps_format)) {
       job.coding = Coding::of(job.type, stored.format);
       return wanted == stored.format ? "" : join({"is ", entry.format, " already"});
     }
@@ -208,8 +234,8 @@ class Loader {
     return offered;
   }
 
-  [[nodiscard]] CopySource checked(const Entry& entry, bool transposed, const Shape& shape, Type type) const {
-    CopySource source = entry.source();
+  [[nodiscard]] CopySource checked(const Entry& entry, CopySource source, bool transposed, const Shape& shape,
+                                   Type type) const {
     const std::string has =
         join({who_, ": '", entry.file->name(), "' has '", entry.name, "' as ", entry.format, source.shape});
     if (transposed && source.shape.rank() != 2) fail<ShapeError>(has, ", but only a matrix can be transposed");

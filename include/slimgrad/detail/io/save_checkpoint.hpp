@@ -15,7 +15,7 @@
 namespace slimgrad {
 namespace detail::io {
 
-/// Returns whether that needs version 2 of the format.
+/// Returns whether that needs version 2 of the format. With no `path` it refers to no other file.
 inline bool add_checkpoint_weights(Saver& saver, const Fields& fields, const Path& path) {
   BaseFiles bases;
   Json base;
@@ -23,7 +23,8 @@ inline bool add_checkpoint_weights(Saver& saver, const Fields& fields, const Pat
   Fields dense;
   for (const Field& field : distinct_fields(fields)) {
     ParameterImpl& parameter = *field.parameter;
-    if (Json reference = field.alpha == nullptr ? bases.reference_to(parameter, path) : Json(); !reference.is_null()) {
+    if (Json reference = field.alpha == nullptr && !path.empty() ? bases.reference_to(parameter, path) : Json();
+        !reference.is_null()) {
       base[field.name] = std::move(reference);
     } else if (const std::optional<Format> format = Saver::lasting_format(parameter)) {
       parameter.materialize();
@@ -99,16 +100,18 @@ inline ProcessGroup* group_of(const Fields& fields) {
 namespace detail::inline engine {
 
 template <OnDemand>
-void save_checkpoint(const Fields& fields, const io::Path& path, const io::Strings& strings) {
+void save_checkpoint(const Fields& fields, const io::Path& path, const io::Strings& strings,
+                     const slimgrad::io::CheckpointOptions& options) {
   io::Saver saver("save_checkpoint");
+  const io::Path referrer = options.self_contained ? io::Path() : path;
   if (ProcessGroup* group = io::group_of(fields)) {
     return group->run_collectively([&] {
       io::ShardedState sharded(*group);
-      io::add_checkpoint(saver, fields, path, strings, &sharded);
+      io::add_checkpoint(saver, fields, referrer, strings, &sharded);
       sharded.write_on_first_rank([&] { saver.write(path); });
     });
   }
-  io::add_checkpoint(saver, fields, path, strings, nullptr);
+  io::add_checkpoint(saver, fields, referrer, strings, nullptr);
   saver.write(path);
 }
 

@@ -18,11 +18,11 @@ namespace slimgrad::detail {
 /// of their peaks is the smallest budget. From each one that fits, it upgrades as many values to Keep as it can.
 class BudgetSearch {
  public:
-  BudgetSearch(std::span<save::Value> values, Estimator& estimator, std::size_t bytes)
-      : values_(values), estimator_(estimator), bytes_(bytes) {}
+  BudgetSearch(std::span<save::Value> values, Estimator& estimator, std::size_t bytes, std::size_t store_bytes)
+      : values_(values), estimator_(estimator), bytes_(bytes), store_bytes_(store_bytes) {}
 
   [[gnu::cold]] void run() {
-    const std::uint64_t key = Digest().add(estimator_.fingerprint(), 'B').value;
+    const std::uint64_t key = Digest().add(estimator_.fingerprint(), 'B', store_bytes_).value;
     if (PlacementCache::all().recall(key, headroom_of(bytes_), values_)) return;
     search();
     PlacementCache::all().remember(key, headroom_, values_);
@@ -57,9 +57,11 @@ class BudgetSearch {
       place_to_keep(values_);
       move_to_store(values_);
       improve();
-      segments.place(4 * count);
-      move_to_store(values_);
-      improve();
+      for (const std::size_t cuts : {4 * count, 2 * count, count}) {
+        segments.place(cuts);
+        move_to_store(values_);
+        improve();
+      }
       place_to_keep(values_);
       for (save::Value& value : values_) value.place = value.streamed ? save::Place::Recompute : value.place;
       move_to_store(values_);
@@ -85,6 +87,7 @@ class BudgetSearch {
 
   [[gnu::cold]] bool fits() {
     const Estimate estimate = estimator_.estimate();
+    if (estimate.stored_bytes > store_bytes_) return false;
     smallest_ = std::min(smallest_, estimate.peak_bytes);
     if (estimate.peak_bytes > bytes_) {
       headroom_.end = std::min(headroom_.end, headroom_of(estimate.peak_bytes));
@@ -134,6 +137,7 @@ class BudgetSearch {
   std::span<save::Value> values_;
   Estimator& estimator_;
   std::size_t bytes_;
+  std::size_t store_bytes_;
   List<int> by_position_;
   List<int> by_worth_;
   Placement start_;
@@ -146,10 +150,12 @@ class BudgetSearch {
 
 inline namespace engine {
 
-/// Throws OutOfMemory, with the smallest budget, if no placement fits in `bytes`.
+/// Throws OutOfMemory, with the smallest budget, if no placement fits in `bytes` and sends at most
+/// `store_bytes` to stores.
 template <OnDemand = OnDemand{}>
-void place_within(std::span<save::Value> values, Estimator& estimator, std::size_t bytes) {
-  BudgetSearch(values, estimator, bytes).run();
+void place_within(std::span<save::Value> values, Estimator& estimator, std::size_t bytes,
+                  std::size_t store_bytes = no_limit) {
+  BudgetSearch(values, estimator, bytes, store_bytes).run();
 }
 SLIMGRAD_ENTRY(place_within<>);
 

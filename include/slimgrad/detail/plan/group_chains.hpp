@@ -27,7 +27,7 @@ class ChainGrouper {
     }
     if (finder.found_any()) graph = ChainGrouper(graph, finder, limits).merge_chains();
     for (int v = 0; v < graph.size(); ++v) {
-      if (graph.vertices[v].chain < 0 && !graph.vertices[v].resident) split_large_product(graph, v, limits);
+      if (graph.vertices[v].chain < 0 && graph.vertices[v].link_count > 0) split_large_product(graph, v, limits);
       if (graph.vertices[v].chain < 0 && graph.vertices[v].gradient) stream_alone(graph, v, limits);
     }
     link_lookups(graph);

@@ -40,6 +40,7 @@ struct Schedule {
   bool repeats = false;    // A trial pass has run forward already, and checked the ids and the loss.
   std::size_t growth = 0;  // The most that live bytes will exceed what was live before the pass.
   int peak_instruction = -1;
+  std::size_t stored_bytes = 0;  // What it sends to stores.
   double cost = 0;  // Of all forward work, including recomputation, and of the transfers to and from stores.
 };
 

@@ -155,7 +155,7 @@ class Placer final : Estimator {
   Estimate estimate() override {
     record();
     const StepSchedules schedules(graph_, clipping_);
-    return {live_.total + schedules.highest_peak().growth, schedules.real.cost};
+    return {live_.total + schedules.highest_peak().growth, schedules.real.cost, schedules.real.stored_bytes};
   }
 
   [[nodiscard]] std::uint64_t fingerprint() const override {

@@ -44,11 +44,11 @@ class WindowPlanner {
     }
     const WindowPlanner planner(graph.vertices[link.from].parameter(), *link.layout, limits);
     const bool is_factor = (traits->weights & input_bit(position)) != 0 && planner.is_matrix();
+    const bool is_whole_matrix = planner.is_matrix() && *link.layout == planner.parameter_.layout;
     link.window = graph.windows.size();
-    if (is_factor && axis != uncut && planner.has_whole_blocks_apart()) {
+    if (is_factor && axis != uncut && planner.can_be_cut()) {
       graph.windows.push_back(planner.slabs(*chain, axis));
-    } else if (traits->looks_up_rows && position == 0 && planner.is_matrix() &&
-               *link.layout == planner.parameter_.layout) {
+    } else if (traits->looks_up_rows && position == 0 && is_whole_matrix && !planner.parameter_.coding.transposed) {
       graph.windows.push_back(planner.rows(graph.vertices[v].node->shape().elements()));
     } else {
       graph.windows.push_back(planner.whole(is_factor));
@@ -59,16 +59,23 @@ class WindowPlanner {
   [[nodiscard]] bool is_matrix() const {
     const Shape& shape = layout_.shape;
     return shape.rank() == 2 && std::min(shape[0], shape[1]) > 1 &&
-           std::min(layout_.strides[0], layout_.strides[1]) == 1 && !parameter_.coding.transposed &&
-           anomaly_mode() == nullptr;
+           std::min(layout_.strides[0], layout_.strides[1]) == 1 && anomaly_mode() == nullptr;
   }
 
-  [[nodiscard]] bool has_whole_blocks_apart() const {
+  [[nodiscard]] bool can_be_cut() const {
+    const Layout& whole = parameter_.layout;
+    if (parameter_.coding.transposed) return layout_ == whole || layout_ == whole.transposed(0, 1);
     return std::max(layout_.strides[0], layout_.strides[1]) % parameter_.block() == 0;
   }
 
+  [[nodiscard]] Layout stored_layout() const {
+    if (!parameter_.coding.transposed) return layout_;
+    const Layout swapped(Shape(parameter_.shape()[1], parameter_.shape()[0]));
+    return layout_ == parameter_.layout ? swapped.transposed(0, 1) : swapped;
+  }
+
   [[nodiscard]] bool must_decode(bool is_factor) const {
-    return parameter_.coding.format && !(is_factor && parameter_.device.is_host);
+    return parameter_.coding.transposed || (parameter_.coding.format && !(is_factor && parameter_.device.is_host));
   }
 
   [[nodiscard]] std::size_t aligned(std::size_t bytes) const {
@@ -97,10 +104,11 @@ class WindowPlanner {
                         .decodes = must_decode(true),
                         .axis = axis,
                         .workers = chain.workers,
-                        .columns = chain.slab};
+                        .columns = chain.slab,
+                        .stored = stored_layout()};
     const Index across = layout_.shape[1 - axis];
     const Index block = parameter_.block();
-    const bool by_columns = layout_.strides[axis] == 1;
+    const bool by_columns = window.stored.strides[axis] == 1;
     if (by_columns) {
       const auto slab_bytes = static_cast<Index>(parameter_.stored_bytes(round_up(chain.slab, block) * across));
       window.columns *= items_per_tile(ceil_div(ceil_div(chain.width, chain.slab), chain.workers), slab_bytes,

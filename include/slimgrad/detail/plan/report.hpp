@@ -150,12 +150,7 @@ class PlanReport {
 
   static std::string list_elsewhere(const Graph& graph, const Schedule& schedule) {
     std::map<std::string, std::size_t> places;
-    std::size_t sent = 0;
-    for (const Instruction& instruction : schedule.instructions)
-      sent += instruction.action == Action::Send ? graph.vertices[instruction.vertex].bytes : 0;
-    for (int v = 0; v < graph.size(); ++v) {
-      const Vertex& vertex = graph.vertices[v];
-      sent += graph.is_stored_in_slabs(v) ? vertex.bytes : 0;
+    for (const Vertex& vertex : graph.vertices) {
       if (!vertex.is_parameter() || !vertex.parameter().is_remote()) continue;
       const ParameterImpl& parameter = vertex.parameter();
       places[parameter.is_lazy() ? "weights that stay in their files" : "offloaded weights"] +=
@@ -164,7 +159,7 @@ class PlanReport {
       for (const StateBuffer& each : parameter.state.buffers) state += each.buffer.bytes();
       if (state > 0) places["offloaded optimizer state"] += state;
     }
-    if (sent > 0) places["offloaded values"] = sent;
+    if (schedule.stored_bytes > 0) places["offloaded values"] = schedule.stored_bytes;
     std::string text = places.empty() ? "" : "\nElsewhere:\n";
     for (const auto& [what, bytes] : places) text += join({"  ", what, ": ", Bytes{bytes}, "\n"});
     return text;

@@ -49,6 +49,7 @@ inline constexpr int transient_tier = std::numeric_limits<int>::max();
 struct Estimate {
   std::size_t peak_bytes;
   double cost;
+  std::size_t stored_bytes;  // What goes to stores.
 };
 
 /// Schedules the whole step with the places that the values have now.

@@ -105,9 +105,13 @@ inline void simulate_memory(const Graph& graph, Schedule& schedule) {
     const Instruction& instruction = schedule.instructions[i];
     if (tally.follow(footprint(graph, instruction, schedule.measuring))) schedule.peak_instruction = i;
     if (instruction.vertex >= 0) schedule.cost += forward_cost(graph, instruction);
+    if (instruction.action == Action::Send) schedule.stored_bytes += graph.vertices[instruction.vertex].bytes;
   }
-  for (int v = 0; !graph.stores.empty() && v < graph.size(); ++v)
-    schedule.cost += graph.is_stored_in_slabs(v) ? 2 * cost_of_moving(graph, v) : 0;
+  for (int v = 0; !graph.stores.empty() && v < graph.size(); ++v) {
+    if (!graph.is_stored_in_slabs(v)) continue;
+    schedule.cost += 2 * cost_of_moving(graph, v);
+    schedule.stored_bytes += graph.vertices[v].bytes;
+  }
   schedule.growth = tally.growth();
 }
 

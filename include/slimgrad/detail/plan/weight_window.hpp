@@ -23,6 +23,7 @@ struct WeightWindow {
   int workers = 1;
   Index columns = 0;
   Index pitch = 0;
+  Layout stored{};  // For Slabs, where the link's elements are in the value as it is stored.
   std::size_t fetched_bytes = 0;
   std::size_t decoded_bytes = 0;
 

@@ -10,6 +10,7 @@
 #include <string>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <system_error>
 #include <unistd.h>
 #include <utility>
@@ -19,6 +20,13 @@
 namespace slimgrad::detail {
 
 inline std::error_code last_error() { return {errno, std::generic_category()}; }
+
+/// The room that is left on a folder's disk, if the system says.
+inline std::optional<std::uint64_t> free_disk_bytes(const std::string& folder) {
+  struct statvfs status{};
+  if (statvfs(folder.c_str(), &status) != 0 || status.f_blocks == 0) return std::nullopt;
+  return std::uint64_t{status.f_bavail} * status.f_frsize;
+}
 
 /// An open file. Reads and writes go on until all their bytes have moved. After a failure to open, it is false and
 /// `last_error()` says why.
@@ -115,22 +123,28 @@ class File {
     rlimit limit{};  // Passing it would raise a signal.
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size + more > limit.rlim_cur)
       return std::make_error_code(std::errc::file_too_large);
-#ifdef __linux__
-    int error = EINTR;
-    while (error == EINTR) error = posix_fallocate(descriptor_, static_cast<off_t>(size), static_cast<off_t>(more));
-#else
-    const int error = 0;
-#endif
+    const int error = claim(size, more);
     if (ftruncate(descriptor_, static_cast<off_t>(error == 0 ? size + more : size)) != 0 && error == 0)
       return last_error();
     return {error, std::generic_category()};
   }
 
+  /// Takes room on the disk for a range, and returns errno or 0.
+  [[nodiscard]] int claim([[maybe_unused]] std::uint64_t offset, [[maybe_unused]] std::uint64_t bytes) const {
+    int error = 0;
 #ifdef __linux__
-  /// Gives a range's room back to the disk, if the file system can.
-  void discard(std::uint64_t offset, std::uint64_t bytes) const {
-    (void)fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
-                    static_cast<off_t>(bytes));
+    do {
+      error = posix_fallocate(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(bytes));
+    } while (error == EINTR);
+#endif
+    return error;
+  }
+
+#ifdef __linux__
+  /// Makes a range zeros, and gives its room back to the disk. Returns false if the file system cannot.
+  [[nodiscard]] bool discard(std::uint64_t offset, std::uint64_t bytes) const {
+    return 0 == fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+                          static_cast<off_t>(bytes));
   }
 
   /// Starts reading a range into the page cache.
@@ -151,7 +165,7 @@ class File {
     return sync_file_range(descriptor_, 0, 0, all) == 0 ? std::error_code() : flush();
   }
 #else
-  void discard(std::uint64_t /*offset*/, std::uint64_t /*bytes*/) const {}
+  [[nodiscard]] bool discard(std::uint64_t /*offset*/, std::uint64_t /*bytes*/) const { return false; }
   void read_ahead(std::uint64_t /*offset*/, std::uint64_t /*bytes*/) const {}
   void drop_cached(std::uint64_t /*offset*/, std::uint64_t /*bytes*/) const {}
   [[nodiscard]] std::error_code write_back() const { return flush(); }

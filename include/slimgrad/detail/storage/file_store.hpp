@@ -185,8 +185,8 @@ class FileStore final : public OffloadStore {
         device_.upload(from, job.data + at, bytes);
       };
       const Encoding* const raw = &encoding_of(Type::Byte);
-      if (job.writes) return staging_->copy({raw, Shape(job.bytes), download}, Type::Byte, write);
-      staging_->copy({raw, Shape(job.bytes), read}, Type::Byte, upload);
+      if (job.writes) return staging_->copy({raw, Shape(job.bytes), download}, Type::Byte, std::nullopt, write);
+      staging_->copy({raw, Shape(job.bytes), read}, Type::Byte, std::nullopt, upload);
     }
   }
 

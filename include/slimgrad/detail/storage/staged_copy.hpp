@@ -70,32 +70,29 @@ class StagedCopy {
         raw_(host, buffer_bytes(largest), {Category::Temporary, op, Shape(capacity_)}),
         converted_(host, raw_.bytes(), raw_.purpose()) {}
 
-  /// Hands all of `source` to `write`, in order, as elements of `type`.
-  template <OnDemand = OnDemand{}>
-  void copy(const CopySource& source, Type type, Write write) const {
-    for_each(source, [&](Index first, Index count) {
-      write(bytes_of(type, first), bytes_of(type, count), read(source, first, count, type));
-    });
-  }
-
-  /// The same, but in `format` if there is one. A source in another format is first converted to `type`.
+  /// Hands all of `source` to `write`, in order, as elements of `type`, or in `format` if there is one. A source in
+  /// another format is first converted to `type`.
   template <OnDemand = OnDemand{}>
   void copy(const CopySource& source, Type type, std::optional<Format> format, Write write) const {
-    if (!format) return copy(source, type, write);
-    for_each(source, [&](Index first, Index count) {
-      char* coded = raw_.byte(0);
-      if (source.encoding->format == format && !source.transposed) {
-        source.fetch(bytes_of(*format, first), bytes_of(*format, count), coded);
-      } else {
-        const void* const values = read(source, first, count, type);
-        if (values == coded) coded = converted_.byte(0);
-        const bool fits = with_real(type, [&]<Real T>(T) {
-          return encode(*format, static_cast<const T*>(values), count, reinterpret_cast<std::uint8_t*>(coded));
-        });
-        if (!fits) fail<EncodingError>("has a value that is not finite, or too large for ", info_of(*format).name);
-      }
-      write(bytes_of(*format, first), bytes_of(*format, count), coded);
-    });
+    for_each(source, [&](Index first, Index count) { copy_piece(source, first, count, type, format, write); });
+  }
+
+  template <OnDemand = OnDemand{}>
+  void copy_piece(const CopySource& source, Index first, Index count, Type type, std::optional<Format> format,
+                  Write write) const {
+    if (!format) return write(bytes_of(type, first), bytes_of(type, count), read(source, first, count, type));
+    char* coded = raw_.byte(0);
+    if (source.encoding->format == format && !source.transposed) {
+      source.fetch(bytes_of(*format, first), bytes_of(*format, count), coded);
+    } else {
+      const void* const values = read(source, first, count, type);
+      if (values == coded) coded = converted_.byte(0);
+      const bool fits = with_real(type, [&]<Real T>(T) {
+        return encode(*format, static_cast<const T*>(values), count, reinterpret_cast<std::uint8_t*>(coded));
+      });
+      if (!fits) fail<EncodingError>("has a value that is not finite, or too large for ", info_of(*format).name);
+    }
+    write(bytes_of(*format, first), bytes_of(*format, count), coded);
   }
 
   [[nodiscard]] Index capacity() const { return capacity_; }
@@ -142,5 +139,21 @@ class StagedCopy {
   Buffer raw_;
   Buffer converted_;
 };
+
+/// What a parameter of `type` would hold of the source, in `format` if there is one.
+template <OnDemand = OnDemand{}>
+CopySource converted_source(const CopySource& source, Type type, std::optional<Format> format, Allocator& host) {
+  const Encoding& encoding = encoding_of(type, format);
+  const auto fetch = [source, type, format, &encoding, &host](std::size_t offset, std::size_t bytes, char* to) {
+    const StagedCopy staging(host, "file", source.shape.elements());
+    const auto elements = [&](std::size_t count) {
+      return static_cast<Index>(count / encoding.size) * encoding.block();
+    };
+    staging.copy_piece(
+        source, elements(offset), elements(bytes), type, format,
+        [&](std::size_t /*offset*/, std::size_t count, const char* piece) { std::copy_n(piece, count, to); });
+  };
+  return {&encoding, source.seen_shape(), fetch};
+}
 
 }  // namespace slimgrad::detail

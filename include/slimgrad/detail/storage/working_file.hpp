@@ -2,8 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -29,11 +32,9 @@ class WorkingFile final : public BackingFile, public std::enable_shared_from_thi
     extend(bytes);
   }
 
-  /// A range is never used twice, so the buffer starts as zeros.
+  /// The buffer starts as zeros. It takes room that has been reserved, or else a gap, or else more room.
   Buffer allocate(std::size_t bytes, const Purpose& purpose) {
-    const std::lock_guard lock(mutex_);
-    extend(bytes);
-    return {shared_from_this(), std::exchange(used_, used_ + bytes), bytes, purpose};
+    return {shared_from_this(), take(bytes), bytes, purpose};
   }
 
   void read(std::uint64_t offset, const Runs& runs, char* to, Index to_pitch) const override {
@@ -58,10 +59,34 @@ class WorkingFile final : public BackingFile, public std::enable_shared_from_thi
   }
 
   void release(std::uint64_t offset, std::size_t bytes) const noexcept override {
-    if (this_process() == owner_) file_.discard(offset, bytes);
+    if (this_process() != owner_ || bytes == 0) return;
+    const std::lock_guard lock(mutex_);
+    std::uint64_t end = offset + bytes;
+    if (const auto after = gaps_.extract(end)) end = after.mapped();
+    if (const auto next = gaps_.lower_bound(offset); next != gaps_.begin() && std::prev(next)->second == offset)
+      offset = gaps_.extract(std::prev(next)).key();
+    try {
+      if (file_.discard(offset, end - offset)) gaps_[offset] = end;
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the range is only not used again
+    }
   }
 
  private:
+  std::uint64_t take(std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    check();
+    for (auto gap = gaps_.begin(); used_ + bytes > size_ && gap != gaps_.end(); ++gap) {
+      const auto [offset, end] = *gap;
+      if (end - offset < bytes || file_.claim(offset, bytes) != 0) continue;
+      auto rest = gaps_.extract(gap);
+      rest.key() += bytes;
+      if (rest.key() < end) gaps_.insert(std::move(rest));
+      return offset;
+    }
+    extend(bytes);
+    return std::exchange(used_, used_ + bytes);
+  }
+
   void extend(std::size_t bytes) {
     check();
     if (used_ + bytes <= size_) return;
@@ -79,7 +104,8 @@ class WorkingFile final : public BackingFile, public std::enable_shared_from_thi
   std::string folder_;
   File file_;
   int owner_ = this_process();
-  std::mutex mutex_;  // Guards the members below.
+  mutable std::mutex mutex_;                             // Guards the members below.
+  mutable std::map<std::uint64_t, std::uint64_t> gaps_;  // The start and the end of each, which are zeros.
   std::uint64_t used_ = 0;
   std::uint64_t size_ = 0;
 };
