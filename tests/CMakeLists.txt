@@ -8,6 +8,10 @@ set(native "")
 if(NOT SLIMGRAD_NVCC)
   set(test_flags -O0 -g1)  # DetectAnomaly finds source lines.
 endif()
+# The engine gets every check. In the tests' own code, these two would take most of the build's time.
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  list(APPEND test_flags -fno-sanitize-address-use-after-scope -fno-sanitize=undefined)
+endif()
 
 # Sets `name` to sources with that extension that include the test files between them.
 function(slimgrad_group_tests name extension)

@@ -73,8 +73,8 @@ void write_back(char* from, const Buffer& to, std::size_t offset, std::size_t by
 /// Where a buffer would start, if `part` held what comes after its first `skipped` bytes. Kernels then find each
 /// element at its usual offset, on which its rounding noise depends.
 inline char* origin_of(void* part, std::size_t skipped) {
-  return reinterpret_cast<char*>(reinterpret_cast<std::uintptr_t>(part) -
-                                 skipped);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): as a pointer it would be out of bounds
+  return reinterpret_cast<char*>(reinterpret_cast<std::uintptr_t>(part) - skipped);
 }
 
 }  // namespace slimgrad::detail

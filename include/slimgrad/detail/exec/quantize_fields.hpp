@@ -83,7 +83,11 @@ QuantizeReport quantize_fields(const Fields& fields, Format format) {
   for (const Field& field : distinct_fields(fields)) {
     try {
       std::string why = quantize_parameter(*field.parameter, format);
-      why.empty() ? report.converted.push_back(field.name) : report.left.push_back({field.name, std::move(why)});
+      if (why.empty()) {
+        report.converted.push_back(field.name);
+      } else {
+        report.left.emplace_back(field.name, std::move(why));
+      }
     } catch (Error& error) {
       if (!report.converted.empty())
         mark_partial(error, ". Earlier fields have been quantised, and the others are as they were");

@@ -78,13 +78,13 @@ inline std::string name_of(const ParameterImpl& parameter) {
 
 /// Throws unless a step could change the parameter.
 inline void require_updatable(const ParameterImpl& parameter) {
-  if (!parameter.coding.format && !parameter.is_lazy()) return;
   if (parameter.is_lazy()) {
     fail<ValueError>("backward: ", describe(parameter),
                      " is trainable, but stays in the file that it was loaded from, which is ",
                      "never written to. Freeze it and train an nn::Lora over it, or call sg::offload(model, folder) ",
                      "now that it is trainable");
   }
+  if (!parameter.coding.format) return;
   fail<ValueError>("backward: ", describe(parameter), " is trainable, but is quantised to ",
                    info_of(*parameter.coding.format).name, ". Freeze it and train an nn::Lora over it");
 }

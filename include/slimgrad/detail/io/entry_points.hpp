@@ -57,7 +57,12 @@ struct LoadReport {
 
   /// `auto [ignored, left] = load(...)` gives the first two.
   template <std::size_t I>
-  [[nodiscard]] std::vector<std::string> get() const {
+  [[nodiscard]] const std::vector<std::string>& get() const {
+    return I == 0 ? ignored : left;
+  }
+
+  template <std::size_t I>
+  [[nodiscard]] std::vector<std::string>& get() {
     return I == 0 ? ignored : left;
   }
 };

@@ -168,7 +168,8 @@ class FileStore final : public OffloadStore {
     const auto read = [&](std::size_t at, std::size_t bytes, char* to) { this->read(job.offset + at, bytes, to); };
     const auto write = [&](std::size_t at, std::size_t bytes, const char* from) {
       check("write", file_->write(job.offset + at, bytes, from));
-      if ((written_ += bytes) < batch_bytes) return;
+      written_ += bytes;
+      if (written_ < batch_bytes) return;
       written_ = 0;
       evict();
     };
