@@ -10,14 +10,6 @@ namespace {
 /// The simulator is slow.
 constexpr unsigned trials(unsigned wanted) { return on_gpu ? wanted / 3 : wanted; }
 
-/// Odd seeds run in slabs, on one worker or two.
-struct Setting {
-  Threads threads;
-  Slabs slabs;
-
-  explicit Setting(unsigned seed) : threads(seed % 4 == 1 ? 1 : 2), slabs(seed % 2 == 0 ? 0 : seed % 3 + 1) {}
-};
-
 constexpr Index graph_width = 12;
 
 template <class Loss, class Update>
@@ -147,11 +139,7 @@ TEST_CASE_TEMPLATE("on random graphs the plan is the measured peak, its rows add
         const TensorOf<T> loss = model.loss();
         const std::size_t start = live_bytes();
         const sg::Plan plan = sg::plan(loss, save, update);
-        std::istringstream lines(printed(plan));
-        std::size_t listed = 0;
-        for (std::string line; std::getline(lines, line);)
-          listed += line.find(" B ") == std::string::npos ? 0 : std::stoul(line);
-        CHECK(listed == plan.peak_bytes);
+        CHECK(listed_bytes(plan) == plan.peak_bytes);
 
         const MemoryLimit limit(plan.peak_bytes - 1);
         CHECK_FAILS(OutOfMemory, "this step needs", sg::backward(loss, save, update));

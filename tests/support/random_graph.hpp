@@ -4,6 +4,14 @@
 
 #include "support/support.hpp"
 
+/// Odd seeds run in slabs, on one worker or two.
+struct Setting {
+  Threads threads;
+  Slabs slabs;
+
+  explicit Setting(unsigned seed) : threads(seed % 4 == 1 ? 1 : 2), slabs(seed % 2 == 0 ? 0 : seed % 3 + 1) {}
+};
+
 /// A seeded model with shared values, ties, residuals, views, dropout, norms, attention, an embedding, convolutions,
 /// LoRA, a weight with many readers, and losses that are built late.
 template <class T>

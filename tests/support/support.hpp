@@ -131,6 +131,15 @@ std::string printed(const X& x) {
   return out.str();
 }
 
+/// What the rows of a plan add up to.
+inline std::size_t listed_bytes(const sg::Plan& plan) {
+  std::istringstream lines(printed(plan));
+  std::size_t listed = 0;
+  for (std::string line; std::getline(lines, line);)
+    listed += line.find(" B ") == std::string::npos ? 0 : std::stoul(line);
+  return listed;
+}
+
 template <class Test>
 void for_each_save_policy(Test test) {
   const auto run = [&](const std::string& name, const auto& policy) {

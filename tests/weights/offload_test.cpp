@@ -36,8 +36,7 @@ TEST_CASE_TEMPLATE("on random graphs offloaded training gives the bits of reside
   const Scratch folder;
   for (unsigned seed = 0; seed < (on_gpu ? 3 : 12); ++seed) {
     INFO("seed ", seed);
-    const Threads threads(seed % 4 == 1 ? 1 : 2);
-    const Slabs slabs(seed % 2 == 0 ? 0 : seed % 3 + 2);
+    const Setting setting(seed);
     const auto train = [&](int place) {
       const RandomGraph<T> model(seed, 5, 12);
       if (seed % 3 != 0) offload_to(place, model, folder);

@@ -39,11 +39,7 @@ void load_one(const ParameterOf<T>& parameter, const std::filesystem::path& path
 template <class Loss, class Save, class Update>
 double step_as_planned(const Loss& loss, const Save& save, const Update& update) {
   const sg::Plan plan = sg::plan(loss, save, update);
-  std::istringstream lines(printed(plan));
-  std::size_t listed = 0;
-  for (std::string line; std::getline(lines, line);)
-    listed += line.find(" B ") == std::string::npos ? 0 : std::stoul(line);
-  CHECK(listed == plan.peak_bytes);
+  CHECK(listed_bytes(plan) == plan.peak_bytes);
   const Profile profile;
   const auto result = sg::backward(loss, save, update);
   CHECK(profile.peak_bytes() == plan.peak_bytes);

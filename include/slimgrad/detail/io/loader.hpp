@@ -9,7 +9,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -22,6 +21,7 @@
 #include "slimgrad/detail/io/lora_alpha.hpp"
 #include "slimgrad/detail/io/names.hpp"
 #include "slimgrad/detail/io/sharded_state.hpp"
+#include "slimgrad/detail/io/weight_request.hpp"
 #include "slimgrad/detail/storage/activity.hpp"
 
 namespace slimgrad::detail::io {
@@ -128,44 +128,14 @@ class Loader {
     CopySource source;
   };
 
-  /// Where a weight is to come from, and how it is to be stored.
-  struct Request {
-    const Entry* entry;
-    bool transposed;
-    bool lazy;
-    std::optional<Format> format;
-    bool converts_blocks = false;
-    std::optional<CopySource> values = std::nullopt;  // If set, they take the place of the entry's.
-  };
-
-  /// Returns false if the parameter has the base weight already, as the saved model had it.
-  bool follow_reference(const BaseReference& base, const ParameterImpl& parameter, Request& request) {
-    const Entry& reference = *request.entry;
-    const Entry* const own = bases_.own_copy(parameter, base);
-    const bool is_alike = parameter.type == base.type && !request.transposed && !request.format;
-    if (own != nullptr && is_alike && !request.lazy && BaseFiles::quantized(parameter, *own) == base.quantized)
-      return false;
-    request.entry = own != nullptr ? own : &bases_.resolve(reference, base);
-    const CopySource values = BaseFiles::values_of(reference, base, *request.entry);
-    if (!is_alike || (base.quantized && !why_not_frozen(parameter).empty())) {
-      request.values = values;
-      request.lazy = false;
-      if (!request.format) request.format = base.quantized;
-    } else {
-      request = {request.entry, base.transposed, !base.quantized && (base.lazy || request.lazy), base.quantized,
-                 base.quantized.has_value()};
-    }
-    return true;
-  }
-
   void plan_weight(const std::string& name, ParameterImpl& parameter, const Entry& offered,
                    const slimgrad::io::LoadOptions& options) {
-    Request request{&offered, matches(options.transpose, name), options.lazy, options.quantize};
+    WeightRequest request{&offered, matches(options.transpose, name), options.lazy, options.quantize};
     const bool is_checkpoint = header_.metadata.contains(checkpoint_key);
     // A parameter that was quantised before it had a value is waiting for this one.
     if (!is_checkpoint && !options.lazy && !options.quantize && parameter.is_pending())
       request.format = parameter.coding.format;
-    if (offered.base && !follow_reference(*offered.base, parameter, request)) {
+    if (offered.base && !request.follow(*offered.base, parameter, bases_)) {
       kept_.insert(&parameter);
       return;
     }
@@ -183,8 +153,12 @@ class Loader {
                                       {},
                                       parameter.purpose(Category::Parameter, "load"),
                                       parameter.residence});
-    if (std::string why = choose_storage(job, request); !why.empty() && (options.lazy || options.quantize))
-      report.exempt.emplace_back(name, std::move(why));
+    WeightStorage storage = request.storage_for(parameter);
+    job.coding = storage.coding;
+    job.is_lazy = storage.is_lazy;
+    if (job.is_lazy) job.buffer = Buffer(entry->file, entry->begin, entry->end - entry->begin, job.purpose);
+    if (!storage.why_not.empty() && (options.lazy || options.quantize))
+      report.exempt.emplace_back(name, std::move(storage.why_not));
     if (!job.is_lazy && !job.coding.format && !parameter.coding.format &&
         job.residence.holds(parameter.device, parameter.value))
       job.buffer = parameter.value;
@@ -193,30 +167,6 @@ class Loader {
       job.origin = std::make_shared<WeightOrigin>(
           WeightOrigin{entry->file->absolute_path(), entry->file->identity(), entry->name, request.transposed});
     }
-  }
-
-  /// Returns why the weight cannot be lazy, or have the format that is wanted.
-  static std::string choose_storage(Job& job, const Request& request) {
-    const Entry& entry = *request.entry;
-    const bool lazy = request.lazy;
-    const std::optional<Format> wanted = request.format;
-    if (std::string why = why_not_frozen(*job.parameter); !why.empty()) return why;
-    const Encoding& stored = *entry.source().encoding;
-    const bool transposed = job.source.transposed;
-    if (lazy && stored.format && (stored.block() == 1 || !transposed)) {
-      job.is_lazy = true;
-      job.coding = Coding::of(job.type, stored.format, transposed);
-      job.buffer = Buffer(entry.file, entry.begin, entry.end - entry.begin, job.purpose);
-      return {};
-    }
-    if (lazy) return join({"is stored as ", entry.format, stored.format ? " and transposed" : ""});
-    if (!transposed && !request.values && !request.converts_blocks && (stored.block() > 1 || entry.keeps_format)) {
-      job.coding = Coding::of(job.type, stored.format);
-      return wanted == stored.format ? "" : join({"is ", entry.format, " already"});
-    }
-    std::string why = wanted ? why_not_quantized(*job.parameter, *wanted) : "";
-    if (why.empty()) job.coding = Coding::of(job.type, wanted);
-    return why;
   }
 
   std::map<std::string, const Entry*> offer(const slimgrad::io::LoadOptions& options) {
