@@ -63,8 +63,9 @@ TEST_CASE("PEFT's configuration gives the alpha, and a file that has none leaves
   folder.write(R"({"lora_alpha": 16, "alpha_pattern": {"k": 2, "q": 4}})", "adapter_config.json");
   CHECK(loaded_alpha() == 4);
   folder.write(R"({"lora_alpha": 16, "alpha_pattern": {"q|k": 4}
-})", "adapter_config.json");
+})",
+               "adapter_config.json");
   CHECK_FAILS(FileError, "regular expression 'q|k'", loaded_alpha());
-folder.write(R"({"lora_alpha": "strong"})", "adapter_config.json");
-CHECK_FAILS(FileError, "alpha is not a number", loaded_alpha());
+  folder.write(R"({"lora_alpha": "strong"})", "adapter_config.json");
+  CHECK_FAILS(FileError, "alpha is not a number", loaded_alpha());
 }
