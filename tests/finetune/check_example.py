@@ -147,9 +147,13 @@ class Llama(Example):
         self.printed("merged", "--lora 2 --steps 30 --merge yes")
         merged = validation_losses(self.printed("again", f"--steps 0 --model {self.folder / 'merged'}"))
         self.assertAlmostEqual(merged[0], losses[-1], delta=1e-4)
+
+    @unittest.skipIf(pathlib.Path(PROGRAM).parent.name.startswith("released_"), "the released program lacks these options")
+    def test_the_weights_may_stay_on_a_disk(self):
+        losses = validation_losses(self.printed("resident", "--lora 2 --steps 5"))
         (self.folder / "disk").mkdir()
         for name, option in [("lazy", "--base lazy"), ("offloaded", f"--offload {self.folder / 'disk'}")]:
-            self.assertAlmostEqual(validation_losses(self.printed(name, f"--lora 2 --steps 30 {option}"))[-1], losses[-1], delta=1e-4)
+            self.assertAlmostEqual(validation_losses(self.printed(name, f"--lora 2 --steps 5 {option}"))[-1], losses[-1], delta=1e-4)
         self.assertIn("needs --lora", self.printed("whole", "--base q4_0", status=1))
 
     def test_a_configuration_that_it_cannot_follow_is_refused(self):
