@@ -82,9 +82,13 @@ check_programs() {
   using=$(precompile slimgrad/slimgrad.hpp -DSLIMGRAD_COMPILED -DSLIMGRAD_COMPILED_IO)
   printf '%s\n' examples/*.cpp build/release/tests/programs.d/docs_*.cpp |
     xargs -P "$(nproc)" -L 1 "${clang[@]}" $using -Iexamples -fsyntax-only
-  using=$(precompile support/support.hpp -DSLIMGRAD_COMPILED -DSLIMGRAD_COMPILED_IO -Itests -Iexamples -DDOCTEST_CONFIG_SUPER_FAST_ASSERTS)
-  printf '%s\n' tests/*/*_test.cpp |
-    xargs -P "$(nproc)" -L 1 "${clang[@]}" $using -DSLIMGRAD_{TESTS_DIR,PLUGIN}=__FILE__ -DSLIMGRAD_DISPATCHES=1 -fsyntax-only
+  local support includes_io='#include "(io|weights)/support.hpp"'
+  for support in support:-L io:-l; do
+    using=$(precompile "${support%:*}/support.hpp" -DSLIMGRAD_COMPILED -DSLIMGRAD_COMPILED_IO -Itests -Iexamples \
+      -DDOCTEST_CONFIG_SUPER_FAST_ASSERTS -DSLIMGRAD_TESTS_DIR=__FILE__)
+    grep -E "${support#*:}" "$includes_io" tests/*/*_test.cpp |
+      xargs -P "$(nproc)" -L 1 "${clang[@]}" $using -DSLIMGRAD_PLUGIN=__FILE__ -DSLIMGRAD_DISPATCHES=1 -fsyntax-only
+  done
 }
 
 # slimgrad::compiled must use the widest instructions, and still run on processors that lack them.

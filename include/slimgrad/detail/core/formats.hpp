@@ -115,13 +115,13 @@ class BlockGroup {
   static constexpr bool has_shift = F == Format::Q4_1 || F == Format::Q5_1 || F == Format::Q4_K || F == Format::Q5_K;
 
   /// Element `16 * half + i`.
-  SLIMGRAD_FN float operator()(int half, int i) const { return scaled(half, static_cast<float>(integer(half, i))); }
-
-  /// V is a float, or several.
-  template <std::constructible_from<float> V>
-  [[nodiscard]] SLIMGRAD_FN V scaled(int half, V integers) const {
-    return has_shift ? V(scales_[half]) * integers + V(shift_) : V(scales_[half]) * integers;
+  SLIMGRAD_FN float operator()(int half, int i) const {
+    const float scaled = scales_[half] * static_cast<float>(integer(half, i));
+    return has_shift ? scaled + shift_ : scaled;
   }
+
+  [[nodiscard]] SLIMGRAD_FN float scale(int half) const { return scales_[half]; }
+  [[nodiscard]] SLIMGRAD_FN float shift() const { return shift_; }
 
   /// A loop over `i` vectorises.
   [[nodiscard]] SLIMGRAD_FN int integer(int half, int i) const {

@@ -29,8 +29,10 @@ void decode_groups(const void* __restrict data, Index first, Index count, T* __r
         std::int8_t integers[16];
         SLIMGRAD_UNROLL(1)
         for (int i = 0; i < 16; ++i) integers[i] = static_cast<std::int8_t>(group.integer(half, i));
-        for (int i = 0; i < 16; i += V::width)
-          group.scaled(half, V::load(integers + i)).store_normal(to + done + (16 * half + i));
+        for (int i = 0; i < 16; i += V::width) {
+          const V scaled = V(group.scale(half)) * V::load(integers + i);
+          (BlockGroup<F>::has_shift ? scaled + V(group.shift()) : scaled).store_normal(to + done + (16 * half + i));
+        }
       }
     }
   }
