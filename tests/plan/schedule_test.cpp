@@ -37,11 +37,11 @@ TEST_CASE("a schedule is plain data, made without running or allocating anything
   CHECK(live_bytes() == 0);
 }
 
-TEST_CASE("a graph of 100,000 steps is walked and destroyed on a small stack" * doctest::skip(on_gpu)) {
+TEST_CASE("a graph of a million steps is walked and destroyed on a small stack" * doctest::skip(on_gpu)) {
 #ifdef __SANITIZE_ADDRESS__
   constexpr int steps = 50'000;  // A million would take minutes.
 #else
-  constexpr int steps = 100'000;
+  constexpr int steps = 1'000'000;
 #endif
   const auto work = [](void*) -> void* {
     const Parameter x(scalar(1));
