@@ -38,7 +38,7 @@ with tempfile.TemporaryDirectory() as name:
         print(f"{kind}: llama.cpp makes the same bytes in all {len(expected)} tensors, and runs our file")
 
     for kind in ["Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]:
-        run("llama-quantize", "--pure", dense, theirs, kind)
+        run("llama-quantize", dense, theirs, kind)  # It mixes types, and has a fallback for rows that are not whole blocks.
         run(program, model, ours, "F32", theirs)
         decoded, count = tensors(ours), 0
         for name, tensor in tensors(theirs).items():
