@@ -10,6 +10,7 @@ if(NOT SLIMGRAD_NVCC)
   slimgrad_add_program(bench_scaling scaling.cpp)
   slimgrad_add_program(bench_guard guard.cpp)
   slimgrad_add_program(bench_weights weights.cpp)
+  slimgrad_add_program(bench_layers layers.cpp)
   slimgrad_add_program(bench_gemm gemm.cpp)
   # Eigen's own product, which this one compares with, can take minutes to compile.
   set_target_properties(bench_gemm PROPERTIES EXCLUDE_FROM_ALL ON)

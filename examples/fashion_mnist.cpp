@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstdio>
 #include <filesystem>
-#include <numbers>
 #include <numeric>
 #include <random>
 #include <slimgrad/io.hpp>
@@ -101,8 +100,7 @@ void train(const examples::Options& options, const Recipe& usual) {
     double loss = 0;
     const double seconds = examples::seconds_of([&] {
       for (sg::Index step = 0; step < steps; ++step) {
-        const double progress = (epoch + static_cast<double>(step) / static_cast<double>(steps)) / epochs;
-        adamw.lr = peak_rate * (1 + std::cos(std::numbers::pi * progress)) / 2;
+        adamw.lr = peak_rate * sg::cosine_schedule(epoch * steps + step, epochs * steps);
         const Batch<T, D> batch(training, std::span(order).subspan(step * size, size));
         loss += sg::backward(sg::cross_entropy(model(batch.images), batch.labels), sg::save::Keep{},
                              sg::update::InBackward{adamw})

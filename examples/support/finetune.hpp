@@ -7,7 +7,6 @@
 #include <cstdio>
 #include <filesystem>
 #include <map>
-#include <numbers>
 #include <optional>
 #include <slimgrad/io.hpp>
 #include <stdexcept>
@@ -175,10 +174,9 @@ class Finetuning {
   }
 
   double step() {
-    const double progress =
-        static_cast<double>(done_ - warmup_) / static_cast<double>(std::max<sg::Index>(1, steps_ - warmup_));
-    optimizer_.lr = lr_ * (done_ < warmup_ ? static_cast<double>(done_ + 1) / static_cast<double>(warmup_)
-                                           : 0.55 + 0.45 * std::cos(std::numbers::pi * progress));
+    // The first step already has a rate.
+    optimizer_.lr =
+        lr_ * sg::cosine_schedule(done_ < warmup_ ? done_ + 1 : done_, steps_, {.warmup = warmup_, .floor = 0.1});
     sg::set_training(model_, true);
     const sg::Index begin = batch_ * ranks_.rank / ranks_.size;
     const sg::Index end = batch_ * (ranks_.rank + 1) / ranks_.size;

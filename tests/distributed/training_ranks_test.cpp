@@ -244,6 +244,29 @@ TEST_CASE("slabs go on streaming among ranks") {
   CHECK(profile.peak_bytes(Category::Gradient) < sizeof(float) * 64 * 16);
 }
 
+TEST_CASE("experts and a fused gate-and-up projection stream among ranks that route and ignore different rows") {
+  const World world;
+  const Slabs slabs(16);
+  const auto trained = [](Index first, Index count, const auto& policy) {
+    sg::seed(0);
+    std::vector<Parameter> weights;
+    for (const Shape& shape : {Shape(5, 8, 8), Shape(80, 8), Shape(8, 40), Shape(40, 8)})
+      weights.emplace_back(Tensor::randn(shape) * 0.3);
+    const Labels rows = Labels::arange(first, first + count);
+    const Tensor x =
+        sg::reshape(sg::sin(sg::cast<float>(Labels::arange(8 * first, 8 * (first + count)))), {count, 1, 8});
+    const Tensor mixed = sg::expert_linear(x, weights[0], sg::unsqueeze(sg::minimum(rows, 3), 1));
+    const std::vector halves = sg::split(sg::linear(mixed, weights[1]), -1, {40, 40});
+    const Tensor logits = sg::linear(sg::linear(sg::swish(halves[0]) * halves[1], weights[2]), weights[3]);
+    sg::backward(
+        sg::mean(sg::cross_entropy(logits, sg::unsqueeze(sg::where(rows == 1, -100, rows), 1), {sg::Reduction::None})),
+        Keep{}, policy);
+    return weights_of(weights);
+  };
+  const Values alone = trained(0, 3 * world.size(), InBackward{adam});
+  CHECK(difference(trained(3 * world.rank(), 3, DataParallel{world, InBackward{adam}}), alone, 1e-4) == "");
+}
+
 TEST_CASE("a tied table's gradient is deferred among ranks too, though their ids differ") {
   const World world;
   const auto train = [&](Index slab) {

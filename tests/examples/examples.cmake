@@ -105,8 +105,13 @@ set(benchmarks ${PROJECT_SOURCE_DIR}/bench/steps.cpp)
 if(NOT SLIMGRAD_NVCC)
   list(APPEND benchmarks ${PROJECT_SOURCE_DIR}/bench/budget.cpp ${PROJECT_SOURCE_DIR}/bench/profile.cpp
     ${PROJECT_SOURCE_DIR}/bench/guard.cpp ${PROJECT_SOURCE_DIR}/bench/scaling.cpp ${PROJECT_SOURCE_DIR}/bench/weights.cpp
+    ${PROJECT_SOURCE_DIR}/bench/layers.cpp
     ${CMAKE_CURRENT_SOURCE_DIR}/resnet/logits.cpp ${CMAKE_CURRENT_SOURCE_DIR}/io/gguf_copy.cpp)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/programs.d)
+  set(bert ${CMAKE_CURRENT_SOURCE_DIR}/architectures/bert)
+  file(READ ${bert}/expected.txt losses)
+  expect(finetune_embedder 0 "${losses}" finetune_embedder --model ${bert} --tokens ${bert}/tokens.json --batch 3 --steps 2 --lr 0.05 --dropout 0)
+  expect(embedder_needs_tokens 1 "error: --tokens is .* prepare_pairs.py" finetune_embedder --model ${bert} --tokens ${bert}/config.json)
   expect(peak_is_resident 0 "is (9[7-9]|10[0-2])\\.[0-9]% of the resident" profile --pairs 0)
   expect(bad_isa 1 "error: .*SLIMGRAD_ISA is 'avx3' but must be sse2, " optimizer_in_backward)
   set_tests_properties(bad_isa PROPERTIES ENVIRONMENT SLIMGRAD_ISA=avx3)

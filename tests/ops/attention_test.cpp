@@ -27,6 +27,9 @@ TEST_CASE("attention agrees with PyTorch and finite differences, in tiles of any
 TEST_CASE("rope agrees with PyTorch and finite differences") {
   check_op("rope", GIVES(sg::rope(in[0])));
   check_op("rope_interleaved", GIVES(sg::rope(in[0], {.theta = 100, .interleaved = true, .offset = 5})));
+  check_op("rope_positions", GIVES(sg::rope(in[0], in.ids, {.offset = 1, .frequencies = {1, 0.3}, .scale = 1.2})));
+  check_op("rope_shared_positions",
+           GIVES(sg::rope(in[0], in.ids, {.interleaved = true, .offset = 1, .frequencies = {1, 0.3}, .scale = 1.2})));
 }
 
 TEST_CASE("attention's dropout drops weights, the same ones in any tiles and in backward") {

@@ -158,6 +158,26 @@ struct RowLength {
   }
 };
 
+/// result[i] = x[ids[i]], by way of scratch.
+struct Shuffle {
+  static constexpr bool reads_inputs = false;
+
+  static Shape shape(const Shape& ids, const Shape& /*x*/) { return ids; }
+  static Index scratch_bytes(const Shape& ids, const Shape& /*x*/) { return ids[0] * 4096; }
+
+  static void forward(const sg::OpCall<float>& call) {
+    auto* const room = static_cast<float*>(call.scratch());
+    for (Index i = 0; i < call.output().size(); ++i)
+      call.output()(i) = room[1024 * i + 1023] = call.input(1)(call.ids(0)(i));
+    CHECK_FAILS(ValueError, "input 0 holds int64, so the op must read it with ids(0)", call.input(0));
+  }
+
+  static void backward(const sg::OpCall<float>& call) {
+    for (Index i = 0; i < call.output_gradient().size(); ++i)
+      call.input_gradient(1)(call.ids(0)(i)) += call.output_gradient()(i);
+  }
+};
+
 }  // namespace
 
 TEST_CASE("a custom op sees dense views and adds to its gradients") {
@@ -167,6 +187,15 @@ TEST_CASE("a custom op sees dense views and adds to its gradients") {
     CHECK(sg::backward(sg::sum(lengths) + sg::sum(host_op(RowLength{}, sg::transpose(x, 0, 1))), save).item() == 14);
     CHECK_CLOSE(x.grad(), 1e-6, {1.2, 0, 1.6, 2});
   });
+}
+
+TEST_CASE("a custom op may take integers, and scratch that the plan counts") {
+  const sg::Parameter<> x(sg::Tensor<>::from({3, 5}, {2}));
+  const sg::Tensor<> loss = sg::sum(
+      sg::custom(Shuffle{}, sg::slice(sg::Tensor<std::int64_t>::from({1, 9, 1, 9, 0}, {5}) * 1, 0, 0, 5, 2), x));
+  CHECK(sg::plan(loss).peak_bytes > sg::live_bytes() + 3 * 4096);
+  CHECK(sg::backward(loss, RedoAll{}).item() == 13);
+  CHECK_CLOSE(x.grad(), 0, {1, 2});
 }
 
 TEST_CASE("a norm's error follows the spread of its input, not its size") {

@@ -138,7 +138,8 @@ TEST_CASE("a chain that cannot stream is still right, and the plan says why") {
   });
   check_in_slabs("softmax [2, 3, 12] does not work column by column",
                  [](Layers& m) { return m.down(sg::softmax(m.up(m.x))); });
-  check_in_slabs("is read through a view", [](Layers& m) { return m.down(sg::transpose(m.up(m.x), 0, 1) * 2); });
+  check_in_slabs("is read through a view",
+                 [](Layers& m) { return m.down(sg::reshape(sg::transpose(m.up(m.x), 0, 2), {6, 12})); });
   Layers m;
   CHECK(printed(sg::plan(sg::sum(m.down(m.up(m.x))))).find("[6, 12] into linear: it is narrower than two slabs") !=
         std::string::npos);
@@ -152,7 +153,7 @@ TEST_CASE("a chain that cannot stream is still right, and the plan says why") {
 }
 
 TEST_CASE("a weight outside a chain is updated slab by slab") {
-  check_in_slabs("linear (its weight's gradient only): 12 columns", [](Layers& m) { return m.up(m.x); });
+  check_in_slabs("linear (its weight's gradient only): 12 columns", [](Layers& m) { return sg::softmax(m.up(m.x)); });
   check_in_slabs("linear (its weight's gradient only): 12 columns",
                  [](Layers& m) { return m.down(sg::sin(m.up.bias)); });
   check_in_slabs("embedding (its weight's gradient only)",
@@ -214,8 +215,9 @@ TEST_CASE("the headline models are planned in little more than their weights, wi
   const Linear<> head(768, 50'257, {.bias = false});
   const Parameter hidden(Tensor::randn({2048, 768}));
   const std::size_t given = sizeof(float) * 768 * (50'257 + 2048);
+  const std::size_t rows_that_count = sizeof(float) * 768 * 2048;
   CHECK(sg::plan(sg::cross_entropy(head(hidden), Labels::zeros({2048})), Recompute{}, update).peak_bytes <
-        given + (on_gpu ? 84 : 16) * mebibyte);
+        given + rows_that_count + (on_gpu ? 84 : 16) * mebibyte);
 
   examples::Wide<float, Device> model(1 << 19);
   const Tensor loss = sg::bce_with_logits(model(Tensor::randn({128, 256})), Tensor::ones({128, 1}));

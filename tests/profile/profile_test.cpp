@@ -102,7 +102,8 @@ TEST_CASE("the views name what was live before the profile, at the peak, and in 
   Profile profile;
   profile.add_model(model, "net");
   profile.phase("train");
-  sg::backward(sg::sum(sg::sin(model(Tensor::ones({8, 256})))), sg::save::Disk{std::filesystem::temp_directory_path()});
+  sg::backward(sg::sum(sg::softmax(model(Tensor::ones({8, 256})))),
+               sg::save::Disk{std::filesystem::temp_directory_path()});
   profile.phase("");
   sg::step(model, sg::Sgd{});
   profile.stop();

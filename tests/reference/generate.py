@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes pytorch.txt, the numbers that the tests compare with. Needs only PyTorch.
+"""Writes pytorch.txt, the numbers that the tests compare with. Needs only PyTorch 2.13; later versions give clamp another gradient at its bounds.
 
 Each line is `case role rank lengths... values...`. For an op the roles are in0, in1, ..., out, grad0, grad1, ...;
 the gradients are those of sum(out * cos(0.4 + 1.3 * position)). Lengths are chosen to fit no SIMD packet.
@@ -263,6 +263,138 @@ def windows():
         case += 1
 
 
+def attend_by_hand(q, k, v, segments=None, bias=None, sinks=None, causal=False, scale=None, window=0, softcap=0):
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if softcap:
+        scores = softcap * torch.tanh(scores / softcap)
+    if bias is not None:
+        scores = scores + bias
+    queries, keys = scores.shape[-2:]
+    behind = torch.arange(keys - queries, keys)[:, None] - torch.arange(keys)
+    seen = (behind >= 0 if causal else torch.ones_like(behind).bool()) & (behind.abs() < (window or keys + queries))
+    if segments is not None:
+        seen = seen & ((segments[:, -queries:, None] == segments[:, None]) & (segments[:, None] != 0))[:, None]
+    extra = torch.tensor(-1e300) if sinks is None else sinks[:, None, None]
+    scores = torch.cat([scores.masked_fill(~seen, -torch.inf), extra.expand(*scores.shape[:-1], 1)], -1)
+    return (scores.softmax(-1)[..., :-1] @ v).transpose(1, 2)
+
+
+def attention_variants():
+    def case(name, shapes, *extras, names=(), **options):
+        batch, queries, keys, heads, key_heads = shapes
+        operands = real(batch, queries, heads, 2) / 2, real(batch, keys, key_heads, 2) / 2, real(batch, keys, key_heads, 1)
+        op(f"attention_{name}", lambda *x: attend_by_hand(*x[:3], **dict(zip(names, x[3:])), **options), *operands, *extras)
+
+    case("window", (1, 7, 9, 1, 1), causal=True, window=3, scale=0.3)
+    case("band", (1, 7, 5, 1, 1), window=2)
+    case("softcap", (1, 5, 5, 2, 1), causal=True, softcap=0.7, scale=-1.1)
+    case("segments", (2, 5, 7, 1, 1), torch.tensor([[1, 1, 1, 1, 0, 2**31, 2**31 + 1], [3, -5, 3, -5, -5, 0, 0]]), names=["segments"])
+    for name, shape in {"whole": (2, 2, 3, 4), "by_head": (2, 3, 4), "by_key": (2, 1, 1, 4), "shared": (3, 1)}.items():
+        case(f"bias_{name}", (2, 3, 4, 2, 2), real(*shape), names=["bias"])
+    case("sinks", (2, 3, 3, 4, 2), real(4), names=["sinks"], causal=True)
+    case("all", (2, 5, 5, 2, 1), real(2, 5, 5), real(2), torch.tensor([[1, 1, 2, 2, 2], [7, 7, 7, 7, 0]]),
+         names=["bias", "sinks", "segments"], causal=True, window=3, softcap=1.5)
+
+    def rotate_some(x, positions, interleaved):
+        turn = torch.polar(torch.tensor(1.2), (positions + 1)[..., None, None] * torch.tensor([1, 0.3]))
+        parts = (x[..., 0:4:2], x[..., 1:4:2]) if interleaved else (x[..., :2], x[..., 2:4])
+        turned = torch.complex(*parts) * turn
+        return torch.cat([*([torch.view_as_real(turned).flatten(-2)] if interleaved else [turned.real, turned.imag]), x[..., 4:]], -1)
+
+    op("rope_positions", lambda *x: rotate_some(*x, False), real(2, 3, 1, 7), torch.tensor([[0, 1, 0], [5, 2, 9]]))
+    op("rope_shared_positions", lambda *x: rotate_some(*x, True), real(2, 3, 1, 5), torch.tensor([[4, 1, 0]]))
+
+
+def experts():
+    def expert_linear(x, w, ids):
+        return (w[ids] @ x[..., None]).squeeze(-1)
+
+    def mixture(x, router, gate_up, down):
+        weights, ids = F.linear(x, router).softmax(-1).topk(2)
+        gate, up = expert_linear(x[:, None], gate_up, ids).chunk(2, -1)
+        return (expert_linear(F.silu(gate) * up, down, ids) * weights[..., None]).sum(1)
+
+    ids = torch.tensor([[[3, 1], [1, 1], [1, 3]], [[3, 1], [4, 1], [1, 4]]])
+    op("experts_shared", expert_linear, real(2, 3, 1, 3), real(5, 2, 3), ids)
+    op("experts_apart", expert_linear, real(2, 3, 2, 3), real(5, 1, 3), ids)
+    op("experts_flipped", lambda x, w, ids: expert_linear(x, w.mT, ids), real(2, 1, 3), real(2, 3, 2), torch.tensor([[1], [0]]))
+    op("mixture", mixture, real(5, 2) / 2, real(3, 2), real(3, 4, 2) / 2, real(3, 2, 2) / 2)
+    op("topk", lambda x: x.topk(3).values * x.topk(3).indices, real(2, 2, 7))
+
+
+def heads():
+    """Reductions over the 7 classes of a head, whose operands are the first two."""
+    def case(name, function, *rest):
+        op(f"head_{name}", lambda x, w, *others: function(F.linear(x, w), x, *others), real(2, 3, 2) / 2, real(7, 2) / 2, *rest)
+
+    def entropy(logits):
+        return torch.distributions.Categorical(logits=logits).entropy()
+
+    def kl(logits, target, reduction="none"):
+        rows = F.kl_div(logits.log_softmax(-1), target.log_softmax(-1), reduction="none", log_target=True).sum(-1)
+        return rows.mean() if reduction == "mean" else rows
+
+    def cross_entropy(logits, target, *weight, **options):
+        return F.cross_entropy(logits.transpose(1, 2), target.transpose(1, -1), *weight, **options)
+
+    labels = torch.tensor([[4, -100, 2], [-100, 6, 0]])
+    ids = torch.tensor([[[4], [0], [2]], [[6], [6], [1]]])
+    case("logsumexp", lambda z, x: z.logsumexp(-1))
+    case("entropy", lambda z, x: entropy(z / 2))
+    case("kl", lambda z, x, other: kl(z, F.linear(x, other)), real(7, 2) / 2)
+    case("kl_mean", lambda z, x, target: kl(z, target, "mean"), real(2, 3, 7))
+    case("picked", lambda z, x, ids: z.log_softmax(-1)[:, 1:].gather(-1, ids[:, 1:]), ids)
+    case("picked_twice", lambda z, x, ids: z.log_softmax(-1).gather(-1, ids), torch.cat([ids, ids // 2], -1))
+    case("folds", lambda z, x, t: (z * t).mean(-1) + z.amax(-1) + z.amin(-1) + (z * z).sum(), real(2, 3, 1))
+    case("ppo", lambda z, x, ids: (z.gather(-1, ids)[..., 0] - z.logsumexp(-1)).exp() + entropy(z) * z.argmax(-1), ids)
+    case("greedy", lambda z, x: z.log_softmax(-1).gather(-1, z.argmax(-1, keepdim=True)))
+    case("ignored", lambda z, x, labels: cross_entropy(z, labels, reduction="none") + x[..., 0], labels)
+    case("shifted", lambda z, x, labels: cross_entropy(z[:, :-1].tanh(), labels[:, 1:], label_smoothing=0.1), labels)
+    for reduction in ["mean", "none"]:
+        options = dict(reduction=reduction, label_smoothing=0.2)
+        weight = torch.arange(1.0, 8)
+        case(f"weighted_{reduction}", lambda z, x, labels: cross_entropy(z, labels, weight, **options), labels)
+        case(f"soft_weighted_{reduction}", lambda z, x, p: cross_entropy(z, p, weight, **options), unit(2, 3, 7))
+    case("soft", lambda z, x, p: cross_entropy(z, p), unit(2, 3, 7))
+
+    def gated(x, gate_up, bias, down):
+        gate, up = F.linear(x, gate_up, bias).chunk(2, -1)
+        return F.linear(F.silu(gate) * up, down)
+
+    op("gate_and_up", gated, real(2, 2, 2) / 2, real(10, 2) / 2, real(10) / 2, real(2, 5))
+    op("bce_pos_weight", lambda a, b: F.binary_cross_entropy_with_logits(a, b, pos_weight=torch.arange(5.0)), real(3, 5), unit(3, 5))
+
+
+def everyday():
+    op("permute", lambda x: x.permute(2, 0, 1).unsqueeze(-2).squeeze(1).unsqueeze(0).squeeze(), real(3, 2, 5))
+    op("stepped", lambda x: x[:, 1::3] * x[::5, :3:2], real(3, 7))
+    op("broadcast_to", lambda x: x.broadcast_to(2, 3, 5), real(3, 1))
+    op("stack", lambda a, b: torch.stack([a, a * b, b], -2), real(2, 3), real(2, 3))
+    op("split", lambda x: torch.cat(x.split([2, 0, 3], 1)[::-1], 1), real(2, 5))
+    op("pad", lambda x: F.pad(F.pad(x, (2, 1)), (0, 0, -1, 2), value=1.5), real(3, 2))
+    op("index_select", lambda x, ids: x.index_select(1, ids), real(2, 3, 2), torch.tensor([2, 0, 2, 2]))
+    op("index_select_rows", lambda x, ids: x.index_select(0, ids), real(3, 5), torch.tensor([2, 0, 2, 2]))
+    op("scatter_add", lambda x, v, ids: x.scatter_add(0, ids, v[:3, :2]), real(4, 3), real(4, 3), torch.tensor([[3, 0], [3, 1], [0, 0]]))
+    op("cumsum", lambda x: x.cumsum(1) + x.cumsum(-1), real(2, 5, 3))
+    op("min", lambda x: x.amin((0, 2)) + x.min(), real(3, 2, 5))
+    op("var", lambda x: x.var(1, keepdim=True, correction=0) + x.var((0, 1)) + x.var(), real(3, 2, 5))
+    op("normalize", lambda x: F.normalize(x, dim=-1) + F.normalize(x, dim=0, eps=3), real(3, 7))
+    op("padding_idx", lambda table, ids: F.embedding(ids, table, padding_idx=-1), real(3, 5), torch.tensor([2, 0, 2, 1]))
+    op("group_norm", channels_last(lambda x, w, b: F.group_norm(x, 2, w, b, 1e-3)), real(2, 3, 1, 6), real(6), real(6))
+    op("conv1d", lambda x, *rest: F.conv1d(x.mT, *rest, 2, 1, 2, 2).mT, real(2, 7, 4), real(2, 2, 3), real(2))
+    op("conv1d_depthwise", lambda x, w: F.conv1d(x.mT, w, None, 1, 2, 1, 3).mT, real(1, 4, 3), real(3, 1, 3))
+    op("conv_transpose2d", channels_last(lambda *x: F.conv_transpose2d(*x, (2, 1), (1, 0), 1, 2, (1, 2))), real(2, 2, 2, 4), real(4, 1, 3, 2), real(2))
+    op("conv_transpose2d_plain", channels_last(lambda *x: F.conv_transpose2d(*x, stride=2)), real(3, 1, 2, 2), real(2, 3, 2, 2))
+    op("nearest", channels_last(lambda x: F.interpolate(x, (7, 2))), real(1, 3, 5, 2))
+    op("bilinear", channels_last(lambda x: F.interpolate(x, (7, 2), mode="bilinear")), real(1, 3, 5, 2))
+    op("bilinear_corners", channels_last(lambda x: F.interpolate(x, (1, 5), mode="bilinear", align_corners=True)), real(2, 2, 3, 1))
+    op("max_pool2d_ceil", channels_last(lambda x: F.max_pool2d(x, (3, 2), 2, (0, 1), ceil_mode=True)), real(1, 6, 5, 1))
+    for name, counts in [("", True), ("_inside", False)]:
+        op(f"avg_pool2d_ceil{name}", channels_last(lambda x: F.avg_pool2d(x, 3, 2, (1, 0), True, counts)), real(1, 4, 4, 1))
+
+
 elementwise()
 ops()
 rules()
@@ -272,4 +404,8 @@ adafactor()
 lora()
 images()
 windows()
+attention_variants()
+experts()
+heads()
+everyday()
 pathlib.Path(__file__).with_name("pytorch.txt").write_text(f"# PyTorch {torch.__version__}\n" + "\n".join(lines) + "\n")

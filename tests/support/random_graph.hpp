@@ -13,7 +13,8 @@ struct Setting {
 };
 
 /// A seeded model with shared values, ties, residuals, views, dropout, norms, attention, an embedding, convolutions,
-/// LoRA, a weight with many readers, and losses that are built late.
+/// LoRA, experts, a fused projection, reductions over classes, a weight with many readers, and losses that are built
+/// late.
 template <class T>
 struct RandomGraph {
   using Value = TensorOf<T>;
@@ -54,7 +55,7 @@ struct RandomGraph {
       const Value a = values.back();
       const Value b = values[random() % values.size()];
       const auto& layer = layers[random() % layers.size()];
-      values.push_back(next(static_cast<int>(random() % 19), a, b, layer));
+      values.push_back(next(static_cast<int>(random() % 23), a, b, layer));
     }
     Value total = sg::cross_entropy(values.back(), Labels::ones({rows}));
     for (unsigned i = 0; i <= seed % 3; ++i) {
@@ -90,6 +91,22 @@ struct RandomGraph {
   [[nodiscard]] static Value repeat(Value a, const Value& b, const Linear<T>& layer) {
     for (int i = 0; i < 9; ++i) a = sg::tanh(layer(a)) + b * 0.5;
     return a;
+  }
+
+  [[nodiscard]] static Value summaries(const Value& logits, const Value& other) {
+    return sg::unsqueeze(sg::tanh(sg::entropy(logits) - sg::logsumexp(logits) + sg::kl_div(logits, other)), 1);
+  }
+
+  /// Leaves out the first row, and ignores about half of the others.
+  [[nodiscard]] Value late_loss(const Value& logits) const {
+    const Labels labels = sg::cast<std::int64_t>((Tensor::rand({rows - 1}) < 0.5) * -100);
+    return sg::tanh(sg::cross_entropy(sg::slice(logits, 0, 1, rows), labels, {.reduction = sg::Reduction::Sum}));
+  }
+
+  [[nodiscard]] Value mixture(const Value& a, const Linear<T>& layer) const {
+    const Value experts = sg::reshape(widening.weight, {2, width, width});
+    const Labels ids = sg::topk(Tensor::rand({rows, 2}), 1).ids;
+    return sg::squeeze(sg::expert_linear(sg::unsqueeze(layer(a), 1), experts, ids), 1);
   }
 
   [[nodiscard]] Value next(int choice, const Value& a, const Value& b, const Linear<T>& layer) const {
@@ -128,6 +145,16 @@ struct RandomGraph {
         return sg::slice(widening(a), 1, 1, width + 1);
       case 16:
         return repeat(a, b, layer);
+      case 17: {
+        const auto halves = sg::split(sg::linear(a, widening.weight, widening.bias), 1, {width, width});
+        return layer(sg::swish(halves[0]) * halves[1]);
+      }
+      case 18:
+        return b * summaries(layer(a), layers[3](b));
+      case 19:
+        return b * late_loss(layer(a));
+      case 20:
+        return mixture(a, layer);
       default:
         return layer(a);
     }

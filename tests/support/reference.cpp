@@ -112,18 +112,19 @@ void check_type(const std::string& name, const Function<T>& function, double tol
   });
 }
 
-void check_bfloat16(const std::string& name, const Function<sg::bfloat16>& brain, const Function<double>& twice) {
+void check_bfloat16(const std::string& name, const Function<sg::bfloat16>& brain, const Function<double>& twice,
+                    int roundings) {
   INFO("bfloat16");
   const Inputs<sg::bfloat16> inputs = inputs_of<sg::bfloat16>(name);
   Inputs<double> exact{{}, inputs.ids};
   for (const auto& input : inputs.all) exact.all.emplace_back(sg::cast<double>(input));
-  CHECK(relative_error(values_of(brain(inputs)), values_of(twice(exact))) < 0.008);
+  CHECK(relative_error(values_of(brain(inputs)), values_of(twice(exact))) < 0.004 * roundings);
   sg::backward(weighted_sum(twice(exact)));
   Values expected;
   for (const auto& input : exact.all) {
     for (const double each : values_of(input.grad())) expected.push_back(each);
   }
-  CHECK(relative_error(gradients_of(inputs, brain), expected) < 0.016);
+  CHECK(relative_error(gradients_of(inputs, brain), expected) < 0.008 * roundings);
 }
 
 }  // namespace
@@ -162,11 +163,11 @@ std::string finite_difference_mismatch(Inputs<double>& inputs, const Function<do
 }
 
 void check_against_pytorch(const std::string& name, const Function<float>& single, const Function<double>& twice,
-                           const Function<sg::bfloat16>& brain, bool smooth) {
+                           const Function<sg::bfloat16>& brain, bool smooth, int roundings) {
   INFO("case ", name);
   check_type<float>(name, single, 2e-5);
   check_type<double>(name, twice, 1e-9);
-  check_bfloat16(name, brain, twice);
+  check_bfloat16(name, brain, twice, roundings);
   Inputs<double> inputs = inputs_of<double>(name);
   if (smooth) CHECK(finite_difference_mismatch(inputs, twice) == "");
 }

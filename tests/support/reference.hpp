@@ -33,19 +33,19 @@ using Function = Callback<TensorOf<T>(const Inputs<T>&)>;
 std::string finite_difference_mismatch(Inputs<double>& inputs, const Function<double>& function);
 
 void check_against_pytorch(const std::string& name, const Function<float>& single, const Function<double>& twice,
-                           const Function<sg::bfloat16>& brain, bool smooth);
+                           const Function<sg::bfloat16>& brain, bool smooth, int roundings);
 
 /// All the checks of one op, as in `check_op("softmax", GIVES(sg::softmax(in[0])))`, on the case of that name in
 /// reference/pytorch.txt:
 /// - values and gradients against PyTorch in float and double, and in bfloat16 against double on the same rounded
-/// inputs;
+/// inputs, allowing for that many `roundings` in a row;
 /// - gradients against finite differences, unless the case is not `smooth`;
 /// - in each type and under every save policy, gradients with the same bits and a plan that is the measured peak;
 /// - both update policies, and tiles and slabs of two.
 /// Every test file is built for both devices, unless cuda/cuda.cmake leaves it out.
 template <class F>
-void check_op(const std::string& name, F function, bool smooth = true) {
-  check_against_pytorch(name, function, function, function, smooth);
+void check_op(const std::string& name, F function, bool smooth = true, int roundings = 2) {
+  check_against_pytorch(name, function, function, function, smooth, roundings);
 }
 
 /// The function of `in` that the rest of the line spells out.

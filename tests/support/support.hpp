@@ -117,11 +117,12 @@ struct StoreAll {
 /// Runs tensors in slabs of this many columns for one scope, or in the usual ones if it is 0.
 struct Slabs {
   Index& forced = sg::detail::forced_tile_length();
+  Index before = forced;
 
   explicit Slabs(Index width) { forced = width; }
   Slabs(const Slabs&) = delete;
   Slabs& operator=(const Slabs&) = delete;
-  ~Slabs() { forced = 0; }
+  ~Slabs() { forced = before; }
 };
 
 template <class X>

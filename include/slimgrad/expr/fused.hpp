@@ -15,7 +15,7 @@
 
 namespace slimgrad::detail {
 
-inline constexpr int max_leaves = max_column_inputs;
+inline constexpr int max_leaves = 8;
 inline constexpr int max_nodes = 24;
 
 /// The reduction at the end of an expression, if any.
@@ -66,9 +66,15 @@ class FusedOp final : public Op {
   void forward(const Call& call) const override {
     const Shape domain = domain_of(call);
     const Region<T> result = call.output<T>();
-    evaluate(call, domain, {result, fold_ == Fold::Max ? Write::AssignMax : Write::Assign});
+    evaluate(call, domain, {result, fold_ == Fold::Max ? Write::AssignMax : call.result.write});
+    if (call.cut != Cut::Terms) finish(call);
+  }
+
+  void merge(const Call& call) const override { copy<T, D>(shape(), call.input<T>(0), {call.output<T>(), Write::Add}); }
+
+  void finish(const Call& call) const override {
     if constexpr (Real<T>) {
-      if (fold_ == Fold::Mean) divide<T, D>(result, static_cast<T>(terms(domain, result.shape())));
+      if (fold_ == Fold::Mean) divide<T, D>(call.output<T>(), static_cast<T>(terms_));
     }
   }
 
@@ -100,14 +106,20 @@ class FusedOp final : public Op {
         if ((written & input_bit(input)) != 0) adjoints[leaf].write = Write::Add;
         written |= input_bit(input);
       }
-      const double scale = fold_ == Fold::Mean ? 1 / terms(domain, call.result.layout->shape) : 1;
+      const double scale = fold_ == Fold::Mean ? 1 / terms_ : 1;
       kernels_.backward(tree_.get(), scale, domain, sources.data(), adjoints.data());
     }
   }
 
   [[nodiscard]] int cut_axis(Cut /*cut*/, int input) const override {
     const Shape& own = inputs[input].shape();
-    return own.rank() > 0 && own[-1] == shape()[-1] ? own.rank() - 1 : uncut;
+    return own.rank() > 0 && own[-1] == width_ ? own.rank() - 1 : uncut;
+  }
+
+  [[nodiscard]] std::optional<InputSet> row_inputs() const override {
+    InputSet tall = 0;
+    for (int i = 0; i < std::ssize(inputs); ++i) tall |= drop_last(inputs[i].shape()).elements() > 1 ? input_bit(i) : 0;
+    return tall;
   }
 
  private:
@@ -117,6 +129,8 @@ class FusedOp final : public Op {
            describe(name, operands, domain, fold, result), std::move(operands)),
         kernels_(kernels),
         tree_(std::move(tree)),
+        terms_(static_cast<double>(domain.elements()) / static_cast<double>(std::max<Index>(result.elements(), 1))),
+        width_(domain.rank() > 0 ? domain[-1] : 1),
         fold_(fold) {}
 
   /// Whether the result keeps the precision of an operand that comes from a reduction, as a running total must: if it
@@ -142,13 +156,19 @@ class FusedOp final : public Op {
     for (int i = 0; fold != Fold::Max && i < std::ssize(operands); ++i) {
       if (operands[i].shape().elements() == domain.elements()) in_place |= input_bit(i);
     }
-    return {.name = name,
-            .cost = cost_of_passes(domain, static_cast<int>(operands.size()) + 1),
-            .cheap = fold == Fold::None,
-            .in_place = in_place,
-            .gradient_over_value = in_place,
-            .columns = fold == Fold::None && result.rank() > 0 ? Columns::Local : Columns::None,
-            .backward_scratch = fold == Fold::Max ? (domain.elements() + result.elements()) * sizeof(T) : 0};
+    return {
+        .name = name,
+        .cost = cost_of_passes(domain, static_cast<int>(operands.size()) + 1),
+        .cheap = fold == Fold::None,
+        .in_place = in_place,
+        .gradient_over_value = in_place,
+        .columns = fold == Fold::None && result.rank() > 0 ? Columns::Local : Columns::None,
+        .reduces_columns = Real<T> && (fold == Fold::Sum || fold == Fold::Mean) && reduces_last_axis(domain, result),
+        .backward_scratch = fold == Fold::Max ? (domain.elements() + result.elements()) * sizeof(T) : 0};
+  }
+
+  static bool reduces_last_axis(const Shape& domain, const Shape& result) {
+    return domain.rank() > 0 && domain[-1] > 1 && (result.rank() == 0 || result[-1] == 1);
   }
 
   static std::vector<Edge> distinct(std::span<const HeldEdge> leaves) {
@@ -166,10 +186,6 @@ class FusedOp final : public Op {
     Shape domain = call.inputs[0].layout->shape;
     for (const Operand& input : call.inputs.subspan(1)) domain = broadcast("elementwise", domain, input.layout->shape);
     return domain;
-  }
-
-  static double terms(const Shape& domain, const Shape& result) {
-    return static_cast<double>(domain.elements()) / static_cast<double>(std::max<Index>(result.elements(), 1));
   }
 
   void evaluate(const Call& call, const Shape& domain, const Target<T>& result) const {
@@ -192,6 +208,8 @@ class FusedOp final : public Op {
 
   const FusedKernels<T>& kernels_;
   OwnedTree tree_;
+  double terms_;  // Of each element of the result.
+  Index width_;   // The last length of the expression.
   Fold fold_;
   std::array<std::uint8_t, max_leaves> input_of_{};
 };

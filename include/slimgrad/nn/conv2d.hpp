@@ -25,10 +25,7 @@ struct Conv2d {
   [[gnu::cold]] Conv2d(Index inputs, Index outputs, Extent kernel, const Conv2dOptions& settings = {})
       : options{settings.stride, settings.padding, settings.dilation, settings.groups} {
     detail::check_sliding("Conv2d", kernel, options.stride, options.padding, options.dilation);
-    if (options.groups < 1 || inputs % options.groups != 0 || outputs % options.groups != 0) {
-      detail::fail<ShapeError>("Conv2d: there are ", options.groups, " groups, but they must divide both the ", inputs,
-                               " inputs and the ", outputs, " outputs");
-    }
+    detail::check_groups("Conv2d", inputs, outputs, options.groups);
     const Shape shape = detail::layer_shape("Conv2d", {outputs, inputs / options.groups, kernel.height, kernel.width});
     weight = detail::fan_in_uniform<T, D>(shape, shape.elements() / outputs);
     if (settings.bias) bias = detail::fan_in_uniform<T, D>({outputs}, shape.elements() / outputs);

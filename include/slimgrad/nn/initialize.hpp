@@ -13,6 +13,12 @@ inline Shape layer_shape(std::string_view layer, const Shape& shape) {
   return shape;
 }
 
+inline void check_groups(std::string_view layer, Index inputs, Index outputs, Index groups) {
+  if (groups > 0 && inputs % groups == 0 && outputs % groups == 0) return;
+  fail<ShapeError>(layer, ": there are ", groups, " groups, but they must divide both the ", inputs, " inputs and the ",
+                   outputs, " outputs");
+}
+
 /// PyTorch's default initializer for a layer with `fan_in` inputs to each output.
 template <Real T, Device D>
 Tensor<T, D> fan_in_uniform(const Shape& shape, Index fan_in) {

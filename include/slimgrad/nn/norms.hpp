@@ -3,6 +3,7 @@
 #include "slimgrad/expr/arithmetic.hpp"
 #include "slimgrad/expr/math.hpp"
 #include "slimgrad/nn/initialize.hpp"
+#include "slimgrad/ops/group_norm.hpp"
 #include "slimgrad/ops/normalize.hpp"
 
 namespace slimgrad::nn {
@@ -51,6 +52,37 @@ struct RmsNorm {
   }
 
   void fields(detail::FieldVisitor auto&& visit) { visit("weight", weight); }
+};
+
+/// A layer that applies `group_norm`. The weight starts at 1 and the bias at 0.
+/// x: [batch, ..., channels] -> the same shape
+template <Real T = float, Device D = Cpu>
+struct GroupNorm {
+  Parameter<T, D> weight;
+  Parameter<T, D> bias;
+  Index groups;
+  LayerNormOptions options;
+
+  [[gnu::cold]] GroupNorm(Index group_count, Index channels, LayerNormOptions settings = {})
+      : weight(Tensor<T, D>::ones(detail::layer_shape("GroupNorm", {channels}))),
+        bias(Tensor<T, D>::zeros({channels})),
+        groups(group_count),
+        options(settings) {
+    detail::require_non_negative("GroupNorm", "eps", options.eps);
+    if (groups < 1 || channels % groups != 0)
+      detail::fail<ShapeError>("GroupNorm: there are ", groups, " groups, but they must divide the ", channels,
+                               " channels");
+  }
+
+  template <TensorLike X>
+  detail::TensorFor<X> operator()(const X& x) const {
+    return group_norm(x, groups, weight, bias, options);
+  }
+
+  void fields(detail::FieldVisitor auto&& visit) {
+    visit("weight", weight);
+    visit("bias", bias);
+  }
 };
 
 struct BatchNormOptions {

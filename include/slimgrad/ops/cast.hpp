@@ -22,6 +22,8 @@ class Cast final : public Op {
 
   [[nodiscard]] int cut_axis(Cut /*cut*/, int /*input*/) const override { return shape().rank() - 1; }
 
+  [[nodiscard]] std::optional<InputSet> row_inputs() const override { return all_inputs; }
+
   void backward(const Call& call) const override {
     convert<To, From, D>(call.output_gradient<To>(), call.input_gradient<From>(0));
   }

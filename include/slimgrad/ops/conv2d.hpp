@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -19,40 +20,41 @@ struct ConvOptions {
 
 namespace detail {
 
-inline Window check_convolution(const Shape& x, const Shape& weight, const std::optional<Edge>& bias,
-                                const ConvOptions& options) {
+inline Window check_convolution(std::string_view op, const Shape& x, const Shape& weight,
+                                const std::optional<Edge>& bias, const ConvOptions& options) {
   if (weight.rank() != 4 || weight.elements() == 0) {
-    fail<ShapeError>("conv2d: the weight has shape ", weight,
+    fail<ShapeError>(op, ": the weight has shape ", weight,
                      " but must be [outputs, inputs / groups, height, width], each at least 1");
   }
   const Window window =
-      checked_window("conv2d", x, {weight[2], weight[3]}, options.stride, options.padding, options.dilation);
+      checked_window(op, x, {weight[2], weight[3]}, options.stride, options.padding, options.dilation);
   if (options.groups < 1 || weight[0] % options.groups != 0) {
-    fail<ShapeError>("conv2d: there are ", options.groups, " groups, but they must divide the weight's ", weight[0],
+    fail<ShapeError>(op, ": there are ", options.groups, " groups, but they must divide the weight's ", weight[0],
                      " outputs (shape ", weight, ")");
   }
   if (x[3] != weight[1] * options.groups) {
-    fail<ShapeError>("conv2d: the input has ", x[3], " channels (shape ", x, ", channels last) but the weight expects ",
+    fail<ShapeError>(op, ": the input has ", x[3], " channels (shape ", x, ", channels last) but the weight expects ",
                      weight[1] * options.groups, " (shape ", weight, ", groups ", options.groups, ")");
   }
-  check_bias("conv2d", weight, bias);
-  checked_elements("conv2d", window.result(x, weight[0]));
+  check_bias(op, weight, bias);
+  checked_elements(op, window.result(x, weight[0]));
   return window;
 }
 
 inline namespace engine {
 
 template <Real T, Device D>
-Edge convolve(Edge x, const Edge& weight, const std::optional<Edge>& bias, const ConvOptions& options) {
+Edge convolve(std::string_view op, Edge x, const Edge& weight, const std::optional<Edge>& bias,
+              const ConvOptions& options) {
   const Shape& filters = weight.shape();
-  const Window window = check_convolution(x.shape(), filters, bias, options);
+  const Window window = check_convolution(op, x.shape(), filters, bias, options);
   const Shape shape = window.result(x.shape(), filters[0]);
   if (window.taps() == 1 && options.groups == 1 && options.padding == 0) {
     x.layout.shape = with_length(shape, 3, filters[1]);
     x.layout.strides[1] *= options.stride.height;
     x.layout.strides[2] *= options.stride.width;
     const Edge matrix = reshaped<Computed<T>, D>(weight, {filters[0], filters[1]});
-    return times_matrix<T, D>("conv2d", std::move(x), matrix.viewed(matrix.layout.transposed(0, 1)), bias);
+    return times_matrix<T, D>(op, std::move(x), matrix.viewed(matrix.layout.transposed(0, 1)), bias);
   }
 
   const bool depthwise = options.groups > 1 && filters[0] == options.groups && filters[1] == 1;
@@ -62,7 +64,7 @@ Edge convolve(Edge x, const Edge& weight, const std::optional<Edge>& bias, const
   if (bias) operands.push_back(*bias);
   if (depthwise) return make_edge<Depthwise<T, D>>(window, shape, cast_to_storage<T, D>(std::move(operands)));
   const Im2colTiling tiling(window, operands[0].shape(), filters, type_of<T>, Backend<D>::slab_limits());
-  return make_edge<Im2colConvolution<T, D>>(window, tiling, shape, cast_to_storage<T, D>(std::move(operands)));
+  return make_edge<Im2colConvolution<T, D>>(window, tiling, false, shape, cast_to_storage<T, D>(std::move(operands)));
 }
 SLIMGRAD_ENTRY_FOR_REAL(convolve);
 
@@ -78,7 +80,7 @@ template <TensorLike X, TensorLike W>
 detail::TensorFor<X> conv2d(const X& x, const W& weight, const ConvOptions& options = {}) {
   detail::require_real<X, W>();
   return detail::tensor_like<X>(detail::convolve<detail::ScalarOf<X>, detail::DeviceOf<X>>(
-      detail::edge_of(x), detail::edge_of(weight), std::nullopt, options));
+      "conv2d", detail::edge_of(x), detail::edge_of(weight), std::nullopt, options));
 }
 
 /// `conv2d` plus a bias.
@@ -87,7 +89,7 @@ template <TensorLike X, TensorLike W, TensorLike B>
 detail::TensorFor<X> conv2d(const X& x, const W& weight, const B& bias, const ConvOptions& options = {}) {
   detail::require_real<X, W, B>();
   return detail::tensor_like<X>(detail::convolve<detail::ScalarOf<X>, detail::DeviceOf<X>>(
-      detail::edge_of(x), detail::edge_of(weight), detail::edge_of(bias), options));
+      "conv2d", detail::edge_of(x), detail::edge_of(weight), detail::edge_of(bias), options));
 }
 
 }  // namespace slimgrad

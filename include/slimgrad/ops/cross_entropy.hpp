@@ -2,7 +2,11 @@
 
 #include <cstddef>
 
+#include "slimgrad/expr/select.hpp"
+#include "slimgrad/ops/divergence.hpp"
+#include "slimgrad/ops/gather.hpp"
 #include "slimgrad/ops/losses.hpp"
+#include "slimgrad/ops/reduce.hpp"
 #include "slimgrad/ops/summarize_logits.hpp"
 #include "slimgrad/ops/views.hpp"
 
@@ -64,7 +68,7 @@ class CrossEntropy final : public Op {
 
   void backward(const Call& call) const override {
     const Target<T> result = call.input_gradient<T>(0);
-    const auto part = [&](RowSummary which) { return Target<T>(column(result.view, which), result.write); };
+    const auto part = [&](LogitSummary which) { return Target<T>(column(result.view, which), result.write); };
     const Rows rows = count_rows(call);
     map<T, D>(RowLossGradient{options_.label_smoothing, static_cast<double>(classes_)}, rows.counted.shape(),
               {rows.counted, call.output_gradient<T>(), rows.divisor},
@@ -105,39 +109,131 @@ class CrossEntropy final : public Op {
   CrossEntropyOptions options_;
 };
 
+/// a * b, but 0 where `a` is 0 even if `b` is infinite.
+struct ScaleOrZero : Multiply {
+  template <Lane V>
+  SLIMGRAD_FN V value(V a, V b) const {
+    return scale_or_zero(a, b);
+  }
+};
+
+inline void check_cross_entropy(const Shape& logits, const std::optional<Edge>& weight,
+                                const CrossEntropyOptions& options) {
+  require_fraction("cross_entropy", "label_smoothing", options.label_smoothing);
+  const Index classes = features_of("cross_entropy", logits);
+  if (!weight || weight->shape() == Shape(classes)) return;
+  fail<ShapeError>("cross_entropy: the logits have shape ", logits, ", so the class weights must have shape ",
+                   Shape(classes), " but have ", weight->shape());
+}
+
 inline namespace engine {
+
+/// The sum over each row of -mass * log_softmax(logits). `mass` broadcasts to the logits.
+template <std::floating_point T, Device D>
+Tensor<T, D> soft_cross_entropy(const Edge& logits, const Edge& mass) {
+  const auto tensor = [](Edge edge) { return Access::make<Tensor<T, D>>(std::move(edge)); };
+  const Tensor<T, D> total = sum(tensor(mass), -1) * tensor(logsumexp<T, D>(logits));
+  return total - sum(combine("cross_entropy", ScaleOrZero{}, tensor(mass), tensor(logits)), -1);
+}
+SLIMGRAD_ENTRY_FOR_FLOATING_POINT(soft_cross_entropy);
 
 template <std::floating_point T, Device D>
 Edge cross_entropy(const Edge& logits, const Edge& labels, const CrossEntropyOptions& options) {
-  require_fraction("cross_entropy", "label_smoothing", options.label_smoothing);
-  const Index classes = features_of("cross_entropy", logits.shape());
+  check_cross_entropy(logits.shape(), std::nullopt, options);
   if (labels.shape() != drop_last(logits.shape())) {
     fail<ShapeError>("cross_entropy: the logits have shape ", logits.shape(), ", so the labels must have shape ",
                      drop_last(logits.shape()), " but have ", labels.shape());
   }
-  const Edge matrix = as_matrix<T, D>(logits);
-  const Edge column = reshaped<std::int64_t, D>(labels, {labels.shape().elements(), 1});
-  const Edge summary =
-      make_edge<SummarizeLogits<T, D>>(matrix, column, options.ignore_index, options.label_smoothing > 0);
-  return with_shape(make_edge<CrossEntropy<T, D>>(summary, column, classes, options),
+  const Index rows = labels.shape().elements();
+  const Edge column = reshaped<std::int64_t, D>(labels, {rows, 1});
+  const Edge summary = summarize_logits<T, D>("cross_entropy", logits_behind(logits).value_or(logits), column,
+                                              options.ignore_index, options.label_smoothing > 0);
+  return with_shape(make_edge<CrossEntropy<T, D>>(with_shape(summary, {rows, Index{SummaryWidth}}), column,
+                                                  logits.shape()[-1], options),
                     options.reduction == Reduction::None ? labels.shape() : Shape());
 }
 SLIMGRAD_ENTRY_FOR_FLOATING_POINT(cross_entropy);
 
+template <std::floating_point T, Device D>
+Edge weighted_cross_entropy(const Edge& logits, const Edge& labels, const Edge& weight,
+                            const CrossEntropyOptions& options) {
+  check_cross_entropy(logits.shape(), weight, options);
+  const auto tensor = [](Edge edge) { return Access::make<Tensor<T, D>>(std::move(edge)); };
+  Tensor<T, D> rows = tensor(cross_entropy<T, D>(logits, labels, {Reduction::None, options.ignore_index}));
+  const Edge ids = reshaped<std::int64_t, D>(labels, {rows.size()});
+  // An ignored label picks 0.
+  const auto picked = [&](const Edge& table) {
+    return tensor(
+        with_shape(make_edge<Gather<T, D>>(GatherForm{.name = "cross_entropy", .ignored = options.ignore_index},
+                                           type_of<T>, ids.shape(), table, ids),
+                   rows.shape()));
+  };
+  const Tensor<T, D> own = picked(weight);
+  rows = combine("cross_entropy", ScaleOrZero{}, own, rows);
+  if (const double smoothing = options.label_smoothing; smoothing > 0) {
+    const Tensor<T, D> share =
+        picked(constant_view<T, D>(weight.shape(), smoothing / static_cast<double>(weight.shape()[0])));
+    rows = Tensor(rows * (1 - smoothing)) +
+           Tensor(combine("cross_entropy", ScaleOrZero{}, share, soft_cross_entropy<T, D>(logits, weight)));
+  }
+  if (options.reduction != Reduction::Mean) return reduced("cross_entropy", rows, options.reduction);
+  const Tensor<T, D> divisor = sum(own);
+  return edge_of(sum(rows) / Tensor(divisor + (divisor == 0)));
+}
+SLIMGRAD_ENTRY_FOR_FLOATING_POINT(weighted_cross_entropy);
+
 }  // namespace engine
+
+/// `weight` is a tensor or the number 1.
+template <TensorLike X, TensorLike P, Term W>
+TensorFor<X> cross_entropy_with_probabilities(const X& logits, const P& target, const W& weight,
+                                              const CrossEntropyOptions& options) {
+  require_real<X, P>();
+  require_same_shape("cross_entropy", logits.shape(), target.shape());
+  const double smoothing = options.label_smoothing;
+  const Edge& x = edge_of(logits);
+  TensorFor<X> mass = target;
+  if (TensorLike<W> || smoothing > 0)
+    mass = (mass * (1 - smoothing) + smoothing / static_cast<double>(x.shape()[-1])) * weight;
+  const auto rows = soft_cross_entropy<ComputedOf<X>, DeviceOf<X>>(logits_behind(x).value_or(x), edge_of(mass));
+  return tensor_like<X>(reduced("cross_entropy", rows, options.reduction));
+}
 
 }  // namespace detail
 
-/// The cross-entropy of softmax(logits) against class labels. If every label is ignored the loss is 0.
-/// logits: [..., classes], labels: [...] -> [], or [...] with Reduction::None
+/// The cross-entropy of softmax(logits) against class labels, or against probabilities of the logits' type and shape.
+/// If every label is ignored the loss is 0. logits: [..., classes], target: [...] or [..., classes] -> [], or [...]
+/// with Reduction::None
 template <TensorLike X, TensorLike L>
-detail::TensorFor<X> cross_entropy(const X& logits, const L& labels, CrossEntropyOptions options = {}) {
+detail::TensorFor<X> cross_entropy(const X& logits, const L& target, CrossEntropyOptions options = {}) {
   detail::require_real<X>();
-  detail::require_ids<X, L>();
+  if constexpr (Real<detail::ScalarOf<L>>) {
+    detail::check_cross_entropy(logits.shape(), std::nullopt, options);
+    return detail::cross_entropy_with_probabilities(logits, target, 1, options);
+  } else {
+    detail::require_ids<X, L>();
+    const detail::Edge& rows = detail::edge_of(logits);
+    return detail::tensor_like<X>(
+        detail::cross_entropy<detail::ComputedOf<X>, detail::DeviceOf<X>>(rows, detail::edge_of(target), options));
+  }
+}
 
-  const detail::Edge& rows = detail::edge_of(logits);
-  return detail::tensor_like<X>(
-      detail::cross_entropy<detail::ComputedOf<X>, detail::DeviceOf<X>>(rows, detail::edge_of(labels), options));
+/// The same with a weight for each class. With labels, Mean divides by the sum of their weights, as in PyTorch.
+/// weight: [classes]
+template <TensorLike X, TensorLike L, TensorLike W>
+detail::TensorFor<X> cross_entropy(const X& logits, const L& target, const W& weight,
+                                   CrossEntropyOptions options = {}) {
+  detail::require_real<X, W>();
+  const detail::TensorFor<X> weights = weight;
+  if constexpr (Real<detail::ScalarOf<L>>) {
+    detail::check_cross_entropy(logits.shape(), detail::edge_of(weights), options);
+    return detail::cross_entropy_with_probabilities(logits, target, weights, options);
+  } else {
+    detail::require_ids<X, L>();
+    const detail::Edge& rows = detail::edge_of(logits);
+    return detail::tensor_like<X>(detail::weighted_cross_entropy<detail::ComputedOf<X>, detail::DeviceOf<X>>(
+        rows, detail::edge_of(target), detail::edge_of(weights), options));
+  }
 }
 
 }  // namespace slimgrad

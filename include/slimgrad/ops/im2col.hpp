@@ -46,50 +46,41 @@ struct Im2colTiling {
   [[nodiscard]] std::size_t images_at(int worker) const { return weights_at(workers) + worker * image_bytes; }
 };
 
-/// Inputs: images, the weight, and an optional bias.
+/// Inputs: images, the weight, and an optional bias. If it is `transposed`, it runs the convolution the other way: its
+/// first input has the shape of the convolution's outputs and is dense, and its result has that of the images.
 template <Real T, Device D>
 class Im2colConvolution final : public Op {
  public:
-  Im2colConvolution(const Window& window, const Im2colTiling& tiling, const Shape& shape, std::vector<Edge>&& operands)
+  Im2colConvolution(const Window& window, const Im2colTiling& tiling, bool transposed, const Shape& shape,
+                    std::vector<Edge>&& operands)
       : Op(type_of<T>, shape,
-           {.name = "conv2d",
-            .cost = cost_of_matmul(shape, tiling.depth),
+           {.name = transposed ? "conv_transpose2d" : "conv2d",
+            .cost = cost_of_matmul(transposed ? operands[0].shape() : shape, tiling.depth),
             .separate_gradients = true,
-            .forward_scratch = tiling.weights_at(1),
+            .forward_scratch = transposed ? tiling.images_at(tiling.workers) : tiling.weights_at(1),
             .backward_scratch = tiling.images_at(tiling.workers)},
            std::move(operands)),
         window_(window),
-        tiling_(tiling) {}
+        tiling_(tiling),
+        transposed_(transposed),
+        outputs_(transposed ? inputs[0].shape() : shape) {}
 
   void forward(const Call& call) const override {
-    const Region<const C> weights = reordered_weights(call);
     const Region<const C> bias = call.inputs.size() > 2 ? call.input<C>(2) : Region<const C>();
-    // The matmul's own bias would repeat for every group.
-    const bool starts = bias && tiling_.groups > 1;
-    if (starts) copy<C, D>(shape(), bias, call.output<C>());
-    for_each_tile([&](const Tile& tile) {
-      multiply<T, D>(gather_patches(call, tile), transposed(weights),
-                     {by_group(call.output<C>(), tile), starts ? Write::Add : Write::Assign},
-                     starts ? Region<const C>() : bias);
-    });
+    transposed_ ? spread(call, call.input<C>(0), bias, call.output<C>())
+                : convolve(call, call.input<C>(0), bias, call.output<C>());
   }
 
   [[nodiscard]] Needs needs(int input) const override { return {.inputs = input < 2 ? input_bit(1 - input) : 0}; }
 
   void backward(const Call& call) const override {
-    if (const Target<C> x = call.input_gradient<C>(0)) differentiate_images(call, x);
-    if (const Target<C> weight = call.input_gradient<C>(1)) {
-      const Region<C> sums = weights_in<C>(call, 0);
-      for (int worker = 0; worker < tiling_.workers; ++worker) fill<C, D>(weights_in<C>(call, worker), 0);
-      for_each_tile([&](const Tile& tile) {
-        multiply<T, D>(transposed(by_group(call.output_gradient<C>(), tile)), gather_patches(call, tile),
-                       {weights_in<C>(call, tile.worker), Write::Add});
-      });
-      for (int worker = 1; worker < tiling_.workers; ++worker)
-        copy<C, D>(sums.shape(), weights_in<C>(call, worker), {sums, Write::Add});
-      copy<C, D>(weight.view.shape(), as_weight(sums), weight);
-    }
-    copy<C, D>(shape(), call.output_gradient<C>(), call.input_gradient<C>(2));
+    const Region<const C> gradient = call.output_gradient<C>();
+    if (const Target<C> x = call.input_gradient<C>(0))
+      transposed_ ? convolve(call, gradient, {}, x) : spread(call, gradient, {}, x);
+    if (const Target<C> weight = call.input_gradient<C>(1))
+      transposed_ ? correlate(call, gradient, call.input<C>(0), weight)
+                  : correlate(call, call.input<C>(0), gradient, weight);
+    copy<C, D>(shape(), gradient, call.input_gradient<C>(2));
   }
 
  private:
@@ -106,10 +97,10 @@ class Im2colConvolution final : public Op {
 
   template <std::invocable<const Tile&> Visit>
   void for_each_tile(Visit visit) const {
-    Tiling{shape()[0], tiling_.images, tiling_.workers}.for_each<D>([&](const WorkTile& images) {
-      for (Index row = 0; row < shape()[1]; row += tiling_.rows) {
-        visit(
-            Tile{images.worker, images.opens, images.first, images.end, row, std::min(shape()[1], row + tiling_.rows)});
+    Tiling{outputs_[0], tiling_.images, tiling_.workers}.for_each<D>([&](const WorkTile& images) {
+      for (Index row = 0; row < outputs_[1]; row += tiling_.rows) {
+        visit(Tile{images.worker, images.opens, images.first, images.end, row,
+                   std::min(outputs_[1], row + tiling_.rows)});
       }
     });
   }
@@ -123,7 +114,7 @@ class Im2colConvolution final : public Op {
   template <Real S>
   [[nodiscard]] Region<C> weights_in(const Call& call, int worker) const {
     return {room<S>(call, tiling_.weights_at(worker)),
-            Shape(tiling_.groups, shape()[3] / tiling_.groups, tiling_.depth)};
+            Shape(tiling_.groups, outputs_[3] / tiling_.groups, tiling_.depth)};
   }
 
   /// Views the result of `weights_in` with the axes of the op's weight.
@@ -141,13 +132,14 @@ class Im2colConvolution final : public Op {
   /// A tile's part of dense pixels, as [groups, pixels, the group's part of each pixel].
   template <class U>
   [[nodiscard]] Region<U> by_group(Address<U> first, const Tile& tile, Index pixel_size) const {
-    const Index pixels = (tile.image_end - tile.image) * (tile.row_end - tile.row) * shape()[2];
+    const Index pixels = (tile.image_end - tile.image) * (tile.row_end - tile.row) * outputs_[2];
     return {first, Layout(Shape(pixels, tiling_.groups, pixel_size / tiling_.groups)).transposed(0, 1)};
   }
 
   template <class U>
   [[nodiscard]] Region<U> by_group(const Region<U>& outputs, const Tile& tile) const {
-    return by_group(outputs.data() + (tile.image * outputs.stride(0) + tile.row * outputs.stride(1)), tile, shape()[3]);
+    return by_group(outputs.data() + (tile.image * outputs.stride(0) + tile.row * outputs.stride(1)), tile,
+                    outputs_[3]);
   }
 
   /// Calls `visit(pixels, their places in the patches)` for each tap, both as [images, rows, columns, groups,
@@ -158,7 +150,7 @@ class Im2colConvolution final : public Op {
     Layout split = images.layout();
     split.shape = appended(with_length(split.shape, 3, tiling_.groups), channels);
     split.strides[4] = std::exchange(split.strides[3], split.strides[3] * channels);
-    Layout places(Shape(images.shape()[0], tile.row_end - tile.row, shape()[2], tiling_.groups, tiling_.depth));
+    Layout places(Shape(images.shape()[0], tile.row_end - tile.row, outputs_[2], tiling_.groups, tiling_.depth));
     places.shape[4] = channels;
     for_each_tap(window_, tile.row, tile.row_end, [&](const Tap& tap) {
       visit(tap.inputs(Region<U>(images.data(), split)),
@@ -166,38 +158,68 @@ class Im2colConvolution final : public Op {
     });
   }
 
-  [[nodiscard]] Region<C> gather_patches(const Call& call, const Tile& tile) const {
+  [[nodiscard]] Region<C> gather_patches(const Call& call, const Region<const C>& images, const Tile& tile) const {
     const Region<C> patches =
         by_group(room<T>(call, tiling_.patches_at(tile.worker)), tile, tiling_.groups * tiling_.depth);
     // Tiles of whole images all have their padding in the same places.
     const bool padded = window_.down.padding + window_.across.padding > 0;
-    if (padded && (tile.opens || tiling_.rows < shape()[1])) fill<C, D>({patches.data(), Shape(patches.size())}, 0);
-    pair_up(sliced(call.input<C>(0), 0, tile.image, tile.image_end), patches.data(), tile,
+    if (padded && (tile.opens || tiling_.rows < outputs_[1])) fill<C, D>({patches.data(), Shape(patches.size())}, 0);
+    pair_up(sliced(images, 0, tile.image, tile.image_end), patches.data(), tile,
             [](const Region<const C>& pixels, const Region<C>& places) { copy<C, D>(places.shape(), pixels, places); });
     return patches;
   }
 
-  /// Windows overlap, so a low-precision gradient is summed in scratch until its images are done.
-  void differentiate_images(const Call& call, const Target<C>& x) const {
+  void convolve(const Call& call, const Region<const C>& images, const Region<const C>& bias,
+                const Target<C>& outputs) const {
+    const Region<const C> weights = reordered_weights(call);
+    // The matmul's own bias would repeat for every group.
+    const bool starts = bias && tiling_.groups > 1;
+    if (starts) copy<C, D>(outputs_, bias, outputs);
+    for_each_tile([&](const Tile& tile) {
+      multiply<T, D>(gather_patches(call, images, tile), transposed(weights),
+                     {by_group(outputs.view, tile), starts ? Write::Add : outputs.write},
+                     starts ? Region<const C>() : bias);
+    });
+  }
+
+  /// The gradient of the weight.
+  void correlate(const Call& call, const Region<const C>& images, const Region<const C>& outputs,
+                 const Target<C>& weight) const {
+    const Region<C> sums = weights_in<C>(call, 0);
+    for (int worker = 0; worker < tiling_.workers; ++worker) fill<C, D>(weights_in<C>(call, worker), 0);
+    for_each_tile([&](const Tile& tile) {
+      multiply<T, D>(transposed(by_group(outputs, tile)), gather_patches(call, images, tile),
+                     {weights_in<C>(call, tile.worker), Write::Add});
+    });
+    for (int worker = 1; worker < tiling_.workers; ++worker)
+      copy<C, D>(sums.shape(), weights_in<C>(call, worker), {sums, Write::Add});
+    copy<C, D>(weight.view.shape(), as_weight(sums), weight);
+  }
+
+  /// The transpose of `convolve`. Windows overlap, so low-precision images are summed in scratch until they are done.
+  void spread(const Call& call, const Region<const C>& outputs, const Region<const C>& bias, const Target<C>& x) const {
     const Region<const C> weights = reordered_weights(call);
     for_each_tile([&](const Tile& tile) {
       const Target<C> own(sliced(x.view, 0, tile.image, tile.image_end), x.write);
       const Target<C> sums = is_low_precision(type)
                                  ? Target<C>(Region<C>(room<C>(call, tiling_.images_at(tile.worker)), own.view.shape()))
                                  : own;
-      if (tile.row == 0) ready_to_add<C, D>(sums);
+      if (tile.row == 0 && sums.write == Write::Assign)
+        copy<C, D>(own.view.shape(), bias ? Source<C>(bias) : Source<C>(0), sums);
       const Region<C> patches =
           by_group(room<C>(call, tiling_.patches_at(tile.worker)), tile, tiling_.groups * tiling_.depth);
-      multiply<T, D>(by_group(call.output_gradient<C>(), tile), weights, patches);
+      multiply<T, D>(by_group(outputs, tile), weights, patches);
       pair_up(sums.view, patches.data(), tile, [](const Region<C>& pixels, const Region<C>& places) {
         copy<C, D>(places.shape(), places, {pixels, Write::Add});
       });
-      if (is_low_precision(type) && tile.row_end == shape()[1]) copy<C, D>(own.view.shape(), sums.view, own);
+      if (is_low_precision(type) && tile.row_end == outputs_[1]) copy<C, D>(own.view.shape(), sums.view, own);
     });
   }
 
   Window window_;
   Im2colTiling tiling_;
+  bool transposed_;
+  Shape outputs_;
 };
 
 }  // namespace slimgrad::detail

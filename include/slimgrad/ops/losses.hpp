@@ -42,15 +42,39 @@ struct BinaryCrossEntropy {
   }
 };
 
-template <std::copy_constructible F, TensorLike A, TensorLike B>
-TensorFor<A> loss(std::string_view op, const F& function, const A& a, const B& b, Reduction reduction) {
-  if (a.shape() != b.shape()) {
-    fail<ShapeError>(op, ": the prediction has shape ", a.shape(), " but the target has ", b.shape(),
-                     "; losses do not broadcast, so reshape one to match");
+/// Each positive target counts `weight` times.
+struct WeightedBinaryCrossEntropy {
+  template <Lane V>
+  SLIMGRAD_FN V value(V logit, V target, V weight) const {
+    return scale_or_zero(V(1) - target, Softplus{}.value(logit)) +
+           scale_or_zero(weight * target, Softplus{}.value(-logit));
   }
-  const auto each = combine(op, function, a, b);
-  if (reduction == Reduction::None) return tensor_like<A>(each.folded(op, Fold::None, a.shape()));
-  return tensor_like<A>(each.folded(op, reduction == Reduction::Mean ? Fold::Mean : Fold::Sum, Shape()));
+
+  template <Lane V>
+  SLIMGRAD_FN Lanes<V, 3> slopes(V logit, V target, V weight, V /*y*/) const {
+    const V if_positive = Softplus{}.value(-logit);
+    return {(V(1) - target) * Sigmoid{}.value(logit) - weight * target * Sigmoid{}.value(-logit),
+            weight * if_positive - Softplus{}.value(logit), target * if_positive};
+  }
+};
+
+inline void require_same_shape(std::string_view op, const Shape& prediction, const Shape& target) {
+  if (prediction == target) return;
+  fail<ShapeError>(op, ": the prediction has shape ", prediction, " but the target has ", target,
+                   "; losses do not broadcast, so reshape one to match");
+}
+
+template <TensorLike X>
+Edge reduced(std::string_view op, const X& terms, Reduction reduction) {
+  if (reduction == Reduction::None) return fold(op, terms, Fold::None, terms.shape());
+  return fold(op, terms, reduction == Reduction::Mean ? Fold::Mean : Fold::Sum, Shape());
+}
+
+template <std::copy_constructible F, TensorLike A, TensorLike B, TensorLike... Weight>
+TensorFor<A> loss(std::string_view op, const F& function, Reduction reduction, const A& a, const B& b,
+                  const Weight&... weight) {
+  require_same_shape(op, a.shape(), b.shape());
+  return tensor_like<A>(reduced(op, combine(op, function, a, b, weight...), reduction));
 }
 
 }  // namespace detail
@@ -59,14 +83,23 @@ TensorFor<A> loss(std::string_view op, const F& function, const A& a, const B& b
 /// prediction, target: [...] -> [], or [...] with Reduction::None
 template <TensorLike A, TensorLike B>
 detail::TensorFor<A> mse(const A& prediction, const B& target, LossOptions options = {}) {
-  return detail::loss("mse", detail::SquaredError{}, prediction, target, options.reduction);
+  return detail::loss("mse", detail::SquaredError{}, options.reduction, prediction, target);
 }
 
 /// The binary cross-entropy of sigmoid(logits) against targets from 0 to 1. The shapes must be equal.
 /// logits, target: [...] -> [], or [...] with Reduction::None
 template <TensorLike A, TensorLike B>
 detail::TensorFor<A> bce_with_logits(const A& logits, const B& target, LossOptions options = {}) {
-  return detail::loss("bce_with_logits", detail::BinaryCrossEntropy{}, logits, target, options.reduction);
+  return detail::loss("bce_with_logits", detail::BinaryCrossEntropy{}, options.reduction, logits, target);
+}
+
+/// The same, where a positive target counts `pos_weight` times. That broadcasts to the logits, and is usually
+/// [classes].
+template <TensorLike A, TensorLike B, TensorLike W>
+detail::TensorFor<A> bce_with_logits(const A& logits, const B& target, const W& pos_weight, LossOptions options = {}) {
+  detail::require_broadcasts("bce_with_logits", "pos_weight", pos_weight.shape(), logits.shape());
+  return detail::loss("bce_with_logits", detail::WeightedBinaryCrossEntropy{}, options.reduction, logits, target,
+                      pos_weight);
 }
 
 }  // namespace slimgrad

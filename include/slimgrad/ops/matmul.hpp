@@ -99,6 +99,14 @@ class Matmul final : public Op {
     return by_result ? 1 : 0;
   }
 
+  [[nodiscard]] Uncut uncut_gradient(Cut cut, int /*input*/) const override {
+    return cut == Cut::Terms ? Uncut::Once : Uncut::Summed;
+  }
+
+  [[nodiscard]] std::optional<InputSet> row_inputs() const override {
+    return input_bit(0) | input_bit(form_.terms[0].left);
+  }
+
   void merge(const Call& call) const override { copy<C, D>(shape(), call.input<C>(0), {call.output<C>(), Write::Add}); }
 
   void backward(const Call& call) const override {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <string_view>
+#include <utility>
 
 #include "slimgrad/detail/backend/taps.hpp"
 #include "slimgrad/detail/graph/tiling.hpp"
@@ -14,12 +15,14 @@ struct MaxPoolOptions {
   Extent stride = 0;  ///< 0 stands for the kernel's size.
   Extent padding = 0;
   Extent dilation = 1;
+  bool ceil_mode = false;  ///< Adds a last window that is cut short, where pixels would be left over.
 };
 
 struct AvgPoolOptions {
   Extent stride = 0;  ///< 0 stands for the kernel's size.
   Extent padding = 0;
   bool count_include_pad = true;  ///< Whether the padding counts, as zeros.
+  bool ceil_mode = false;
 };
 
 namespace detail {
@@ -116,10 +119,17 @@ class Pool2d final : public Op {
 
   /// What each output is divided by.
   [[nodiscard]] Source<T> count_terms(const Call& call) const {
-    if (pooling_ != Pooling::MeanOfInside || shape().elements() == 0)
-      return static_cast<T>(pooling_ == Pooling::Mean ? window_.taps() : 1);
+    Window counted = window_;
+    for (Slide* slide : {&counted.down, &counted.across}) {
+      if (pooling_ == Pooling::Mean) slide->inputs += 2 * std::exchange(slide->padding, 0);
+    }
+    const auto is_whole = [](const Slide& s) {
+      return s.padding == 0 && (s.outputs - 1) * s.stride + s.kernel <= s.inputs;
+    };
+    if (pooling_ == Pooling::Max || shape().elements() == 0 || (is_whole(counted.down) && is_whole(counted.across)))
+      return static_cast<T>(pooling_ == Pooling::Max ? 1 : window_.taps());
     const Region<T> counts = ready_to_add<T, D>(call.scratch_piece<T>(0, {1, shape()[1], shape()[2], 1}));
-    for_each_tap(window_, [&](const Tap& tap) {
+    for_each_tap(counted, [&](const Tap& tap) {
       copy<T, D>(tap.outputs(counts).shape(), T{1}, {tap.outputs(counts), Write::Add});
     });
     return counts;
@@ -146,8 +156,9 @@ inline namespace engine {
 
 template <std::floating_point T, Device D>
 Edge pool_edge(std::string_view op, Pooling pooling, const Edge& x, Extent kernel, Extent stride, Extent padding,
-               Extent dilation) {
-  const Window window = checked_window(op, x.shape(), kernel, stride == 0 ? kernel : stride, padding, dilation);
+               Extent dilation, bool ceil_mode) {
+  const Window window =
+      checked_window(op, x.shape(), kernel, stride == 0 ? kernel : stride, padding, dilation, ceil_mode);
   if (2 * padding.height > kernel.height || 2 * padding.width > kernel.width) {
     fail<ShapeError>(op, ": the padding is ", padding, " but may be at most half of the kernel, which is ", kernel);
   }
@@ -159,10 +170,10 @@ SLIMGRAD_ENTRY_FOR_FLOATING_POINT(pool_edge);
 
 template <TensorLike X>
 TensorFor<X> pool(std::string_view op, Pooling pooling, const X& x, Extent kernel, Extent stride, Extent padding,
-                  Extent dilation) {
+                  Extent dilation, bool ceil_mode) {
   require_real<X>();
   return tensor_like<X>(
-      pool_edge<ComputedOf<X>, DeviceOf<X>>(op, pooling, edge_of(x), kernel, stride, padding, dilation));
+      pool_edge<ComputedOf<X>, DeviceOf<X>>(op, pooling, edge_of(x), kernel, stride, padding, dilation, ceil_mode));
 }
 
 }  // namespace detail
@@ -171,7 +182,8 @@ TensorFor<X> pool(std::string_view op, Pooling pooling, const X& x, Extent kerne
 /// x: [batch, height, width, channels] -> [batch, out_height, out_width, channels]
 template <TensorLike X>
 detail::TensorFor<X> max_pool2d(const X& x, Extent kernel, const MaxPoolOptions& options = {}) {
-  return detail::pool("max_pool2d", detail::Pooling::Max, x, kernel, options.stride, options.padding, options.dilation);
+  return detail::pool("max_pool2d", detail::Pooling::Max, x, kernel, options.stride, options.padding, options.dilation,
+                      options.ceil_mode);
 }
 
 /// The mean of each window of channels-last images.
@@ -179,7 +191,7 @@ detail::TensorFor<X> max_pool2d(const X& x, Extent kernel, const MaxPoolOptions&
 template <TensorLike X>
 detail::TensorFor<X> avg_pool2d(const X& x, Extent kernel, const AvgPoolOptions& options = {}) {
   return detail::pool("avg_pool2d", options.count_include_pad ? detail::Pooling::Mean : detail::Pooling::MeanOfInside,
-                      x, kernel, options.stride, options.padding, 1);
+                      x, kernel, options.stride, options.padding, 1, options.ceil_mode);
 }
 
 }  // namespace slimgrad

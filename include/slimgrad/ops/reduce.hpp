@@ -1,15 +1,26 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
+#include <numeric>
 #include <string_view>
 #include <vector>
 
+#include "slimgrad/expr/arithmetic.hpp"
+#include "slimgrad/expr/select.hpp"
+#include "slimgrad/ops/losses.hpp"
+#include "slimgrad/ops/row_maxima.hpp"
 #include "slimgrad/ops/views.hpp"
 
 namespace slimgrad {
 
 struct ReduceOptions {
   bool keepdim = false;  ///< Leaves each reduced axis in the shape, with length 1.
+};
+
+struct VarOptions {
+  bool keepdim = false;
+  double correction = 1;  ///< 1 gives the sample's variance, and 0 the population's.
 };
 
 namespace detail {
@@ -59,36 +70,34 @@ inline ReducedShapes reduced_shapes(std::string_view op, const Shape& shape, con
 }
 
 template <TensorLike X>
+bool any_may_stream(const X& x) {
+  if constexpr (IsExpression<X>) {
+    return std::ranges::any_of(x.leaves, [](const HeldEdge& leaf) { return may_stream(leaf.get()); });
+  } else {
+    return may_stream(edge_of(x));
+  }
+}
+
+/// Turns the order of the elements round, and back. An integer's negative could overflow.
+template <TensorLike X>
+auto reversed_order(const X& x) {
+  if constexpr (Real<ScalarOf<X>>) {
+    return -x;
+  } else {
+    return -1 - x;
+  }
+}
+
+template <TensorLike X>
 TensorFor<X> reduce_axes(std::string_view op, const X& x, Fold how, const Axes& axes, ReduceOptions options) {
   const ReducedShapes shapes = reduced_shapes(op, x.shape(), axes, how);
+  if constexpr (Real<ScalarOf<X>>) {
+    if (how == Fold::Max && x.shape().rank() > 0 && shapes.kept == with_length(x.shape(), -1, 1) && any_may_stream(x))
+      return tensor_like<X>(
+          row_maxima<ComputedOf<X>, DeviceOf<X>>(edge_of(x), options.keepdim ? shapes.kept : shapes.dropped));
+  }
   return tensor_like<X>(with_shape(fold(op, x, how, shapes.kept), options.keepdim ? shapes.kept : shapes.dropped));
 }
-
-/// The position of the maximum along the last axis.
-template <Element T, Device D>
-class Argmax final : public Op {
- public:
-  explicit Argmax(const Edge& x)
-      : Op(Type::Int64, with_length(x.shape(), -1, 1), {.name = "argmax", .cost = cost_of_passes(x.shape(), 1)},
-           edges(x)) {}
-
-  void forward(const Call& call) const override {
-    Backend<D>::argmax(call.input<T>(0), stored_as<std::int64_t>(call.output<std::int64_t>()));
-  }
-};
-
-inline namespace engine {
-
-template <Arithmetic T, Device D>
-Edge argmax(Edge x, Index axis, ReduceOptions options) {
-  const ReducedShapes shapes = reduced_shapes("argmax", x.shape(), axis, Fold::Max);
-  for (int at = checked_axis("argmax", x.shape(), axis); at + 1 < x.shape().rank(); ++at)
-    x.layout = x.layout.transposed(at, at + 1);
-  return with_shape(make_edge<Argmax<T, D>>(x), options.keepdim ? shapes.kept : shapes.dropped);
-}
-SLIMGRAD_ENTRY_FOR_ARITHMETIC(argmax);
-
-}  // namespace engine
 
 }  // namespace detail
 
@@ -136,20 +145,41 @@ detail::TensorFor<X> max(const X& x, const detail::Axes& axes, ReduceOptions opt
   return detail::reduce_axes("max", x, detail::Fold::Max, axes, options);
 }
 
-/// The position along `axis` of the first largest element, or of the first NaN.
-/// x: [..., n, ...] -> [..., ...], or [..., 1, ...] with keepdim
-template <TensorLike X>
-Tensor<std::int64_t, detail::DeviceOf<X>> argmax(const X& x, Index axis, ReduceOptions options = {}) {
-  using D = detail::DeviceOf<X>;
-  return detail::Access::make<Tensor<std::int64_t, D>>(
-      detail::argmax<detail::ComputedOf<X>, D>(detail::edge_of(x), axis, options));
-}
-
-/// The row-major position of the first largest of all elements, or of the first NaN.
+/// The smallest element. NaN propagates, and ties split the gradient evenly.
 /// x: [...] -> []
 template <TensorLike X>
-Tensor<std::int64_t, detail::DeviceOf<X>> argmax(const X& x) {
-  return argmax(reshape(x, {x.size()}), 0);
+detail::TensorFor<X> min(const X& x) {
+  return detail::reversed_order(detail::reduce_all("min", detail::reversed_order(x), detail::Fold::Max));
+}
+
+/// The minimum over one axis or several, like torch.amin.
+/// x: [..., n, ...] -> [..., ...], or [..., 1, ...] with keepdim
+template <TensorLike X>
+detail::TensorFor<X> min(const X& x, const detail::Axes& axes, ReduceOptions options = {}) {
+  return detail::reversed_order(
+      detail::reduce_axes("min", detail::reversed_order(x), detail::Fold::Max, axes, options));
+}
+
+/// The variance over one axis or several: the sum of the squared distances from the mean, over n - correction.
+/// x: [..., n, ...] -> [..., ...], or [..., 1, ...] with keepdim
+template <TensorLike X>
+detail::TensorFor<X> var(const X& x, const detail::Axes& axes, VarOptions options = {}) {
+  detail::require_real<X>();
+  detail::require_non_negative("var", "the correction", options.correction);
+  const auto means = detail::reduce_axes("var", x, detail::Fold::Mean, axes, {.keepdim = true});
+  const auto terms = static_cast<double>(x.size()) / static_cast<double>(std::max<Index>(means.size(), 1));
+  const auto squares = detail::combine("var", detail::SquaredError{}, x, means);
+  return detail::reduce_axes("var", squares, detail::Fold::Sum, axes, {options.keepdim}) *
+         (1 / std::max(terms - options.correction, 0.0));
+}
+
+/// The variance of all elements, over n - 1.
+/// x: [...] -> []
+template <TensorLike X>
+detail::TensorFor<X> var(const X& x) {
+  std::vector<Index> all(x.shape().rank());
+  std::iota(all.begin(), all.end(), 0);
+  return var(x, all);
 }
 
 }  // namespace slimgrad

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <optional>
 #include <string_view>
 
 #include "slimgrad/tensor/tensor.hpp"
@@ -87,6 +88,7 @@ class Softmax final : public Op {
   }
 
   [[nodiscard]] Needs needs(int /*input*/) const override { return {.output = true}; }
+  [[nodiscard]] bool normalizes_logits() const override { return Log; }
 
   void backward(const Call& call) const override {
     const Region<const T> gradient = call.output_gradient<T>();
@@ -112,6 +114,21 @@ class Softmax final : public Op {
     return call.scratch_piece<T>(index, with_length(call.result.layout->shape, -1, 1));
   }
 };
+
+/// If `x` is whole rows of a log_softmax that has yet to run, the same rows of its logits.
+inline std::optional<Edge> logits_behind(const Edge& x) {
+  const Node& node = *x.node;
+  if (node.kind != Node::Kind::Op || node.value || node.is_dropped || !static_cast<const Op&>(node).normalizes_logits())
+    return std::nullopt;
+  const Edge& logits = node.inputs[0];
+  if (x.shape().rank() == 0 || x.shape()[-1] != node.shape()[-1] || !lies_in_rows(x.layout, node.shape()[-1]))
+    return std::nullopt;
+  if (x.layout == node.layout) return logits;
+  if (!logits.layout.is_dense()) return std::nullopt;
+  Layout rows = x.layout;
+  rows.offset += logits.layout.offset;
+  return logits.viewed(rows);
+}
 
 inline namespace engine {
 

@@ -1,20 +1,18 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string_view>
 
 #include "slimgrad/detail/graph/checks.hpp"
+#include "slimgrad/ops/row_summary.hpp"
 #include "slimgrad/ops/softmax.hpp"
 
 namespace slimgrad::detail {
 
-/// All that a cross-entropy needs to know about a row of logits, as the columns of a [rows, 4] matrix.
+/// All that a cross-entropy needs to know about a row of logits, as four columns.
 /// RowMaximum + LogTotal is the log-sum-exp. RowMaximum counts as a constant, so LogTotal carries all of its gradient.
-enum RowSummary : std::uint8_t { RowMaximum, LogTotal, Labelled, LogitSum, SummaryWidth };
-
-template <class T>
-Region<T> column(const Region<T>& summary, RowSummary which) {
-  return sliced(summary, 1, which, which + 1);
-}
+enum LogitSummary : std::uint8_t { RowMaximum, LogTotal, Labelled, LogitSum, SummaryWidth };
 
 /// Combines the summaries of two ranges of columns into that of both.
 struct JoinSummaries {
@@ -43,59 +41,43 @@ struct LabelCorrection {
   }
 };
 
-/// Computes the RowSummary of each row. Inputs: logits and a column of labels.
+/// Computes the LogitSummary of each row. Inputs: logits and, optionally, a column of labels.
 template <Real T, Device D>
-class SummarizeLogits final : public Op {
+class SummarizeLogits final : public RowSummary<T, D> {
  public:
-  SummarizeLogits(const Edge& logits, const Edge& labels, Index ignored, bool with_sum)
-      : Op(type_of<T>, Shape(logits.shape()[0], Index{SummaryWidth}),
-           {.name = "cross_entropy",
-            .cost = cost_of_passes(logits.shape(), 4),
-            .gradient_over_value = input_bit(0),
-            .reduces_columns = true,
-            .forward_scratch = logits.shape()[0] * SummaryWidth * sizeof(T),
-            .backward_scratch = is_low_precision(logits.node->type) ? logits.shape()[0] * 2 * sizeof(T) : 0},
-           edges(logits, labels)),
+  SummarizeLogits(std::string_view name, std::vector<Edge>&& operands, std::optional<Index> ignored, bool with_sum)
+      : RowSummary<T, D>({.name = name, .backward_scratch = is_low_precision(operands[0].node->type) ? 2U : 0U},
+                         SummaryWidth, std::move(operands)),
         ignored_(ignored),
         with_sum_(with_sum) {}
 
-  void forward(const Call& call) const override {
-    const Region<const T> logits = call.input<T>(0);
-    const Ids labels = labels_of(call);
-    check_ids<D>(*this, call, labels, classes());
-    const bool adds = call.result.write == Write::Add;
-    const Region<T> summary = adds ? call.scratch_piece<T>(0, shape()) : call.output<T>();
-    log_sum_exp<T, D>(logits, column(summary, RowMaximum), column(summary, LogTotal));
-    Backend<D>::gather(logits, labels, column(summary, Labelled));
-    copy<T, D>(with_sum_ ? logits.shape() : labels.view.shape(), with_sum_ ? Source<T>(logits) : Source<T>(0),
-               column(summary, LogitSum));
-    if (adds) join(summary, call.output<T>());
-  }
-
   void reject_id(Index id) const override {
-    fail<ValueError>("cross_entropy: label ", id, " is out of range; there are ", classes(),
-                     " classes, so labels go from 0 to ", classes() - 1, ", or are the ignore_index ", ignored_);
+    fail<ValueError>(this->traits.name, ignored_ ? ": label " : ": id ", id, " is out of range; there are ", classes(),
+                     " classes, so ", ignored_ ? "labels" : "ids", " go from 0 to ", classes() - 1,
+                     ignored_ ? detail::join({", or are the ignore_index ", *ignored_}) : "");
   }
 
-  [[nodiscard]] Needs needs(int input) const override { return {input == 0, all_inputs, true}; }
+  [[nodiscard]] std::optional<Index> skipped_id() const override { return ignored_; }
 
   void backward(const Call& call) const override {
     const Region<const T> logits = call.input<T>(0);
     const Region<T> summary = call.output<T>();
     const Region<const T> gradient = call.output_gradient<T>();
     const Target<T> result = call.input_gradient<T>(0);
-    const Ids labels = labels_of(call);
     const Source<T> of_sum = with_sum_ ? Source<T>(column(gradient, LogitSum)) : Source<T>(0);
+    const bool has_labels = call.inputs.size() > 1;
+    const Ids labels = has_labels ? labels_of(call) : Ids{};
     const auto entries = [&](int piece) {
       const Region<T> picked = call.scratch_piece<T>(piece, labels.view.shape());
       Backend<D>::template gather<T>(result.view, labels, picked);
       return picked;
     };
-    const bool rounded = is_low_precision(result.view.data().type);
+    const bool rounded = has_labels && is_low_precision(result.view.data().type);
     const Source<T> before = rounded && result.write == Write::Add ? Source<T>(entries(0)) : Source<T>(0);
     map<T, D>(LogitGradient{}, logits.shape(),
               {logits, column(summary, RowMaximum), column(summary, LogTotal), column(gradient, LogTotal), of_sum},
               {result});
+    if (!has_labels) return;
     if (!rounded) return Backend<D>::scatter_add(column(gradient, Labelled), labels, result.view);
 
     // In a confident row the label's two terms nearly cancel, and the rounding of the first would outweigh what is
@@ -108,15 +90,23 @@ class SummarizeLogits final : public Op {
     Backend<D>::template scatter_add<T>(after, labels, result.view);
   }
 
-  [[nodiscard]] int cut_axis(Cut /*cut*/, int input) const override { return input == 0 ? 1 : uncut; }
-  void merge(const Call& call) const override { join(call.input<T>(0), call.output<T>()); }
-
  private:
-  [[nodiscard]] Index classes() const { return inputs[0].shape()[1]; }
+  [[nodiscard]] Index classes() const { return this->inputs[0].shape()[-1]; }
+  [[nodiscard]] Ids labels_of(const Call& call) const {
+    return {call.ids(1), call.ids(1).shape().rank() - 1, ignored_, call.first_column};
+  }
 
-  [[nodiscard]] Ids labels_of(const Call& call) const { return {call.ids(1), 1, ignored_, call.first_column}; }
+  void summarize(const Call& call, const Region<T>& summary) const override {
+    const Region<const T> logits = call.input<T>(0);
+    log_sum_exp<T, D>(logits, column(summary, RowMaximum), column(summary, LogTotal));
+    with_sum_ ? copy<T, D>(logits.shape(), logits, column(summary, LogitSum))
+              : fill<T, D>(column(summary, LogitSum), 0);
+    if (call.inputs.size() == 1) return fill<T, D>(column(summary, Labelled), 0);
+    check_ids<D>(*this, call, labels_of(call), classes());
+    Backend<D>::gather(logits, labels_of(call), column(summary, Labelled));
+  }
 
-  static void join(const Region<const T>& part, const Region<T>& total) {
+  void join(const Region<const T>& part, const Region<T>& total) const override {
     map<T, D>(JoinSummaries{}, column(total, RowMaximum).shape(),
               {column(total, RowMaximum), column(total, LogTotal), column(part, RowMaximum), column(part, LogTotal),
                column(part, Labelled), column(part, LogitSum)},
@@ -126,8 +116,22 @@ class SummarizeLogits final : public Op {
                {column(total, LogitSum), Write::Add}});
   }
 
-  Index ignored_;
+  std::optional<Index> ignored_;
   bool with_sum_;
 };
+
+inline namespace engine {
+
+/// `labels` has one id for each row, in any shape.
+template <std::floating_point T, Device D>
+Edge summarize_logits(std::string_view name, const Edge& logits, const std::optional<Edge>& labels,
+                      std::optional<Index> ignored, bool with_sum) {
+  std::vector<Edge> operands = edges(flattened_rows(logits));
+  if (labels) operands.push_back(reshaped<std::int64_t, D>(*labels, with_length(operands[0].shape(), -1, 1)));
+  return make_edge<SummarizeLogits<T, D>>(name, std::move(operands), ignored, with_sum);
+}
+SLIMGRAD_ENTRY_FOR_FLOATING_POINT(summarize_logits);
+
+}  // namespace engine
 
 }  // namespace slimgrad::detail

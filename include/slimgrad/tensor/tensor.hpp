@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <concepts>
 #include <initializer_list>
 #include <iterator>
@@ -21,6 +22,9 @@ concept NumberRange = requires(const Values& values) {
   std::size(values);
   requires Number<std::remove_cvref_t<decltype(*std::data(values))>>;
 };
+
+template <Element T>
+using Bound = std::conditional_t<Real<T>, double, Index>;
 
 }  // namespace detail
 
@@ -57,6 +61,23 @@ class Tensor : public detail::Readable<Tensor<T, D>, T, D> {
   static Tensor from(std::initializer_list<T> values, const Shape& shape) {
     return from(std::span(values.begin(), values.size()), shape);
   }
+
+  /// `begin`, `begin + step` and so on, up to but not including `end`.
+  static Tensor arange(detail::Bound<T> begin, detail::Bound<T> end, detail::Bound<T> step = 1) {
+    const double count = std::ceil((static_cast<double>(end) - static_cast<double>(begin)) / static_cast<double>(step));
+    if (step == 0 || !(count >= 0 && count <= static_cast<double>(detail::max_elements))) {
+      detail::fail<ValueError>("arange: steps of ", step, " do not lead from ", begin, " to ", end,
+                               ", or would give more than ", detail::max_elements, " elements");
+    }
+    const Shape shape(static_cast<Index>(count));
+    detail::allocator<D>().require_room("arange", shape[0] * sizeof(T));
+    std::vector<T> values(shape[0]);
+    for (Index i = 0; i < shape[0]; ++i)
+      values[i] = detail::converted<T>(begin + static_cast<detail::Bound<T>>(i) * step);
+    return from(values, shape);
+  }
+
+  static Tensor arange(detail::Bound<T> end) { return arange(0, end); }
 
   // These five are lazy initializers: they take no memory until they are first used.
   static Tensor zeros(const Shape& shape) { return filled("zeros", shape, detail::constant_initializer<T, D>(0)); }

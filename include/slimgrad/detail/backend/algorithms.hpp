@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "slimgrad/detail/backend/devices.hpp"
 
 // Small jobs that many ops share, written over the primitives of any device.
@@ -50,6 +52,28 @@ template <Arithmetic T, Device D>
 Region<T> ready_to_add(const Target<T>& target) {
   if (target && target.write == Write::Assign) fill<T, D>(target.view, 0);
   return target.view;
+}
+
+/// The ids in row-major order, on the host. That waits for a GPU.
+template <Device D>
+std::vector<std::int64_t> ids_on_host(const View<const std::int64_t>& view) {
+  if (view.size() == 0) return {};
+  const Strides& strides = view.layout().strides;
+  std::vector<std::int64_t> stored(Odometer(view.shape(), view.size() - 1).offset(strides) + 1);
+  Backend<D>::download(view.data(), stored.data(), stored.size() * sizeof(std::int64_t));
+  if (view.layout().is_dense()) return stored;
+  std::vector<std::int64_t> ids(view.size());
+  Odometer at(view.shape());
+  for (std::int64_t& id : ids) {
+    id = stored[at.offset(strides)];
+    at.advance();
+  }
+  return ids;
+}
+
+/// Ids that name whole rows of a matrix.
+inline Ids row_ids(const void* on_device, Index count) {
+  return {{static_cast<const std::int64_t*>(on_device), Shape(count, 1)}, 0, std::nullopt};
 }
 
 }  // namespace slimgrad::detail

@@ -129,7 +129,19 @@ struct Backend<Cpu> {
   /// The reverse of `gather`, for a table that does not broadcast.
   template <Element T>
   static void scatter_add(const Region<const T>& picked, const Ids& ids, const Region<T>& table) {
-    cpu::fastest_primitive<Primitive::ScatterAdd, cpu::scatter_add<T>, T>()(picked, ids, table);
+    cpu::fastest_primitive<Primitive::Scatter, cpu::scatter<T>, T>()(picked, ids, table, true);
+  }
+
+  /// The same, but it overwrites the elements that the ids name. No element may be named twice.
+  template <Element T>
+  static void scatter(const Region<const T>& picked, const Ids& ids, const Region<T>& table) {
+    cpu::fastest_primitive<Primitive::Scatter, cpu::scatter<T>, T>()(picked, ids, table, false);
+  }
+
+  /// The running sums along the last axis, from its end if `backwards`. They are kept in T, or better.
+  template <Element T>
+  static void accumulate(const Region<const T>& x, bool backwards, const Target<T>& to) {
+    cpu::accumulate(x, backwards, to);
   }
 
   /// Decodes the runs into dense elements. With a column of `ids`, it decodes the runs that those name, and gives zeros
@@ -142,7 +154,8 @@ struct Backend<Cpu> {
   /// Records in `bad` an id that is neither ignored nor from 0 to `limit - 1`, if there is one. `bad` is pinned.
   static void find_bad_id(const Ids& ids, Index limit, BadId& bad) { cpu::find_bad_id(ids, limit, bad); }
 
-  /// The position of the first maximum (or NaN) along the last axis, whose length in `positions` is 1.
+  /// The positions along the last axis of its largest elements, in descending order. NaN is the largest, and ties go to
+  /// the first. `positions` is dense, and its last length, from 1 to that of `x`, says how many are wanted.
   template <Element T>
   static void argmax(const Region<const T>& x, const View<std::int64_t>& positions) {
     cpu::fastest_primitive<Primitive::Argmax, cpu::argmax<T>, T>()(x, positions);

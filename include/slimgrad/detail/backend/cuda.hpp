@@ -91,6 +91,16 @@ struct Backend<Cuda> {
     cuda::scatter_add(picked, ids, table);
   }
 
+  template <Element T>
+  static void scatter(const Region<const T>& picked, const Ids& ids, const Region<T>& table) {
+    cuda::scatter(picked, ids, table);
+  }
+
+  template <Element T>
+  static void accumulate(const Region<const T>& x, bool backwards, const Target<T>& to) {
+    cuda::accumulate(x, backwards, to);
+  }
+
   template <Real T>
   static void decode(const Coded& from, const Runs& runs, const Ids* ids, T* to) {
     cuda::decode(from, runs, ids, Address<Computed<T>>(to));

@@ -117,6 +117,34 @@ inline std::array<int, max_rank> memory_order(const Layout& layout) {
   return compact;
 }
 
+/// Whether each row of the view, along its last axis, is consecutive elements of one row of a dense buffer whose rows
+/// have that length, and all start at the same column.
+[[gnu::noinline]] inline bool lies_in_rows(const Layout& view, Index row_length) {
+  const int last = view.shape.rank() - 1;
+  if (last < 0 || view.shape.elements() == 0 || (view.strides[last] != 1 && view.shape[last] > 1)) return false;
+  for (int axis = 0; axis < last; ++axis) {
+    if (view.shape[axis] > 1 && view.strides[axis] % row_length != 0) return false;
+  }
+  return view.offset % row_length + view.shape[last] <= row_length;
+}
+
+/// For a view that `lies_in_rows` of length `from`, the same rows, whole, of a buffer whose rows have length `to`.
+[[gnu::noinline]] inline Layout with_row_length(Layout view, Index from, Index to) {
+  for (int axis = 0; axis + 1 < view.shape.rank(); ++axis) view.strides[axis] = view.strides[axis] / from * to;
+  view.strides[view.shape.rank() - 1] = 1;
+  view.offset = view.offset / from * to;
+  view.shape[-1] = to;
+  return view;
+}
+
+/// The same elements, with a new axis of length 1 at `position`.
+[[gnu::noinline]] inline Layout with_new_axis(Layout view, int position) {
+  view.shape.push_back(1);
+  view.strides[view.shape.rank() - 1] = 1;
+  for (int axis = view.shape.rank() - 1; axis > position; --axis) view = view.transposed(axis, axis - 1);
+  return view;
+}
+
 /// A multi-dimensional index that counts through a shape in row-major order.
 class Odometer {
  public:

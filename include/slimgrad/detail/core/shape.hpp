@@ -142,5 +142,15 @@ inline Shape with_length(Shape shape, Index axis, Index length) {
   return result;
 }
 
+/// Throws unless `from` broadcasts to `to` and leaves that as it is.
+[[gnu::noinline]] inline void require_broadcasts(std::string_view op, std::string_view what, const Shape& from,
+                                                 const Shape& to) {
+  bool fits = from.rank() <= to.rank();
+  for (int axis = -from.rank(); fits && axis < 0; ++axis) fits = from[axis] == 1 || from[axis] == to[axis];
+  if (!fits)
+    fail<ShapeError>(op, ": ", what, " has shape ", from, " but must broadcast to ", to,
+                     "; counted from the end, each length must be equal or 1");
+}
+
 }  // namespace detail
 }  // namespace slimgrad

@@ -87,7 +87,7 @@ inline void check_sliding(std::string_view op, Extent kernel, Extent stride, Ext
 }
 
 inline Window checked_window(std::string_view op, const Shape& images, Extent kernel, Extent stride, Extent padding,
-                             Extent dilation) {
+                             Extent dilation, bool ceil_mode = false) {
   if (images.rank() != 4 || images[1] == 0 || images[2] == 0) {
     fail<ShapeError>(op, ": the input has shape ", images,
                      " but must be [batch, height, width, channels], with at least one pixel");
@@ -95,14 +95,18 @@ inline Window checked_window(std::string_view op, const Shape& images, Extent ke
   check_sliding(op, kernel, stride, padding, dilation);
   const Extent span((kernel.height - 1) * dilation.height + 1, (kernel.width - 1) * dilation.width + 1);
   const Extent padded(images[1] + 2 * padding.height, images[2] + 2 * padding.width);
-  if (span.height > padded.height || span.width > padded.width) {
+  const Extent slack = ceil_mode ? Extent(stride.height - 1, stride.width - 1) : Extent(0);
+  if (span.height > padded.height + slack.height || span.width > padded.width + slack.width) {
     fail<ShapeError>(op, ": a kernel of ", kernel, " at a dilation of ", dilation, " spans ", span,
                      ", but the image (shape ", images, ") with a padding of ", padding, " is only ", padded);
   }
-  return {{kernel.height, stride.height, padding.height, dilation.height, images[1],
-           (padded.height - span.height) / stride.height + 1},
-          {kernel.width, stride.width, padding.width, dilation.width, images[2],
-           (padded.width - span.width) / stride.width + 1}};
+  const auto slide = [&](Index Extent::* side, Index inputs) {
+    Index outputs = (padded.*side + slack.*side - span.*side) / stride.*side + 1;
+    // The last window may reach past the padding, but may not start in it.
+    if (ceil_mode && (outputs - 1) * stride.*side >= inputs + padding.*side) --outputs;
+    return Slide{kernel.*side, stride.*side, padding.*side, dilation.*side, inputs, outputs};
+  };
+  return {slide(&Extent::height, images[1]), slide(&Extent::width, images[2])};
 }
 
 }  // namespace detail

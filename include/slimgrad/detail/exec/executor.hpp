@@ -9,6 +9,7 @@
 
 #include "slimgrad/detail/exec/non_finite.hpp"
 #include "slimgrad/detail/exec/op_notes.hpp"
+#include "slimgrad/detail/exec/row_selection.hpp"
 #include "slimgrad/detail/exec/slab_runner.hpp"
 #include "slimgrad/detail/graph/alias.hpp"
 #include "slimgrad/detail/graph/checks.hpp"
@@ -74,6 +75,7 @@ class Executor {
       if (!vertex.resident && vertex.node->kind == Node::Kind::Op) vertex.node->release_input_values();
     }
     for (const Member& member : graph_.members) member.op->release_input_values();
+    for (Op* const op : graph_.replaced) op->release_input_values();
     for (std::size_t i = 0; i < roots.size(); ++i) {
       if (!roots[i].node->value) roots[i].node->value = cells_[graph_.roots[i].from].value;
     }
@@ -187,7 +189,10 @@ class Executor {
     const auto weights = fetch_weights(instruction);
     if (checker_) checker_->before_forward(v, call);
     if (graph_.runs_in_slabs(v)) {
-      SlabRunner<D>(graph_, v, call, {weights.get(), stores_}).forward(!in_backward_);
+      RowSelection<D>::run(graph_, v, call, [&](const Call& selected, Index rows) {
+        SlabRunner<D>(graph_, v, selected, {.weights = weights.get(), .stores = stores_, .rows = rows})
+            .forward(!in_backward_);
+      });
     } else if (!weights || !weights->look_up(call)) {
       op.run_forward(call);
     }
@@ -231,7 +236,10 @@ class Executor {
                          {Type::Int64, ids.layout, cells_[ids.from].value_data},
                          {op.type, &op.layout, nullptr, cells_[lookup].gradient_data}});
     });
-    SlabRunner<D>(graph_, v, call, {weights, stores_, only, {lookups.begin(), lookups.end()}}).backward(*consumer_);
+    RowSelection<D>::run(graph_, v, call, [&](const Call& selected, Index rows) {
+      SlabRunner<D>(graph_, v, selected, {weights, stores_, only, {lookups.begin(), lookups.end()}, rows})
+          .backward(*consumer_);
+    });
   }
 
   /// Has the op assign its terms of staged gradients to `room`.

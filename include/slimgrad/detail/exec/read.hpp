@@ -6,6 +6,7 @@
 #include "slimgrad/detail/exec/executor.hpp"
 #include "slimgrad/detail/exec/history.hpp"
 #include "slimgrad/detail/plan/group_chains.hpp"
+#include "slimgrad/detail/plan/join_sinks.hpp"
 #include "slimgrad/detail/plan/plan_windows.hpp"
 #include "slimgrad/detail/plan/trace.hpp"
 
@@ -19,6 +20,7 @@ void read(std::span<const Edge> roots) {
   if (roots.size() == 1 && roots[0].node->is_leaf()) return static_cast<Leaf&>(*roots[0].node).materialize();
   if (roots.size() == 1 && roots[0].node->value) return;
   Graph graph = Tracer::trace(roots, false, {}, [](const ParameterImpl&) { return UpdateIntent{.wanted = false}; });
+  SinkJoiner<D>::rewrite(graph);
   ChainGrouper::rewrite(graph, Backend<D>::slab_limits());
   WindowPlanner::rewrite(graph, Backend<D>::slab_limits());
   const Schedule schedule = make_schedule(graph);

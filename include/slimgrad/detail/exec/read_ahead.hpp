@@ -83,7 +83,10 @@ class ReadAhead {
     graph.for_each_window(instruction, [&](int input, const WeightWindow& window) {
       const Link& link = graph.inputs(v)[input];
       const ParameterImpl& parameter = graph.vertices[link.from].parameter();
-      if (window.kind == WeightWindow::Kind::Rows) return;
+      // Which rows and which experts are wanted is known only when the op runs.
+      if (window.kind == WeightWindow::Kind::Rows ||
+          (graph.runs_in_slabs(v) && graph.chains[graph.vertices[v].chain].last_cut == Cut::Groups))
+        return;
       if (window.kind == WeightWindow::Kind::Whole)
         return add(parameter.value, parameter.stored_bytes(window.first), window.fetched_bytes);
       if (window.stored.strides[window.axis] == 1) return add(parameter.value, 0, parameter.value.bytes());

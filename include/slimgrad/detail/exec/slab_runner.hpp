@@ -28,6 +28,7 @@ struct SlabContext {
   std::span<const std::unique_ptr<OffloadStore>> stores;
   int only = -1;  // In backward, the input that the instruction is for.
   std::span<const Lookup> lookups{};
+  Index rows = 0;  // If the Call has only some rows, how many.
 };
 
 /// Runs one vertex's chain, forward or backward. Each worker takes a range of slabs, and the workers' partial sums are
@@ -42,12 +43,14 @@ class SlabRunner {
         call_(call),
         context_(context),
         members_(graph.members.begin() + chain_.first_member),
-        last_(chain_.member_count - 1) {}
+        last_(chain_.member_count - 1) {
+    if (chain_.last_cut == Cut::Groups) sort_into_groups();
+  }
 
   /// The first run writes the saved intermediates, and a recomputation reads them.
   void forward(bool first_run) const {
     const ChainWork work = first_run ? ChainWork{all_inputs} : graph_.chain_work(vertex_, input_bit(last_));
-    const std::size_t stride = chain_.traits.forward_scratch / chain_.workers;
+    const std::size_t stride = chain_.worker_scratch(false);
     for (const Link& link : graph_.inputs(vertex_)) {
       const Vertex& from = graph_.vertices[link.from];
       if (!first_run || !graph_.is_stored_in_slabs(link.from)) continue;
@@ -61,6 +64,7 @@ class SlabRunner {
       const Operand part = partial_result(worker, scratch() + worker * stride);
       members_[last_].op->merge({.inputs = {&part, 1}, .result = total});
     }
+    members_[last_].op->finish({.inputs = {}, .result = total});
     if (is_low_precision(call_.result.type))
       copy<float, D>(total.layout->shape, total.value_view<float>(), call_.output<float>());
   }
@@ -68,7 +72,7 @@ class SlabRunner {
   /// A streamed weight's gradient is handed over last in each slab, when nothing in that slab reads the weight again.
   void backward(GradientConsumer& consumer) const {
     const ChainWork work = chain_.only_input < 0 ? graph_.chain_backward_work(vertex_) : ChainWork{};
-    const std::size_t stride = chain_.traits.backward_scratch / chain_.workers;
+    const std::size_t stride = chain_.worker_scratch(true);
     const auto make = [&](const Slab& slab) {
       run_members(slab, work, false);
       for (int m = last_; m >= 0; --m) differentiate(slab, m);
@@ -82,8 +86,8 @@ class SlabRunner {
         hand_over(slab, consumer);
       });
     }
-    for_each_operand([&](int m, const ChainOperand& operand) {
-      if (chain_.sums_gradient(m, operand) && makes_gradient(operand)) add_partial_sums(operand, stride);
+    for_each_operand([&](int /*m*/, const ChainOperand& operand) {
+      if (operand.sums_gradient() && makes_gradient(operand)) add_partial_sums(operand, stride);
     });
   }
 
@@ -94,6 +98,18 @@ class SlabRunner {
   };
 
   [[nodiscard]] char* scratch() const { return static_cast<char*>(call_.scratch); }
+
+  [[gnu::cold]] void sort_into_groups() {
+    group_starts_ = members_[0].op->sort_into_groups({call_.inputs, call_.result, scratch() + chain_.op_scratch_at});
+    for (Index first = 0; context_.weights != nullptr && first < chain_.width; first += chain_.slab) {
+      if (!is_idle(first)) context_.weights->announce(first, first + chain_.slab);
+    }
+  }
+
+  /// Whether the slab that starts there is a group with no rows, which needs no weights.
+  [[nodiscard]] bool is_idle(Index first) const {
+    return !group_starts_.empty() && group_starts_[first / chain_.slab] == group_starts_[first / chain_.slab + 1];
+  }
 
   [[nodiscard]] const Vertex& input_vertex(const ChainOperand& operand) const {
     return graph_.vertices[graph_.inputs(vertex_)[operand.input].from];
@@ -158,16 +174,18 @@ class SlabRunner {
     Layout gradient_layout;
   };
 
-  /// A member's slab, seen with the shape of `whole`.
+  /// A member's slab, seen as `whole` sees its value.
   Operand member_slab(const Slab& slab, int m, const Layout& whole, Piece& piece) const {
     const Member& member = members_[m];
-    piece.value_layout = piece.gradient_layout = Layout(with_length(whole.shape, -1, slab.end - slab.first));
+    piece.value_layout = piece.gradient_layout = context_.rows > 0
+                                                     ? Layout(Shape(context_.rows, slab.end - slab.first))
+                                                     : with_row_length(whole, chain_.width, slab.end - slab.first);
     void* stored = member.intermediate < 0 ? nullptr : call_.inputs[member.intermediate].value;
     // A saved intermediate holds one dense slab after another, unless committing running statistics will read it whole.
     if (stored != nullptr && member.op->has_effect()) {
       piece.value_layout = cut(slab, whole, whole.shape.rank() - 1);
     } else if (stored != nullptr) {
-      piece.value_layout.offset = whole.shape.elements() / chain_.width * slab.first;
+      piece.value_layout.offset += member.op->shape().elements() / chain_.width * slab.first;
     }
     return {member.op->type,
             &piece.value_layout,
@@ -177,7 +195,7 @@ class SlabRunner {
             &piece.gradient_layout};
   }
 
-  Operand bind(const Slab& slab, int m, const ChainOperand& operand, Piece& piece) const {
+  Operand bind(const Slab& slab, const ChainOperand& operand, Piece& piece) const {
     if (operand.member >= 0) {
       Operand inner = member_slab(slab, operand.member, *operand.layout, piece);
       inner.write = operand.write;
@@ -185,14 +203,13 @@ class SlabRunner {
       return inner;
     }
     Operand outer = call_.inputs[operand.input];
-    piece.value_layout = cut(slab, *operand.layout, operand.axis);
+    piece.value_layout = cut(slab, *outer.layout, operand.axis);
     outer.layout = &piece.value_layout;
     if (outer.gradient_layout != nullptr)
       outer.gradient_layout = &(piece.gradient_layout = cut(slab, *outer.gradient_layout, operand.axis));
-    if (!makes_gradient(operand) || (operand.axis == uncut && chain_.folds(m) && slab.first > 0)) {
+    if (!makes_gradient(operand) || (operand.axis == uncut && operand.parts == Uncut::Once && slab.first > 0)) {
       outer.gradient = nullptr;
-    } else if (streams(operand) ||
-               (chain_.sums_gradient(m, operand) && Chain::has_partial_sum(slab.worker, outer.type))) {
+    } else if (streams(operand) || (operand.sums_gradient() && Chain::has_partial_sum(slab.worker, outer.type))) {
       piece.gradient_layout = compacted(piece.value_layout);
       outer = {outer.type,
                outer.layout,
@@ -203,7 +220,7 @@ class SlabRunner {
                operand.streamed ? outer.type : computed(outer.type),
                outer.format};
     }
-    if (operand.axis == uncut && !slab.opens) outer.write = Write::Add;
+    if (operand.sums_gradient() && !slab.opens) outer.write = Write::Add;
     if (context_.weights != nullptr) {
       if (outer.gradient_layout == nullptr) outer.gradient_layout = &(piece.gradient_layout = piece.value_layout);
       context_.weights->bind(operand.input, slab, outer, piece.value_layout);
@@ -220,7 +237,8 @@ class SlabRunner {
   Operand result(const Slab& slab, int m, Piece& piece, bool forward) const {
     if (m < last_) return member_slab(slab, m, members_[m].op->layout, piece);
     Operand whole = forward && chain_.folds(m) ? partial_result(slab.worker, slab.scratch) : call_.result;
-    piece.value_layout = cut(slab, *whole.layout, chain_.folds(m) ? uncut : whole.layout->shape.rank() - 1);
+    piece.value_layout =
+        cut(slab, *whole.layout, chain_.last_cut == Cut::Result ? whole.layout->shape.rank() - 1 : uncut);
     whole.layout = &piece.value_layout;
 
     whole.write = slab.opens || !chain_.folds(m) ? Write::Assign : Write::Add;
@@ -232,20 +250,21 @@ class SlabRunner {
     Piece pieces[max_column_inputs + 1];
     Operand bound[max_column_inputs];
     for (std::size_t i = 0; i < operands.size(); ++i) {
-      bound[i] = bind(slab, m, operands[i], pieces[i + 1]);
-      if (!forward && operands[i].zeroes) zero(bound[i]);
+      bound[i] = bind(slab, operands[i], pieces[i + 1]);
+      if (!forward && operands[i].zeroes) zero_gradient(slab, operands[i].member);
     }
     const Call call{{bound, operands.size()},
                     result(slab, m, pieces[0], forward),
                     slab.scratch + chain_.op_scratch_at,
                     slab.first,
-                    chain_.folds(m) ? Cut::Terms : Cut::Result,
-                    slab.first == 0 ? call_.checks : nullptr};
+                    chain_.cut_of(m),
+                    slab.first == 0 ? call_.checks : nullptr,
+                    group_starts_};
     forward ? members_[m].op->run_forward(call) : members_[m].op->run_backward(call);
   }
 
   void run_members(const Slab& slab, const ChainWork& work, bool first_run) const {
-    if (context_.weights != nullptr) context_.weights->advance(slab);
+    if (context_.weights != nullptr && !is_idle(slab.first)) context_.weights->advance(slab);
     for (int m = 0; m <= last_; ++m) {
       if ((work.members & input_bit(m)) != 0) run(slab, m, true);
       const int input = members_[m].intermediate;
@@ -281,7 +300,9 @@ class SlabRunner {
     if (wanted) run(slab, m, false);
   }
 
-  static void zero(const Operand& operand) {
+  void zero_gradient(const Slab& slab, int m) const {
+    Piece piece;
+    const Operand operand = member_slab(slab, m, members_[m].op->layout, piece);
     with_computed(operand.type, [&]<Real T>(T) { fill<T, D>(operand.gradient_view<T>(), 0); });
   }
 
@@ -291,7 +312,7 @@ class SlabRunner {
     with_computed(type, [&]<Real T>(T) {
       const auto partial = [&](int worker) {
         return Region<T>(reinterpret_cast<T*>(scratch() + worker * stride + operand.gradient_at),
-                         compacted(*operand.layout));
+                         compacted(*call_.inputs[operand.input].layout));
       };
       const Target<T> gradient = call_.input_gradient<T>(operand.input);
       const Region<T> total = Chain::has_partial_sum(0, type) ? partial(0) : gradient.view;
@@ -308,6 +329,7 @@ class SlabRunner {
   SlabContext<D> context_;
   const Member* members_;
   int last_;
+  std::vector<Index> group_starts_;
 };
 
 }  // namespace slimgrad::detail

@@ -65,6 +65,17 @@ class WeightFetcher {
         1.0, static_cast<double>(slab.end * any.workers) / static_cast<double>(open_[0].layout->shape[any.axis])));
   }
 
+  /// Has the system start to read a slab of rows that will be wanted soon.
+  [[gnu::cold]] void announce(Index first, Index end) const {
+    for (const Open& open : open_) {
+      const Buffer& value = open.parameter->value;
+      const Layout part = open.window->stored.sliced(0, first, end);
+      if (value.file() != nullptr)
+        value.file()->read_ahead(value.file_offset() + open.parameter->stored_bytes(part.offset),
+                                 open.parameter->stored_bytes(part.shape.elements()));
+    }
+  }
+
   /// If the input is seen a slab at a time, it points the operand and its value's layout at this slab.
   [[gnu::cold]] void bind(int input, const WorkTile& slab, Operand& operand, Layout& layout) const {
     for (const Open& open : open_) {
@@ -157,22 +168,19 @@ class WeightFetcher {
 
   /// The host needs the ids, so it waits for a GPU here. A row that is out of range is zeros in every format.
   static void fetch_rows(const ParameterImpl& table, const Ids& ids, char* to) {
-    const Index step = ids.view.stride(0);
-    std::vector<std::int64_t> wanted((ids.view.size() - 1) * step + 1);
-    Backend<D>::download(ids.view.data(), wanted.data(), wanted.size() * sizeof(std::int64_t));
+    const std::vector<std::int64_t> wanted = ids_on_host<D>(ids.view);
     const auto bytes = static_cast<Index>(table.stored_bytes(table.shape()[1]));
     const IdRange range(ids, table.shape()[0]);
     const BackingFile* const file = table.value.file();
     for (Index i = 0; file != nullptr && i < ids.view.size(); ++i) {
-      if (!range.rejects(wanted[i * step]))
-        file->read_ahead(table.value.file_offset() + wanted[i * step] * bytes, bytes);
+      if (!range.rejects(wanted[i])) file->read_ahead(table.value.file_offset() + wanted[i] * bytes, bytes);
     }
     move_through_host(device_info<D>, true, to, ids.view.size(), bytes, [&](Index first, Index count, char* host) {
       for (Index i = first; i < first + count; ++i, host += bytes) {
-        if (range.rejects(wanted[i * step])) {
+        if (range.rejects(wanted[i])) {
           std::fill_n(host, bytes, 0);
         } else {
-          read_bytes(table.device, table.value, wanted[i * step] * bytes, bytes, host);
+          read_bytes(table.device, table.value, wanted[i] * bytes, bytes, host);
         }
       }
     });

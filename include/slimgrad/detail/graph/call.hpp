@@ -11,10 +11,11 @@ namespace slimgrad::detail {
 
 class Checks;
 
-/// The two ways in which an op can run on a slab of columns.
+/// The ways in which an op can run on a slab of columns.
 enum class Cut : std::uint8_t {
   Result,  // It computes those columns of its result.
   Terms,   // It reads those columns of its first input, and assigns or adds their partial sum to the result.
+  Groups,  // It works on the rows that belong to one group, such as an expert, and reads that slab of its weight.
 };
 
 /// One operand of a running op.
@@ -46,7 +47,8 @@ struct Call {
   void* scratch = nullptr;
   Index first_column = 0;  // Where the slab starts, if the op runs on a slab.
   Cut cut = Cut::Result;
-  Checks* checks = nullptr;  // Null if these operands have been checked already.
+  Checks* checks = nullptr;               // Null if these operands have been checked already.
+  std::span<const Index> group_starts{};  // With Cut::Groups, what `Op::sort_into_groups` gave.
 
   template <Arithmetic T>
   [[nodiscard]] Region<const T> input(int i) const {

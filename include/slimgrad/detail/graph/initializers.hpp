@@ -73,6 +73,9 @@ LazyInitializer normal_initializer() {
     const View<T> result(static_cast<T*>(data), Shape(count));
     map<Computed<T>, D>(NormalKernel{}, result.shape(),
                         {self.noise<Computed<T>>(0, first, count), self.noise<Computed<T>>(1, first, count)}, {result});
+    const auto within = [&](Index element) { return std::clamp<Index>(element - first, 0, count); };
+    if (within(self.zeros.begin) < within(self.zeros.end))
+      fill<Computed<T>, D>(sliced(result, 0, within(self.zeros.begin), within(self.zeros.end)), 0);
   };
   return {.write = write, .device = &device_info<D>, .keys = {next_random_key(), next_random_key()}};
 }

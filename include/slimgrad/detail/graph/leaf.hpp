@@ -23,6 +23,7 @@ struct LazyInitializer {
   std::int64_t integer = 0;  // The constant of an integer tensor, which a double might round.
   RandomKey keys[2] = {};
   bool is_constant = false;
+  Range zeros{};  // Elements that are 0 among normal random numbers.
 
   template <Real T>
   [[nodiscard]] Source<T> noise(int key, Index first, Index count) const {

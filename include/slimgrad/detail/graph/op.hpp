@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -41,7 +42,14 @@ enum class Columns : std::uint8_t {
 inline constexpr int uncut = -1;
 
 /// An op that runs in slabs has at most this many inputs.
-inline constexpr int max_column_inputs = 8;
+inline constexpr int max_column_inputs = 16;
+
+/// How the slabs make the gradient of an input that is not cut.
+enum class Uncut : std::uint8_t {
+  Summed,    // Each has a term of it.
+  Once,      // The first makes all of it, as for the bias of a matmul whose terms are cut.
+  Disjoint,  // Each makes its own elements.
+};
 
 /// What the scheduler may assume about an op.
 struct Traits {
@@ -91,7 +99,7 @@ class NativeKernel {
 class Op : public Node {
  public:
   Traits traits;  // Fixed once a Tensor holds the op.
-  const std::shared_ptr<const SaveTag> save_tag = current_save_tag();
+  std::shared_ptr<const SaveTag> save_tag = current_save_tag();
   const std::unique_ptr<OpOrigin> origin = anomaly_mode() != nullptr ? anomaly_mode()->capture_origin() : nullptr;
 
   [[gnu::noinline]] Op(Type element, const Shape& shape, const Traits& declared, std::vector<Edge>&& operands,
@@ -128,6 +136,27 @@ class Op : public Node {
 
   /// With Cut::Terms, merges one worker's partial result (the only input) into the result of the earlier workers.
   virtual void merge(const Call& /*call*/) const {}
+
+  /// With Cut::Terms, completes the result once it has every slab's terms.
+  virtual void finish(const Call& /*call*/) const {}
+
+  [[nodiscard]] virtual Uncut uncut_gradient(Cut /*cut*/, int /*input*/) const { return Uncut::Summed; }
+
+  /// If each row of the result follows from that row of some inputs and from the whole of the others, the former.
+  [[nodiscard]] virtual std::optional<InputSet> row_inputs() const { return std::nullopt; }
+
+  /// If input 1 has an id for each row of input 0, the id of rows that have no effect, whose results may be left as 0.
+  [[nodiscard]] virtual std::optional<Index> skipped_id() const { return std::nullopt; }
+
+  /// If the op runs with Cut::Groups, the rows of input 1 that each group has. Otherwise 0.
+  [[nodiscard]] virtual Index group_length() const { return 0; }
+
+  /// With Cut::Groups, prepares the scratch for all the slabs. Returns how many rows come before each group, and then
+  /// their total.
+  [[nodiscard]] virtual std::vector<Index> sort_into_groups(const Call& /*call*/) const { return {}; }
+
+  /// Whether it is a log_softmax, whose readers may go to its input instead.
+  [[nodiscard]] virtual bool normalizes_logits() const { return false; }
 
   /// Whether the op updates running statistics, as batch norm does. That side effect is committed once, when the first
   /// pass that computes the op has succeeded.

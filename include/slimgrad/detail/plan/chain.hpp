@@ -26,6 +26,15 @@ struct ChainOperand {
   bool zeroes = false;          // That gradient must be zeroed first.
   std::size_t gradient_at = 0;  // In a worker's scratch: the streamed slab, or an uncut gradient's partial sum,
   std::size_t update_at = 0;    // and the scratch of the streamed slab's update.
+  Uncut parts = Uncut::Summed;
+  // If the chain selects rows and this input has some, where those are gathered, and where their gradient is made.
+  bool has_rows = false;
+  bool spreads_in_place = false;  // That gradient is made at the start of the input's own.
+  std::size_t rows_at = 0;
+  std::size_t row_gradient_at = 0;
+
+  /// Whether every slab adds to its gradient.
+  [[nodiscard]] bool sums_gradient() const { return gradient && axis == uncut && parts == Uncut::Summed; }
 };
 
 /// One op of a chain. The fields that end in `_at` are offsets in a worker's scratch.
@@ -54,18 +63,25 @@ struct Chain {
   std::size_t op_scratch_at = 0;
   std::size_t partial_at = 0;  // In forward, where a worker keeps its partial sum of the result.
   std::size_t lookup_at = 0;   // In backward, the scratch of those embeddings.
-  Traits traits{};             // Its scratch covers all workers.
+  /// Whether it leaves out the rows that its last member skips. The scratch for that comes after the workers'.
+  bool selects_rows = false;
+  std::size_t selection_bytes = 0;
+  std::size_t row_ids_at = 0;
+  std::size_t selected_result_at = 0;
 
-  [[nodiscard]] bool folds(int member) const { return member + 1 == member_count && last_cut == Cut::Terms; }
+  Traits traits{};  // Its scratch covers all workers.
+
+  [[nodiscard]] std::size_t worker_scratch(bool backward) const {
+    return ((backward ? traits.backward_scratch : traits.forward_scratch) - selection_bytes) / workers;
+  }
+
+  [[nodiscard]] Cut cut_of(int member) const { return member + 1 == member_count ? last_cut : Cut::Result; }
+
+  [[nodiscard]] bool folds(int member) const { return cut_of(member) == Cut::Terms; }
 
   /// Whether a worker accumulates its slabs in a partial sum in its scratch. Worker 0 adds straight into the result,
   /// unless that is in low precision.
   [[nodiscard]] static bool has_partial_sum(int worker, Type type) { return worker > 0 || is_low_precision(type); }
-
-  /// Every slab adds to the gradient of an input that is not cut.
-  [[nodiscard]] bool sums_gradient(int member, const ChainOperand& operand) const {
-    return operand.gradient && operand.axis == uncut && !folds(member);
-  }
 };
 
 /// The members that a chain has to run, and the inputs that it has to read, for some part of its work.

@@ -16,20 +16,39 @@ struct Refusal {
   const Op* culprit;
 };
 
+/// Whether the op of `v` reads that input by slabs of its last axis.
+inline bool reads_columns(const Graph& graph, int v, Cut cut, int input) {
+  const int axis = graph.vertices[v].op().cut_axis(cut, input);
+  return axis != uncut && axis == graph.inputs(v)[input].layout->shape.rank() - 1;
+}
+
+/// The first input whose columns a sink reduces.
+inline const Link& reduced_input(const Graph& graph, int sink) {
+  int input = 0;
+  while (!reads_columns(graph, sink, Cut::Terms, input)) ++input;
+  return graph.inputs(sink)[input];
+}
+
 /// Finds the groups of ops that can run in slabs. Each grows backwards from a sink (an op that reduces over the
 /// columns), and takes in every op that works column by column and that nothing else reads.
 class ChainFinder {
  public:
   static constexpr int no_chain = -1;
 
-  ChainFinder(const Graph& graph, const SlabLimits& limits) : graph_(graph), limits_(limits), states_(graph.size()) {
+  /// With `allows_parts`, a chain may read a source by parts of its columns. It can run only once that has been split.
+  ChainFinder(const Graph& graph, const SlabLimits& limits, bool allows_parts)
+      : graph_(graph), limits_(limits), allows_parts_(allows_parts), states_(graph.size()) {
     List<int> sinks;
     for (int v = 0; v < graph.size(); ++v) {
       const Vertex& vertex = graph.vertices[v];
       for (const Link& link : graph.inputs(v)) ++states_[link.from].readers;
       if (vertex.resident) continue;
       const Traits& traits = vertex.op().traits;
-      if (traits.reduces_columns && states_[graph.inputs(v)[0].from].follows_source) sinks.push_back(v);
+      bool is_sink = false;
+      for (int input = 0; traits.reduces_columns && input < (traits.weights != 0 ? 1 : vertex.link_count); ++input)
+        is_sink = is_sink ||
+                  (states_[graph.inputs(v)[input].from].follows_source && reads_columns(graph, v, Cut::Terms, input));
+      if (is_sink) states_[sinks.push_back(v)].width = reduced_input(graph, v).layout->shape[-1];
       states_[v].follows_source = traits.columns == Columns::Source;
       for (const Link& link : graph.inputs(v)) states_[v].follows_source |= states_[link.from].follows_source;
     }
@@ -46,7 +65,13 @@ class ChainFinder {
   [[nodiscard]] int first_member(int sink) const { return states_[sink].next; }
 
   [[nodiscard]] Index slab_of(int sink) const { return states_[sink].slab; }
-  [[nodiscard]] Index width_of(int sink) const { return graph_.inputs(sink)[0].layout->shape[-1]; }
+  [[nodiscard]] Index width_of(int sink) const { return states_[sink].width; }
+
+  /// Whether `v` is a source that its chain reads by parts.
+  [[nodiscard]] bool is_read_in_parts(int v) const {
+    const int sink = chain_of(v);
+    return sink != no_chain && sink != v && op(v).shape()[-1] != width_of(sink);
+  }
   [[nodiscard]] int readers(int v) const { return states_[v].readers; }
   [[nodiscard]] bool found_any() const { return found_any_; }
   [[nodiscard]] const List<Refusal>& refusals() const { return refusals_; }
@@ -61,6 +86,7 @@ class ChainFinder {
     int sink = no_chain;
     int next = -1;
     Index slab = 0;
+    Index width = 0;
   };
 
   [[nodiscard]] const Op& op(int v) const { return graph_.vertices[v].op(); }
@@ -118,8 +144,10 @@ class ChainFinder {
   bool can_join(const Link& link, int axis, Index width) {
     const Vertex& from = graph_.vertices[link.from];
     const Shape& shape = from.node->shape();
-    const bool same_columns = axis == link.layout->shape.rank() - 1 && shape.rank() > 0 && shape[-1] == width &&
-                              link.layout->is_dense() && graph_.covers_all(link);
+    const bool may_be_part = allows_parts_ && from.op().traits.columns == Columns::Source;
+    const bool same_columns = axis == link.layout->shape.rank() - 1 && shape.rank() > 0 &&
+                              (shape[-1] == width || may_be_part) && lies_in_rows(*link.layout, shape[-1]) &&
+                              link.layout->offset % shape[-1] % width == 0;
     if (from.op().traits.columns == Columns::None) {
       refuse(Why::NotColumnwise, link.from);
     } else if (!same_columns) {
@@ -155,6 +183,8 @@ class ChainFinder {
         if (axis != uncut)
           largest = std::max(largest, column_bytes(graph_.inputs(v)[input].layout->shape, axis, op(v).type));
       }
+      // Its readers may see only some of its rows.
+      if (v != sink) largest = std::max(largest, column_bytes(op(v).shape(), -1, op(v).type));
     }
     return largest;
   }
@@ -180,6 +210,7 @@ class ChainFinder {
 
   const Graph& graph_;
   SlabLimits limits_;
+  bool allows_parts_;
   List<State> states_;
   List<int> members_;
   Refusal refusal_{};

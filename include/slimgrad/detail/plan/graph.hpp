@@ -2,9 +2,11 @@
 
 #include <concepts>
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "slimgrad/detail/core/function_ref.hpp"
 #include "slimgrad/detail/plan/chain.hpp"
@@ -78,8 +80,28 @@ struct Graph {
   List<ChainOperand> operands;
   List<const SaveTag*> stores;
   List<WeightWindow> windows;
+  // What a rewrite of the graph has made, and the ops whose place that takes.
+  std::vector<std::shared_ptr<void>> made;
+  List<Op*> replaced;
 
   [[nodiscard]] int size() const { return vertices.size(); }
+
+  /// An empty graph, to be filled with a rewrite of this one. It takes over what earlier rewrites have made.
+  [[gnu::cold]] [[nodiscard]] Graph successor() {
+    Graph next;
+    next.training = training;
+    next.made = std::move(made);
+    next.replaced = std::move(replaced);
+    return next;
+  }
+
+  /// Adds a vertex like `model`, whose inputs are the links from `first_link` on.
+  int add_vertex(const Vertex& model, int first_link) {
+    Vertex& vertex = vertices.push_back(model);
+    vertex.first_link = first_link;
+    vertex.link_count = links.size() - first_link;
+    return size() - 1;
+  }
 
   [[nodiscard]] std::span<const Link> inputs(int v) const {
     return {links.begin() + vertices[v].first_link, static_cast<std::size_t>(vertices[v].link_count)};

@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "slimgrad/detail/plan/find_chains.hpp"
+#include "slimgrad/detail/plan/select_rows.hpp"
+#include "slimgrad/detail/plan/split_sources.hpp"
 #include "slimgrad/detail/plan/tied_tables.hpp"
 
 namespace slimgrad::detail {
@@ -14,9 +16,9 @@ class ChainGrouper {
  public:
   static void rewrite(Graph& graph, const SlabLimits& limits, List<Refusal>* refusals = nullptr) {
     if (anomaly_mode() != nullptr) return;  // Every value must be whole, to be checked.
-    const ChainFinder finder(graph, limits);
-    for (int i = 0; refusals != nullptr && i < finder.refusals().size(); ++i) refusals->push_back(finder.refusals()[i]);
+    const ChainFinder finder(graph, limits, true);
     const List<int> lookups = count_lookups(graph);
+    bool has_parts = false;
     for (int v = 0; v < graph.size(); ++v) {
       Vertex& vertex = graph.vertices[v];
       vertex.tied = lookups[v] > 0 && finder.readers(v) == lookups[v] + 1 && !vertex.staged;
@@ -24,9 +26,16 @@ class ChainGrouper {
       vertex.intent.takes_slabs = vertex.intent.takes_slabs && vertex.gradient &&
                                   (finder.readers(v) == 1 || vertex.tied) && !vertex.root &&
                                   !vertex.parameter().gradient;
+      has_parts = has_parts || finder.is_read_in_parts(v);
     }
-    if (finder.found_any()) graph = ChainGrouper(graph, finder, limits).merge_chains();
+    if (has_parts) {
+      graph = SourceSplitter::rewrite(graph, finder);
+      merge_found(graph, ChainFinder(graph, limits, false), limits, refusals);
+    } else {
+      merge_found(graph, finder, limits, refusals);
+    }
     for (int v = 0; v < graph.size(); ++v) {
+      if (graph.vertices[v].link_count > 0) split_into_groups(graph, v, limits);
       if (graph.vertices[v].chain < 0 && graph.vertices[v].link_count > 0) split_large_product(graph, v, limits);
       if (graph.vertices[v].chain < 0 && graph.vertices[v].gradient) stream_alone(graph, v, limits);
     }
@@ -34,11 +43,15 @@ class ChainGrouper {
   }
 
  private:
-  ChainGrouper(const Graph& graph, const ChainFinder& finder, const SlabLimits& limits)
-      : old_(graph), finder_(finder), limits_(limits), position_(graph.size()) {}
+  ChainGrouper(Graph& graph, const ChainFinder& finder, const SlabLimits& limits)
+      : old_(graph), finder_(finder), limits_(limits), graph_(graph.successor()), position_(graph.size()) {}
+
+  static void merge_found(Graph& graph, const ChainFinder& finder, const SlabLimits& limits, List<Refusal>* refusals) {
+    for (int i = 0; refusals != nullptr && i < finder.refusals().size(); ++i) refusals->push_back(finder.refusals()[i]);
+    if (finder.found_any()) graph = ChainGrouper(graph, finder, limits).merge_chains();
+  }
 
   [[gnu::cold]] Graph merge_chains() {
-    graph_.training = old_.training;
     for (int v = 0; v < old_.size(); ++v) {
       if (finder_.chain_of(v) == v) add_chain(v);
       if (finder_.chain_of(v) != ChainFinder::no_chain) continue;
@@ -55,12 +68,7 @@ class ChainGrouper {
     return graph_.links.size() - 1;
   }
 
-  int add_vertex(int old, int first_link) {
-    Vertex& vertex = graph_.vertices.push_back(old_.vertices[old]);
-    vertex.first_link = first_link;
-    vertex.link_count = graph_.links.size() - first_link;
-    return graph_.size() - 1;
-  }
+  int add_vertex(int old, int first_link) { return graph_.add_vertex(old_.vertices[old], first_link); }
 
   /// An intermediate that is expensive to recompute stays in the graph as a vertex, so that the save policy may store
   /// it.
@@ -68,16 +76,18 @@ class ChainGrouper {
     Chain chain{.first_member = graph_.members.size(), .width = finder_.width_of(sink), .slab = finder_.slab_of(sink)};
     chain.traits.name = old_.vertices[sink].op().traits.name;
     const int first_link = graph_.links.size();
+    InputSet only_readers = 0;
     for (int v = finder_.first_member(sink), done = -1; done != sink; done = v, v = finder_.next_member(v)) {
       Op& op = old_.vertices[v].op();
       Member member{.op = &op, .first_operand = graph_.operands.size(), .operand_count = old_.vertices[v].link_count};
       for (int input = 0; input < member.operand_count; ++input) {
         const Link& link = old_.inputs(v)[input];
-        ChainOperand& operand = add_operand(graph_, link, op.cut_axis(v == sink ? Cut::Terms : Cut::Result, input));
+        ChainOperand& operand = add_operand(graph_, link, op, v == sink ? Cut::Terms : Cut::Result, input);
         if (finder_.chain_of(link.from) == sink) {
           operand.member = position_[link.from];
         } else {
           operand.input = add_link(link) - first_link;
+          if (finder_.readers(link.from) == 1) only_readers |= input_bit(operand.input);
         }
       }
       if (v != sink && !op.traits.cheap) {
@@ -93,12 +103,20 @@ class ChainGrouper {
     }
     position_[sink] = add_vertex(sink, first_link);
     stream_weights(graph_, position_[sink], chain);
+    const std::span<const Link> inputs = graph_.inputs(position_[sink]);
+    plan_row_selection(graph_, chain, inputs, limits_, [&](int input) {
+      const Vertex& from = graph_.vertices[inputs[input].from];
+      return (only_readers & input_bit(input)) != 0 && !(from.is_parameter() && from.parameter().gradient);
+    });
     attach(graph_, position_[sink], chain, limits_);
   }
 
-  static ChainOperand& add_operand(Graph& graph, const Link& link, int axis) {
-    return graph.operands.push_back(
-        {.axis = axis, .layout = link.layout, .gradient = link.gradient, .needs = link.needs});
+  static ChainOperand& add_operand(Graph& graph, const Link& link, const Op& op, Cut cut, int input) {
+    return graph.operands.push_back({.axis = op.cut_axis(cut, input),
+                                     .layout = link.layout,
+                                     .gradient = link.gradient,
+                                     .needs = link.needs,
+                                     .parts = op.uncut_gradient(cut, input)});
   }
 
   [[gnu::cold]] static void attach(Graph& graph, int v, Chain chain, const SlabLimits& limits) {
@@ -117,7 +135,7 @@ class ChainGrouper {
         const Link& link = graph.inputs(v)[operand.input];
         if (graph.vertices[link.from].tied != tied || (tied && !is_worth_deferring(graph, v, link, operand.axis)))
           continue;
-        operand.streamed = try_streaming(graph, link, operand.axis, chain.slab);
+        operand.streamed = try_streaming(graph, v, link, operand.axis, chain.slab);
         if (operand.streamed && tied) chain.deferred = operand.input;
       }
     }
@@ -129,7 +147,22 @@ class ChainGrouper {
     graph.members.push_back(
         {.op = &op, .first_operand = graph.operands.size(), .operand_count = graph.vertices[v].link_count});
     for (int input = 0; input < graph.vertices[v].link_count; ++input)
-      add_operand(graph, graph.inputs(v)[input], op.cut_axis(cut, input)).input = input;
+      add_operand(graph, graph.inputs(v)[input], op, cut, input).input = input;
+  }
+
+  /// An op on groups of rows always runs a group at a time.
+  static void split_into_groups(Graph& graph, int v, const SlabLimits& limits) {
+    const Op& op = graph.vertices[v].op();
+    if (op.group_length() == 0) return;
+    Chain chain{.first_member = graph.members.size(),
+                .member_count = 1,
+                .last_cut = Cut::Groups,
+                .width = graph.inputs(v)[1].layout->shape[0],
+                .slab = op.group_length()};
+    chain.traits = {.name = op.traits.name, .cost = op.traits.cost};
+    add_single_member(graph, v, chain.last_cut);
+    stream_weights(graph, v, chain);
+    attach(graph, v, chain, limits);
   }
 
   /// A product with a large weight runs in slabs by itself, wherever that weight is, so that it need never be whole in
@@ -156,14 +189,20 @@ class ChainGrouper {
     }
   }
 
-  [[gnu::cold]] static bool try_streaming(Graph& graph, const Link& link, int axis, Index slab) {
+  /// A weight that takes slabs has one reader, so `v` has several links to it only if those are its parts, of equal
+  /// size.
+  [[gnu::cold]] static bool try_streaming(Graph& graph, int v, const Link& link, int axis, Index slab) {
     Vertex& weight = graph.vertices[link.from];
-    if (axis == uncut || !weight.intent.takes_slabs || !graph.covers_all(link)) return false;
+    const Index elements = weight.node->shape().elements();
+    Index covered = 0;
+    for (const Link& part : graph.inputs(v))
+      covered += part.from == link.from && part.gradient ? part.layout->shape.elements() : 0;
+    if (axis == uncut || !weight.intent.takes_slabs || covered != elements) return false;
     // In memory a slab is a run of elements, or one for each position of the axes outside the cut.
     const Index step = link.layout->strides[axis];
     const Index period = step * link.layout->shape[axis];
     const Index grain = weight.intent.grain;
-    weight.streamed = step * slab % grain == 0 && (period % grain == 0 || period == link.layout->shape.elements());
+    weight.streamed = step * slab % grain == 0 && (period % grain == 0 || period == elements);
     weight.collects = weight.parameter().is_remote() && period != link.layout->shape.elements();
     return weight.streamed;
   }
@@ -205,7 +244,7 @@ class ChainGrouper {
       }
     }
     if (chain.width <= chain.slab ||
-        !try_streaming(graph, links[chosen], op.cut_axis(chain.last_cut, chosen), chain.slab))
+        !try_streaming(graph, v, links[chosen], op.cut_axis(chain.last_cut, chosen), chain.slab))
       return;
     add_single_member(graph, v, chain.last_cut);
     for (ChainOperand& operand : std::span(graph.operands.end() - links.size(), links.size()))

@@ -5,6 +5,7 @@
 #include "slimgrad/detail/backend/allocators.hpp"
 #include "slimgrad/detail/plan/group_chains.hpp"
 #include "slimgrad/detail/plan/hoist.hpp"
+#include "slimgrad/detail/plan/join_sinks.hpp"
 #include "slimgrad/detail/plan/placement.hpp"
 #include "slimgrad/detail/plan/plan_windows.hpp"
 #include "slimgrad/detail/plan/stage_gradients.hpp"
@@ -34,6 +35,7 @@ template <Device D>
   Graph graph = Tracer::trace(roots, true, requirements.extra, intend);
   BranchHoister::rewrite(graph);
   stage_gradients(graph);
+  SinkJoiner<D>::rewrite(graph);
   ChainGrouper::rewrite(graph, Backend<D>::slab_limits(), refusals);
   WindowPlanner::rewrite(graph, Backend<D>::slab_limits());
   graph.update_buffers = requirements.update_buffers(graph);

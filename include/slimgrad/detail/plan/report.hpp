@@ -175,7 +175,9 @@ class PlanReport {
 
   [[nodiscard]] std::string describe(const Chain& chain) const {
     return join({graph_.name_of(chain, " -> "), chain.only_input < 0 ? ": " : " (its weight's gradient only): ",
-                 chain.width, " columns, ", chain.slab, " at a time",
+                 chain.last_cut == Cut::Groups ? join({chain.width / chain.slab, " experts, 1"})
+                                               : join({chain.width, " columns, ", chain.slab}),
+                 " at a time",
                  chain.deferred < 0 ? "" : ", and again at the turn of the embedding that shares its weight"});
   }
 
@@ -194,7 +196,8 @@ class PlanReport {
       case Refusal::Why::NotColumnwise:
         return start + culprit + " does not work column by column";
       case Refusal::Why::View:
-        return start + culprit + " is read through a view; slice or transpose before the first product";
+        return start + culprit +
+               " is read through a view that moves or cuts its columns; do that before the first product";
       default:
         return join({start, "it has more than ", max_chain_size, " ops or operands"});
     }

@@ -65,8 +65,7 @@ class SlabLayout {
       for (const ChainOperand& operand : operands(m)) {
         if (operand.member >= 0 || !operand.gradient) continue;
         if (operand.streamed) copies = std::max(copies, per_slab(whole_bytes(operand)));
-        if (chain_.sums_gradient(m, operand))
-          copies = std::max(copies, partial_bytes(operand.layout->shape, type_of(operand)));
+        if (operand.sums_gradient()) copies = std::max(copies, partial_bytes(operand.layout->shape, type_of(operand)));
         // Two views of one gradient could overlap in different slabs.
         const auto writes_same = [&](const Link& link) {
           return link.gradient && link.from == inputs_[operand.input].from;
@@ -84,13 +83,14 @@ class SlabLayout {
       const Traits& traits = members_[m].op->traits;
       std::size_t most = std::max(traits.forward_scratch, traits.backward_scratch);
       if (traits.looks_up_rows && chain_.folds(m)) most = std::min(most, lookup_scratch(operands(m)[0]));
-      op_scratch = std::max(op_scratch, chain_.folds(m) ? most : per_slab(most));
+      op_scratch = std::max(op_scratch, chain_.cut_of(m) == Cut::Result ? per_slab(most) : most);
       if (m < last_) members_[m].value_at = take(per_slab(members_[m].op->bytes()));
     }
     chain_.op_scratch_at = take(op_scratch);
     chain_.partial_at = used_;
     const bool has_sums = Chain::has_partial_sum(chain_.workers - 1, members_[last_].op->type);
     chain_.traits.forward_scratch =
+        chain_.selection_bytes +
         chain_.workers * (used_ + (has_sums ? round_up(partial_result(), limits_.alignment) : 0));
   }
 
@@ -106,12 +106,12 @@ class SlabLayout {
           const UpdateIntent& intent = graph_.vertices[inputs_[operand.input].from].intent;
           operand.update_at = take(per_slab(intent.scratch_bytes) + intent.window_bytes);
           if (operand.input == chain_.deferred) chain_.lookup_at = take(lookup_scratch(operand));
-        } else if (chain_.sums_gradient(m, operand) && Chain::has_partial_sum(chain_.workers - 1, type_of(operand))) {
+        } else if (operand.sums_gradient() && Chain::has_partial_sum(chain_.workers - 1, type_of(operand))) {
           operand.gradient_at = take(partial_bytes(operand.layout->shape, type_of(operand)));
         }
       }
     }
-    chain_.traits.backward_scratch = chain_.workers * used_;
+    chain_.traits.backward_scratch = chain_.selection_bytes + chain_.workers * used_;
   }
 
   /// The first writer of a member's gradient assigns it, in place over its own gradient if the op allows that.
@@ -120,12 +120,14 @@ class SlabLayout {
     if ((std::exchange(opened, opened | input_bit(operand.member)) & input_bit(operand.member)) != 0) return;
     const std::span<ChainOperand> all = operands(m);
     const auto rivals = [&](const ChainOperand& other) { return other.gradient && other.member == operand.member; };
-    operand.zeroes = std::count_if(all.begin(), all.end(), rivals) > 1;
-    if (!operand.zeroes) operand.write = Write::Assign;
     Member& from = members_[operand.member];
+    operand.zeroes = std::count_if(all.begin(), all.end(), rivals) > 1 ||
+                     operand.layout->shape.elements() != from.op->shape().elements();
+    if (!operand.zeroes) operand.write = Write::Assign;
     const bool taken = std::any_of(all.data(), &operand,
                                    [](const ChainOperand& other) { return other.gradient && other.member >= 0; });
-    const bool in_place = m < last_ && !operand.zeroes && !taken && from.op->bytes() == members_[m].op->bytes() &&
+    const bool in_place = m < last_ && !operand.zeroes && operand.layout->is_dense() && !taken &&
+                          from.op->bytes() == members_[m].op->bytes() &&
                           (members_[m].op->traits.in_place & input_bit(static_cast<int>(&operand - all.data()))) != 0;
     from.gradient_at = in_place ? members_[m].gradient_at : take(per_slab(from.op->bytes()));
   }

@@ -36,7 +36,9 @@ inline List<int> count_lookups(const Graph& graph) {
 [[gnu::cold]] inline bool is_worth_deferring(const Graph& graph, int v, const Link& table, int axis) {
   const Vertex& weight = graph.vertices[table.from];
   const Layout& whole = weight.node->layout;
-  if (!table.gradient || axis == uncut || *table.layout != (axis == 0 ? whole : whole.transposed(0, 1))) return false;
+  if (!table.gradient || axis == uncut || graph.vertices[v].op().group_length() > 0 ||
+      *table.layout != (axis == 0 ? whole : whole.transposed(0, 1)))
+    return false;
   std::size_t held = 2 * graph.vertices[v].bytes;
   for (const Link& link : graph.inputs(v)) {
     const Vertex& from = graph.vertices[link.from];

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <concepts>
 #include <cstdint>
+#include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "slimgrad/detail/backend/lane.hpp"
@@ -10,7 +13,7 @@
 #include "slimgrad/detail/platform/dispatch.hpp"
 #include "slimgrad/detail/platform/threads.hpp"
 
-// The primitives that mix element types: gather, scatter, argmax and conversion.
+// The primitives that mix element types: gather, scatter, argmax and conversion; and running sums.
 
 namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
 
@@ -40,38 +43,48 @@ void for_each_row(const Shape& shape, const std::array<Layout, Count>& layouts, 
 
 inline int tasks_for_copying(Index elements) { return tasks_for(static_cast<double>(elements), 32 << 10); }
 
-/// Calls `visit(offset in table, offset in picked)` for each element of `picked`, with -1 for an ignored id.
-template <std::invocable<Index, Index> Visit>
+/// Calls `visit(offset in table, offset in picked, length)` for runs of elements that cover `picked`, with -1 for an
+/// ignored id.
+template <std::invocable<Index, Index, Index> Visit>
 void for_each_id(Layout table, const Ids& ids, const Layout& picked, int tasks, Visit visit) {
   const Index jump = std::exchange(table.strides[ids.axis], 0);
   const auto position = [all = ids.view.data(), range = IdRange(ids, table.shape[ids.axis])](Index at) {
     return range.position(all[at]);
   };
   for_each_row<3>(picked.shape, {table, ids.view.layout(), picked}, tasks, [&](auto at, auto step, Index length) {
-    if (const Index id = position(at[1]); step[0] == 1 && step[1] == 0 && step[2] == 1) {
-      for (Index i = 0; id < 0 && i < length; ++i) visit(-1, at[2] + i);
-      for (Index i = 0; id >= 0 && i < length; ++i) visit(at[0] + id * jump + i, at[2] + i);
-      return;
-    }
+    if (const Index id = position(at[1]); step[0] == 1 && step[1] == 0 && step[2] == 1)
+      return visit(id < 0 ? -1 : at[0] + id * jump, at[2], length);
     for (Index i = 0; i < length; ++i) {
       const Index id = position(at[1] + i * step[1]);
-      visit(id < 0 ? -1 : at[0] + i * step[0] + id * jump, at[2] + i * step[2]);
+      visit(id < 0 ? -1 : at[0] + i * step[0] + id * jump, at[2] + i * step[2], 1);
     }
   });
+}
+
+template <Element T>
+void copy_run(Address<const T> from, Address<T> to, Index count) {
+  if (count > 1 && from.type == to.type) return void(std::memcpy(to.raw, from.raw, bytes_of(to.type, count)));
+  for (Index i = 0; i < count; ++i) to.set(i, from.get(i));
 }
 
 template <Element T>
 void gather(const Region<const T>& table, const Ids& ids, const Region<T>& picked) {
   for_each_id(table.layout(), ids, picked.layout(), tasks_for_copying(picked.size()),
-              [from = table.data(), to = picked.data()](Index i, Index j) { to.set(j, i < 0 ? T{0} : from.get(i)); });
+              [from = table.data(), to = picked.data()](Index i, Index j, Index count) {
+                if (i >= 0) return copy_run<T>(from + i, to + j, count);
+                for (Index n = 0; n < count; ++n) to.set(j + n, 0);
+              });
 }
 
-// One thread, because ids repeat and the order of the additions must be fixed.
+// Adding takes one thread, because ids repeat and the order of the additions must be fixed.
 template <Element T>
-void scatter_add(const Region<const T>& picked, const Ids& ids, const Region<T>& table) {
-  for_each_id(table.layout(), ids, picked.layout(), 1, [from = picked.data(), to = table.data()](Index i, Index j) {
-    if (i >= 0) to.set(i, to.get(i) + from.get(j));
-  });
+void scatter(const Region<const T>& picked, const Ids& ids, const Region<T>& table, bool adds) {
+  for_each_id(table.layout(), ids, picked.layout(), adds ? 1 : tasks_for_copying(picked.size()),
+              [adds, from = picked.data(), to = table.data()](Index i, Index j, Index count) {
+                if (i < 0) return;
+                if (!adds) return copy_run<T>(from + j, to + i, count);
+                for (Index n = 0; n < count; ++n) to.set(i + n, to.get(i + n) + from.get(j + n));
+              });
 }
 
 inline void find_bad_id(const Ids& ids, Index limit, BadId& bad) {
@@ -85,14 +98,41 @@ inline void find_bad_id(const Ids& ids, Index limit, BadId& bad) {
 
 template <Element T>
 void argmax(const Region<const T>& x, const View<std::int64_t>& positions) {
+  const Index count = positions.shape()[-1];
   for_each_row<2>(x.shape(), {x.layout(), positions.layout()}, tasks_for_copying(x.size()),
                   [&](auto at, auto step, Index length) {
                     const Address<const T> row = x.data() + at[0];
-                    Index best = 0;
-                    for (Index i = 1; i < length; ++i) {
-                      if (outranks(row.get(i * step[0]), row.get(best * step[0]))) best = i;
+                    const auto ranks_higher = [&](Index a, Index b) {
+                      return a < b ? !outranks(row.get(b * step[0]), row.get(a * step[0]))
+                                   : outranks(row.get(a * step[0]), row.get(b * step[0]));
+                    };
+                    // A heap of the best so far, with the least of them first.
+                    std::int64_t* const best = positions.data() + at[1];
+                    std::iota(best, best + count, 0);
+                    std::make_heap(best, best + count, ranks_higher);
+                    T least = row.get(best[0] * step[0]);
+                    for (Index i = count; i < length; ++i) {
+                      if (!outranks(row.get(i * step[0]), least)) continue;
+                      std::pop_heap(best, best + count, ranks_higher);
+                      best[count - 1] = i;
+                      std::push_heap(best, best + count, ranks_higher);
+                      least = row.get(best[0] * step[0]);
                     }
-                    positions.data()[at[1]] = best;
+                    std::sort_heap(best, best + count, ranks_higher);
+                  });
+}
+
+template <Element T>
+void accumulate(const Region<const T>& x, bool backwards, const Target<T>& to) {
+  for_each_row<2>(x.shape(), {x.layout(), to.view.layout()}, tasks_for_copying(x.size()),
+                  [&](auto at, auto step, Index length) {
+                    std::conditional_t<Real<T>, double, T> sum = 0;
+                    for (Index n = 0; n < length; ++n) {
+                      const Index i = backwards ? length - 1 - n : n;
+                      const Address<T> result = to.view.data() + (at[1] + i * step[1]);
+                      sum += x.data().get(at[0] + i * step[0]);
+                      result.set(0, static_cast<T>(to.write == Write::Add ? result.get(0) + sum : sum));
+                    }
                   });
 }
 

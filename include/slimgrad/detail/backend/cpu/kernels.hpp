@@ -8,17 +8,7 @@
 namespace slimgrad::detail::cpu {
 
 /// The primitives that are compiled for each instruction set, apart from the loops of `map`.
-enum class Primitive : std::uint8_t {
-  Map,
-  Gemm,
-  Depthwise,
-  DepthwiseWeight,
-  Gather,
-  ScatterAdd,
-  Argmax,
-  Convert,
-  Decode
-};
+enum class Primitive : std::uint8_t { Map, Gemm, Depthwise, DepthwiseWeight, Gather, Scatter, Argmax, Convert, Decode };
 
 template <Primitive Which, Element... Types>
 struct PrimitiveKey {};

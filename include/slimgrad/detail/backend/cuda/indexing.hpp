@@ -1,6 +1,6 @@
 #pragma once
 
-// The primitives that mix element types: gather, scatter, argmax, conversion and decoding.
+// The primitives that mix element types: gather, scatter, argmax, conversion and decoding; and running sums.
 
 #include <algorithm>
 #include <bit>
@@ -78,6 +78,28 @@ void gather(const Region<const T>& table, const Ids& ids, const Region<T>& picke
                        Pick<T>{table.data(), ids.view.data(), picked.data(), {ids, rest.shape[ids.axis]}, jump});
 }
 
+template <Element T>
+struct Put {
+  Address<T> table;
+  const std::int64_t* ids;
+  Address<const T> picked;
+  IdRange range;
+  Index jump;
+
+  __device__ void operator()(const Index* at) const {
+    const Index position = range.position(ids[at[1]]);
+    if (position >= 0) table.set(at[0] + position * jump, picked.get(at[2]));
+  }
+};
+
+template <Element T>
+void scatter(const Region<const T>& picked, const Ids& ids, const Region<T>& table) {
+  Layout rest = table.layout();
+  const Index jump = std::exchange(rest.strides[ids.axis], 0);
+  for_each_position<3>(picked.shape(), {rest, ids.view.layout(), picked.layout()},
+                       Put<T>{table.data(), ids.view.data(), picked.data(), {ids, rest.shape[ids.axis]}, jump});
+}
+
 /// Each element of the table belongs to one thread, which goes through the ids in order. So the sums repeat exactly,
 /// as they would not with atomics.
 template <Element T>
@@ -117,6 +139,38 @@ void scatter_add(const Region<const T>& picked, const Ids& ids, const Region<T>&
   layouts[3].strides = {};
   layouts[3].strides[ids.axis] = 1;
   for_each_position(shape, layouts, spread);
+}
+
+/// A thread takes a row.
+template <Element T>
+struct Accumulate {
+  Address<const T> x;
+  Address<T> to;
+  Index length;
+  Index steps[2];
+  bool backwards;
+  bool add;
+
+  __device__ void operator()(const Index* at) const {
+    std::conditional_t<Real<T>, double, T> sum = 0;
+    for (Index n = 0; n < length; ++n) {
+      const Index i = backwards ? length - 1 - n : n;
+      const Index place = at[1] + i * steps[1];
+      sum += x.get(at[0] + i * steps[0]);
+      to.set(place, static_cast<T>(add ? to.get(place) + sum : sum));
+    }
+  }
+};
+
+template <Element T>
+void accumulate(const Region<const T>& x, bool backwards, const Target<T>& to) {
+  for_each_position<2>(with_length(x.shape(), -1, 1), {x.layout(), to.view.layout()},
+                       Accumulate<T>{x.data(),
+                                     to.view.data(),
+                                     x.shape()[-1],
+                                     {x.stride(-1), to.view.stride(-1)},
+                                     backwards,
+                                     to.write == Write::Add});
 }
 
 struct Inspect {
@@ -175,38 +229,49 @@ void decode(const Coded& from, const Runs& runs, const Ids* ids, Address<T> to) 
   for_each_position(shape, layouts, Decode<T>{from, runs, given.view.data(), {given, runs.count}, to});
 }
 
-/// A block takes a row at a time.
+/// An element of a row, or none if its position is -1.
 template <Element T>
-__global__ void __launch_bounds__(most_threads) argmax_kernel(const __grid_constant__ Walk<2> rows, Address<const T> x,
-                                                              Index length, Index step, std::int64_t* positions) {
+struct Ranked {
+  T value;
+  Index position;
+
+  [[nodiscard]] __device__ bool is_above(const Ranked& other) const {
+    if (position < 0 || other.position < 0) return position >= 0;
+    return position < other.position ? !outranks(other.value, value) : outranks(value, other.value);
+  }
+};
+
+/// A block takes a row at a time. Each round finds the highest element below that of the round before.
+template <Element T>
+__global__ void __launch_bounds__(most_threads)
+    argmax_kernel(const __grid_constant__ Walk<2> rows, Address<const T> x, Index length, Index step, Index count,
+                  std::int64_t* positions) {
   for (Index row = blockIdx.x; row < rows.size; row += gridDim.x) {
     Index at[2];
     rows.locate(row, at);
-    Index best = 0;
-    T largest = x.get(at[0]);
-    for (Index i = threadIdx.x; i < length; i += blockDim.x) {
-      const T value = x.get(at[0] + i * step);
-      if (!outranks(value, largest)) continue;
-      largest = value;
-      best = i;
+    Ranked<T> latest{0, -1};
+    for (Index round = 0; round < count; ++round) {
+      Ranked<T> best{0, -1};
+      for (Index i = threadIdx.x; i < length; i += blockDim.x) {
+        const Ranked<T> next{x.get(at[0] + i * step), i};
+        if ((round == 0 || latest.is_above(next)) && next.is_above(best)) best = next;
+      }
+      for (int distance = 1; distance < static_cast<int>(blockDim.x); distance *= 2) {
+        const Ranked<T> other{exchange(best.value, distance), exchange(best.position, distance)};
+        if (other.is_above(best)) best = other;
+      }
+      if (threadIdx.x == 0) positions[at[1] + round] = best.position;
+      latest = best;
     }
-    for (int distance = 1; distance < static_cast<int>(blockDim.x); distance *= 2) {
-      const T value = exchange(largest, distance);
-      const Index position = exchange(best, distance);
-      if (position < best ? outranks(largest, value) : !outranks(value, largest)) continue;
-      largest = value;
-      best = position;
-    }
-    if (threadIdx.x == 0) positions[at[1]] = best;
   }
 }
 
 template <Element T>
 void argmax(const Region<const T>& x, const View<std::int64_t>& positions) {
-  const Walk<2> rows(positions.shape(), {x.layout(), positions.layout()});
+  const Walk<2> rows(with_length(positions.shape(), -1, 1), {x.layout(), positions.layout()});
   const Index length = x.shape()[-1];
   launch(argmax_kernel<T>, rows.size, 1, length < 1024 ? warp_size : most_threads, rows, x.data(), length, x.stride(-1),
-         positions.data());
+         positions.shape()[-1], positions.data());
 }
 
 }  // namespace slimgrad::detail::cuda
