@@ -10,7 +10,7 @@ if(NOT SLIMGRAD_NVCC)
 endif()
 # The engine gets every check. In the tests' own code, these two would take most of the build's time.
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
-  list(APPEND test_flags -fno-sanitize-address-use-after-scope -fno-sanitize=undefined)
+  list(APPEND test_flags -fno-sanitize-address-use-after-scope -fno-sanitize=undefined -DSLIMGRAD_SANITIZED)
 endif()
 
 # Sets `name` to sources with that extension that include the test files between them.
@@ -93,7 +93,7 @@ if(NOT SLIMGRAD_NVCC)
 
   # The tests of bookkeeping run once. The others run for each instruction set of the engine, and are skipped for those
   # that the processor lacks.
-  set(bookkeeping "*/core/*,*/io/*,*/profile/*,*/storage/*,*/allocation_test*,*/budget_test*,*/endurance_test*,*/host_test*,*/anomaly_test*,*/schedule_test*,*/transfer_test*,*/disk_test*,*/offload_test*,*/tied_test*")
+  set(bookkeeping "*/core/*,*/io/*,*/profile/*,*/storage/*,*/allocation_test*,*/budget_test*,*/endurance_test*,*/host_test*,*/anomaly_test*,*/schedule_test*,*/random_graph_test*,*/transfer_test*,*/disk_test*,*/offload_test*,*/tied_test*")
   add_test(NAME suite COMMAND suite --source-file=${bookkeeping})
   set_tests_properties(suite PROPERTIES COST 30)
   if(TARGET slimgrad_avx2)

@@ -4,9 +4,9 @@ list(FILTER files EXCLUDE REGEX "/(simd|core|shard_ranges|idx|files|plugin|dispa
 if(NOT TARGET slimgrad::nccl)
   list(FILTER files EXCLUDE REGEX ranks_test)
 endif()
-# nvcc takes minutes over the tests, so the quick check leaves out those that are mostly about the host's side.
+# nvcc takes minutes over the tests. The engine has the ops' kernels, so the quick check keeps the tests that make their own.
 if(CMAKE_BUILD_TYPE STREQUAL "Check")
-  list(FILTER files EXCLUDE REGEX "^(io|profile)/|/(budget|recompute|save|advice|anomaly|backward|threads|schedule|history|to_string|module|tied|offload)_test")
+  list(FILTER files INCLUDE REGEX "^(backend|expr|optim|support)/|/(format|training_ranks)_test")
 endif()
 list(APPEND files cuda/device_test.cu)
 if(NOT SLIMGRAD_NVCC)

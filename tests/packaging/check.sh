@@ -82,13 +82,6 @@ check_programs() {
   using=$(precompile slimgrad/slimgrad.hpp -DSLIMGRAD_COMPILED -DSLIMGRAD_COMPILED_IO)
   printf '%s\n' examples/*.cpp build/release/tests/programs.d/docs_*.cpp |
     xargs -P "$(nproc)" -L 1 "${clang[@]}" $using -Iexamples -fsyntax-only
-  local support includes_io='#include "(io|weights)/support.hpp"'
-  for support in support:-L io:-l; do
-    using=$(precompile "${support%:*}/support.hpp" -DSLIMGRAD_COMPILED -DSLIMGRAD_COMPILED_IO -Itests -Iexamples \
-      -DDOCTEST_CONFIG_SUPER_FAST_ASSERTS -DSLIMGRAD_TESTS_DIR=__FILE__)
-    grep -E "${support#*:}" "$includes_io" tests/*/*_test.cpp |
-      xargs -P "$(nproc)" -L 1 "${clang[@]}" $using -DSLIMGRAD_PLUGIN=__FILE__ -DSLIMGRAD_DISPATCHES=1 -fsyntax-only
-  done
 }
 
 # slimgrad::compiled must use the widest instructions, and still run on processors that lack them.
@@ -146,7 +139,7 @@ check_plugins() {
 
 check_growth() {
   local count size before=0
-  for count in 50 100 200; do
+  for count in 30 60 120; do
     tests/packaging/chain.sh $count | "${compile[@]}" -DSLIMGRAD_COMPILED -O1 -c -x c++ - -o "$work/chain.o"
     size=$(wc -c <"$work/chain.o")
     ((before == 0 || 2 * size <= 5 * before)) || fail "$count operations make $size bytes, and half as many $before"

@@ -7,9 +7,6 @@ using sg::update::InBackward;
 
 namespace {
 
-/// The simulator is slow.
-constexpr unsigned trials(unsigned wanted) { return on_gpu ? wanted / 3 : wanted; }
-
 constexpr Index graph_width = 12;
 
 template <class Loss, class Update>
@@ -20,9 +17,9 @@ std::size_t smallest_budget(const Loss& loss, const Update& update) {
 }  // namespace
 
 TEST_CASE_TEMPLATE("on random graphs every save policy gives the same bits", T, float, Brain) {
-  int streamed = 0;
+  unsigned streamed = 0;
   const sg::Sgd rule{.lr = 0.05, .momentum = 0.9};
-  for (unsigned seed = 0; seed < (on_gpu ? 4 : 18); ++seed) {
+  for (unsigned seed = 0; seed < trials(18); ++seed) {
     INFO("seed ", seed);
     const Setting setting(seed);
     // The first step follows a micro-batch, and the second does not.
@@ -53,13 +50,13 @@ TEST_CASE_TEMPLATE("on random graphs every save policy gives the same bits", T, 
     streamed +=
         printed(sg::plan(RandomGraph<T>(seed, 5, graph_width).loss())).find(" -> ") != std::string::npos ? 1 : 0;
   }
-  CHECK(streamed >= (on_gpu ? 1 : 6));
+  CHECK(streamed >= trials(18) / 3);
 }
 
 TEST_CASE_TEMPLATE("on random graphs Recompute holds no more than Keep, and nor does the smallest Budget", T, float,
                    Brain) {
-  int saved = 0;
-  for (unsigned seed = 0; seed < 100; ++seed) {
+  unsigned saved = 0;
+  for (unsigned seed = 0; seed < trials(100); ++seed) {
     INFO("seed ", seed);
     const Setting setting(seed);
     const RandomGraph<T> model(seed, seed % 5 < 2 ? 3 : 200, graph_width);
@@ -74,7 +71,7 @@ TEST_CASE_TEMPLATE("on random graphs Recompute holds no more than Keep, and nor 
     seed % 3 == 0 ? check(Accumulate{})
                   : check(seed % 3 == 1 ? InBackward{sg::Adam{}} : InBackward{sg::Adam{}}.clip_norm(1));
   }
-  CHECK(saved >= 50);
+  CHECK(saved >= trials(100) / 2);
 }
 
 TEST_CASE("on random graphs bfloat16 gradients are the same whether ops write them or the executor adds them up") {

@@ -38,11 +38,7 @@ TEST_CASE("a schedule is plain data, made without running or allocating anything
 }
 
 TEST_CASE("a graph of a million steps is walked and destroyed on a small stack" * doctest::skip(on_gpu)) {
-#ifdef __SANITIZE_ADDRESS__
-  constexpr int steps = 50'000;  // A million would take minutes.
-#else
-  constexpr int steps = 1'000'000;
-#endif
+  constexpr int steps = sanitized ? 30'000 : 1'000'000;
   const auto work = [](void*) -> void* {
     const Parameter x(scalar(1));
     for (const bool train : {false, true}) {

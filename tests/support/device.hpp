@@ -16,6 +16,15 @@ using Device = sg::Cpu;
 
 inline constexpr bool on_gpu = std::is_same_v<Device, sg::Cuda>;
 
+#ifdef SLIMGRAD_SANITIZED
+inline constexpr bool sanitized = true;
+#else
+inline constexpr bool sanitized = false;
+#endif
+
+/// How many seeds a property test tries. The simulator and the sanitizers are many times slower.
+constexpr unsigned trials(unsigned wanted) { return on_gpu || sanitized ? (wanted + 4) / 5 : wanted; }
+
 template <class T>
 using TensorOf = sg::Tensor<T, Device>;
 template <class T>

@@ -2,13 +2,8 @@
 
 #include "support/support.hpp"
 
-#ifdef __SANITIZE_ADDRESS__
-constexpr bool holds_freed_memory = true;
-#else
-constexpr bool holds_freed_memory = false;
-#endif
-
-TEST_CASE("10,000 steps of changing batch size leave the resident set flat" * doctest::skip(holds_freed_memory)) {
+// The address sanitizer holds freed memory.
+TEST_CASE("10,000 steps of changing batch size leave the resident set flat" * doctest::skip(sanitized)) {
   sg::trim();
   const Threads threads(1);
   const ResidualNet model(1, 16, 128);

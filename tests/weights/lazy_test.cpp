@@ -19,7 +19,7 @@ Adapters adapters(Index width) {
 TEST_CASE_TEMPLATE("on random graphs lazy and quantised weights give the bits of dense ones, and the plan is exact", T,
                    float, Brain) {
   const Scratch folder;
-  for (unsigned seed = 0; seed < (on_gpu ? 2 : 10); ++seed) {
+  for (unsigned seed = 0; seed < trials(10); ++seed) {
     INFO("seed ", seed);
     const Threads threads(seed % 4 == 1 ? 1 : 2);
     const Slabs slabs(seed % 3 == 2 ? 0 : seed % 2 == 0 ? 16 : on_gpu ? 11 : 3);

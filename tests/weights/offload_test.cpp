@@ -34,7 +34,7 @@ struct FileSizeLimit {
 TEST_CASE_TEMPLATE("on random graphs offloaded training gives the bits of resident training, and the plan is exact", T,
                    float, Brain) {
   const Scratch folder;
-  for (unsigned seed = 0; seed < (on_gpu ? 3 : 12); ++seed) {
+  for (unsigned seed = 0; seed < trials(12); ++seed) {
     INFO("seed ", seed);
     const Setting setting(seed);
     const auto train = [&](int place) {

@@ -6,7 +6,8 @@
 namespace slimgrad::nn {
 
 /// A lookup table of `count` vectors, like torch.nn.Embedding. The weight starts as standard normal, with zeros in the
-/// row of `padding_idx`. ids: [...] -> [..., size]
+/// row of `padding_idx`.
+/// ids: [...] -> [..., size]
 template <Real T = float, Device D = Cpu>
 struct Embedding {
   Parameter<T, D> weight;  ///< [count, size]

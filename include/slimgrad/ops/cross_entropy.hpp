@@ -202,8 +202,8 @@ TensorFor<X> cross_entropy_with_probabilities(const X& logits, const P& target, 
 }  // namespace detail
 
 /// The cross-entropy of softmax(logits) against class labels, or against probabilities of the logits' type and shape.
-/// If every label is ignored the loss is 0. logits: [..., classes], target: [...] or [..., classes] -> [], or [...]
-/// with Reduction::None
+/// If every label is ignored the loss is 0.
+/// logits: [..., classes], target: [...] or [..., classes] -> [], or [...] with Reduction::None
 template <TensorLike X, TensorLike L>
 detail::TensorFor<X> cross_entropy(const X& logits, const L& target, CrossEntropyOptions options = {}) {
   detail::require_real<X>();

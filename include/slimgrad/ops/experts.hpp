@@ -217,8 +217,8 @@ SLIMGRAD_ENTRY_FOR_REAL(expert_linear);
 }  // namespace detail
 
 /// A linear layer for each expert of a mixture (MoE): result[..., j, :] = linear(x[..., j, :], weight[ids[..., j]]).
-/// With one row of `x` for each token, all its experts read that row. An id out of range throws when the op runs. x:
-/// [..., 1 or k, inputs], weight: [experts, outputs, inputs], ids: [..., k] -> [..., k, outputs]
+/// With one row of `x` for each token, all its experts read that row. An id out of range throws when the op runs.
+/// x: [..., 1 or k, inputs], weight: [experts, outputs, inputs], ids: [..., k] -> [..., k, outputs]
 template <TensorLike X, TensorLike W, TensorLike I>
 detail::TensorFor<X> expert_linear(const X& x, const W& weight, const I& ids) {
   detail::require_real<X, W>();

@@ -49,7 +49,8 @@ SLIMGRAD_ENTRY_FOR_FLOATING_POINT(group_norm);
 }  // namespace detail::inline engine
 
 /// Group normalisation: each sample's mean and variance are taken over each group of consecutive channels, at all
-/// positions. x: [batch, ..., channels], weight, bias: [channels] -> the shape of x
+/// positions.
+/// x: [batch, ..., channels], weight, bias: [channels] -> the shape of x
 template <TensorLike X, TensorLike W, TensorLike B>
 detail::TensorFor<X> group_norm(const X& x, Index groups, const W& weight, const B& bias,
                                 LayerNormOptions options = {}) {

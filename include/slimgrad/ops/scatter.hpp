@@ -65,9 +65,9 @@ SLIMGRAD_ENTRY_FOR_ARITHMETIC(scatter_add);
 }  // namespace engine
 }  // namespace detail
 
-/// `x` with `values` added where `ids` point along `axis`, as torch.scatter_add does: for axis 1, result[i][ids[i][j]]
-/// += values[i][j]. An id out of range throws when the op runs. x: [..., n, ...], ids, values: [..., k, ...] -> the
-/// shape of x
+/// `x` with `values` added where `ids` point along `axis`, as torch.scatter_add does. For axis 1,
+/// result[i][ids[i][j]] += values[i][j]. An id out of range throws when the op runs.
+/// x: [..., n, ...], ids, values: [..., k, ...] -> the shape of x
 template <TensorLike X, TensorLike I, TensorLike V>
 detail::TensorFor<X> scatter_add(const X& x, Index axis, const I& ids, const V& values) {
   detail::require_ids<X, I>();

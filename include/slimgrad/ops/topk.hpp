@@ -80,7 +80,8 @@ Tensor<std::int64_t, detail::DeviceOf<X>> argmax(const X& x) {
 }
 
 /// The k largest values along the last axis, in descending order, and their positions. Ties go to the first, and NaN is
-/// the largest. x: [..., n] -> values, ids: [..., k]
+/// the largest.
+/// x: [..., n] -> values, ids: [..., k]
 template <TensorLike X>
 TopK<detail::ScalarOf<X>, detail::DeviceOf<X>> topk(const X& x, Index k) {
   using D = detail::DeviceOf<X>;

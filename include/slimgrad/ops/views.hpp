@@ -181,8 +181,8 @@ auto broadcast_to(const X& x, const Shape& shape) {
 }
 
 /// A view of every `step`th position from `begin` up to but not including `end` along `axis`. Negative positions count
-/// from the end. Unlike in Python, a range that is out of bounds throws. x: [..., n, ...] -> [..., (end - begin) / step
-/// rounded up, ...]
+/// from the end. Unlike in Python, a range that is out of bounds throws.
+/// x: [..., n, ...] -> [..., (end - begin) / step rounded up, ...]
 template <TensorLike X>
 detail::TensorFor<X> slice(const X& x, Index axis, Index begin, Index end, Index step = 1) {
   const int position = detail::checked_axis("slice", x.shape(), axis);
