@@ -13,6 +13,7 @@ TEST_CASE("schedules warm up, fall to their floor and stay there") {
   CHECK(linear == Values{0, 0.5, 1, 0.75, 0.5, 0.25, 0});
   CHECK(difference(cosine, {0, 0.5, 1, 0.8, 0.4, 0.2, 0.2}, 1e-12) == "");
   CHECK(sg::cosine_schedule(0, 0) == 1);
+  CHECK(sg::linear_schedule(10, 10, {.warmup = 10}) == 0);
   CHECK_FAILS(ValueError, "none may be negative", sg::linear_schedule(-1, 5));
   CHECK_FAILS(ValueError, "the floor is 2", sg::cosine_schedule(0, 5, {.floor = 2}));
 }

@@ -25,7 +25,10 @@ void check_streaming(const std::string& name, F function, bool streams = true) {
     if (find_reference(name, role) != nullptr) inputs.all.emplace_back(reference_tensor<float>(name, role));
   }
   if (find_reference(name, "ids") != nullptr) inputs.ids = reference_tensor<std::int64_t>(name, "ids");
-  CHECK((printed(sg::plan(sg::sum(function(inputs)))).find("linear -> ") != std::string::npos) == streams);
+  const std::string plan = printed(sg::plan(sg::sum(function(inputs))));
+  const std::size_t chain = plan.find("linear -> ");
+  CHECK((chain != std::string::npos) == streams);
+  if (name == "head_kl") CHECK(plan.find("linear -> linear -> ") == chain);
 }
 
 }  // namespace
@@ -115,6 +118,7 @@ TEST_CASE("losses over 151,936 classes plan under 50 MiB above the weights" * do
   check(sg::kl_div(z * 0.5, teacher(x) * 0.5) + sg::cross_entropy(z, labels), 2);
   check(sg::mean(sg::gather(sg::log_softmax(z), -1, sg::unsqueeze(labels, -1))) - sg::mean(sg::entropy(z)));
   check(sg::mean(sg::logsumexp(z)));
+  check(sg::mean(sg::gather(sg::log_softmax(z), -1, sg::unsqueeze(but_first(labels), -1))));
 }
 
 TEST_CASE("rows whose label is ignored never reach the head") {
@@ -133,6 +137,41 @@ TEST_CASE("rows whose label is ignored never reach the head") {
   CHECK(trained(not_a_number, labels) == trained(0, labels));
   CHECK(trained(0, Labels::full({3}, -100)) == Values(1 + 18 + 9 + 6));
   CHECK_FAILS(ValueError, "label 9 is out of range", trained(0, Labels::from({-100, -100, 9}, {3})));
+}
+
+TEST_CASE("a product that is read in parts may have products as its weight and its bias") {
+  const Parameter x(Tensor::randn({3, 4})), a(Tensor::randn({4, 2})), b(Tensor::randn({2, 16}));
+  const auto gradient = [&](Index width) {
+    const Slabs slabs(width);
+    const Tensor z = sg::linear(x, sg::transpose(sg::matmul(a, b), 0, 1), sg::matmul(vector_of({1, 2}), b));
+    const std::vector halves = sg::split(sg::matmul(x, sg::matmul(a, b)), -1, {8, 8});
+    sg::clear_grad(b);
+    sg::backward(sg::cross_entropy(sg::slice(z, 1, 0, 8), Labels::zeros({3})) +
+                 sg::sum(sg::logsumexp(halves[0] * halves[1])));
+    return values_of(b.grad());
+  };
+  CHECK(difference(gradient(2), gradient(0), 1e-4) == "");
+}
+
+TEST_CASE("streaming a reduction never costs more than it saves, nor changes its result") {
+  const Linear<> narrow(4096, 1000);
+  const Tensor logits = narrow(Tensor::zeros({8192, 4096}));
+  const auto peak = [](const Tensor& loss) { return sg::plan(loss, sg::save::Recompute{}).peak_bytes; };
+  CHECK(peak(sg::cross_entropy(logits, Labels::zeros({8192}))) < peak(sg::sum(sg::logsumexp(logits))) + mebibyte);
+
+  const Linear<> layer(8, 64);
+  const Tensor points = layer(Tensor::zeros({1024, 8}));
+  CHECK(peak(sg::sum(sg::max(sg::abs(sg::unsqueeze(points, 1) - points), -1))) < 32 * mebibyte);
+
+  Values nudge(32);
+  nudge[3] = 1e-3;
+  const ParameterOf<Brain> t(TensorOf<Brain>::from(nudge, {32}));
+  sg::backward(sg::max(sg::linear(TensorOf<Brain>::ones({1, 1}), TensorOf<Brain>::ones({32, 1})) + t, -1));
+  CHECK(values_of(t.grad())[3] == 1);
+
+  CHECK_CLOSE(sg::cross_entropy(Tensor::full({1, 3}, 1e8), Tensor::from({0, 1, 0}, {1, 3})), 1e-6, {std::log(3.0)});
+  CHECK_FAILS(ShapeError, "[2, 5, 3] and the weight [4, 2, 3]",
+              sg::conv1d(Tensor::zeros({2, 5, 3}), Tensor::zeros({4, 2, 3})));
 }
 
 TEST_CASE("distributions may have logits of -infinity, even in whole slabs") {

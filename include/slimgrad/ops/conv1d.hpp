@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "slimgrad/ops/conv2d.hpp"
@@ -22,6 +23,21 @@ Edge convolve_sequence(const Edge& x, const Edge& weight, const std::optional<Ed
   if (x.shape().rank() != 3 || weight.shape().rank() != 3) {
     fail<ShapeError>("conv1d: the input has shape ", x.shape(), " and the weight ", weight.shape(),
                      " but they must be [batch, time, inputs] and [outputs, inputs / groups, kernel]");
+  }
+  const auto require = [&](bool holds, const char* what) {
+    if (!holds)
+      fail<ShapeError>("conv1d: the input has shape ", x.shape(), " and the weight ", weight.shape(), " but ", what);
+  };
+  // The options' own ranges are checked below.
+  const auto is_usual = [](Index option) { return option >= 0 && option <= 1 << 24; };
+  if (options.groups > 0 && is_usual(options.groups) && is_usual(options.padding) && is_usual(options.dilation)) {
+    require(x.shape()[2] % options.groups == 0 && x.shape()[2] / options.groups == weight.shape()[1] &&
+                weight.shape()[0] % options.groups == 0,
+            "the weight must be [a multiple of groups, inputs / groups, kernel]");
+    require(
+        weight.shape()[2] > 0 && x.shape()[1] + 2 * options.padding > 0 &&
+            (x.shape()[1] + 2 * options.padding - 1) / std::max<Index>(options.dilation, 1) >= weight.shape()[2] - 1,
+        "the kernel, with its dilation, must fit in the padded time");
   }
   const Edge y =
       convolve<T, D>("conv1d", x.viewed(with_new_axis(x.layout, 2)), weight.viewed(with_new_axis(weight.layout, 3)),

@@ -132,8 +132,13 @@ inline namespace engine {
 template <std::floating_point T, Device D>
 Tensor<T, D> soft_cross_entropy(const Edge& logits, const Edge& mass) {
   const auto tensor = [](Edge edge) { return Access::make<Tensor<T, D>>(std::move(edge)); };
-  const Tensor<T, D> total = sum(tensor(mass), -1) * tensor(logsumexp<T, D>(logits));
-  return total - sum(combine("cross_entropy", ScaleOrZero{}, tensor(mass), tensor(logits)), -1);
+  const Edge summary = summarize_logits<T, D>("cross_entropy", logits, std::nullopt, std::nullopt, false);
+  const auto part = [&](Index which) { return tensor(column_of(summary, which, drop_last(logits.shape()))); };
+  const Tensor<T, D> total = sum(tensor(mass), -1);
+  // The two large terms cancel before the small one is added.
+  const Tensor<T, D> gap =
+      Tensor(total * part(RowMaximum)) - sum(combine("cross_entropy", ScaleOrZero{}, tensor(mass), tensor(logits)), -1);
+  return gap + Tensor(total * part(LogTotal));
 }
 SLIMGRAD_ENTRY_FOR_FLOATING_POINT(soft_cross_entropy);
 

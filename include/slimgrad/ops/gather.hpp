@@ -141,9 +141,10 @@ Edge gather(const Edge& x, Index axis, const Edge& ids) {
   GatherForm form{.name = "gather", .axis = checked_index_axis("gather", x.shape(), axis, ids.shape())};
   if constexpr (Real<T>) {
     if (form.axis + 1 == x.shape().rank()) {
-      const std::optional<Edge> logits = logits_behind(x);
-      if (logits && may_stream(*logits) && drop_last(ids.shape()) == drop_last(x.shape()))
-        return gather_log_probabilities<T, D>(*logits, ids);
+      Layout read = x.layout;
+      for (int i = 0; i < form.axis; ++i) read = read.sliced(i, 0, ids.shape()[i]);
+      const std::optional<Edge> logits = logits_behind(x.viewed(read));
+      if (logits && may_stream(*logits)) return gather_log_probabilities<T, D>(*logits, ids);
       form.ends_chain = may_stream(x);
     }
   }

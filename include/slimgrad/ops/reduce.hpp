@@ -69,10 +69,14 @@ inline ReducedShapes reduced_shapes(std::string_view op, const Shape& shape, con
   return shapes;
 }
 
+/// A maximum that ends a chain needs its operand as a value. That must be no larger than the product that it comes
+/// from, and rounding it must make no ties.
 template <TensorLike X>
-bool any_may_stream(const X& x) {
+bool maximum_may_stream(const X& x, bool is_exact) {
   if constexpr (IsExpression<X>) {
-    return std::ranges::any_of(x.leaves, [](const HeldEdge& leaf) { return may_stream(leaf.get()); });
+    return (is_exact || std::floating_point<ScalarOf<X>>) && std::ranges::any_of(x.leaves, [&](const HeldEdge& leaf) {
+             return leaf.get().shape() == x.shape() && may_stream(leaf.get());
+           });
   } else {
     return may_stream(edge_of(x));
   }
@@ -89,10 +93,12 @@ auto reversed_order(const X& x) {
 }
 
 template <TensorLike X>
-TensorFor<X> reduce_axes(std::string_view op, const X& x, Fold how, const Axes& axes, ReduceOptions options) {
+TensorFor<X> reduce_axes(std::string_view op, const X& x, Fold how, const Axes& axes, ReduceOptions options,
+                         bool is_exact = false) {
   const ReducedShapes shapes = reduced_shapes(op, x.shape(), axes, how);
   if constexpr (Real<ScalarOf<X>>) {
-    if (how == Fold::Max && x.shape().rank() > 0 && shapes.kept == with_length(x.shape(), -1, 1) && any_may_stream(x))
+    if (how == Fold::Max && x.shape().rank() > 0 && shapes.kept == with_length(x.shape(), -1, 1) &&
+        maximum_may_stream(x, is_exact))
       return tensor_like<X>(
           row_maxima<ComputedOf<X>, DeviceOf<X>>(edge_of(x), options.keepdim ? shapes.kept : shapes.dropped));
   }
@@ -156,8 +162,8 @@ detail::TensorFor<X> min(const X& x) {
 /// x: [..., n, ...] -> [..., ...], or [..., 1, ...] with keepdim
 template <TensorLike X>
 detail::TensorFor<X> min(const X& x, const detail::Axes& axes, ReduceOptions options = {}) {
-  return detail::reversed_order(
-      detail::reduce_axes("min", detail::reversed_order(x), detail::Fold::Max, axes, options));
+  return detail::reversed_order(detail::reduce_axes("min", detail::reversed_order(x), detail::Fold::Max, axes, options,
+                                                    !detail::IsExpression<X>));
 }
 
 /// The variance over one axis or several: the sum of the squared distances from the mean, over n - correction.

@@ -25,6 +25,7 @@ inline double progress_of(std::string_view who, Index step, Index steps, const S
                      ", but none may be negative");
   }
   require_fraction(who, "the floor", options.floor);
+  if (steps > 0 && step >= steps) return 1;
   return std::min(1.0, static_cast<double>(step - options.warmup) /
                            static_cast<double>(std::max<Index>(1, steps - options.warmup)));
 }

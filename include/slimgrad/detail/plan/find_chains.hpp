@@ -146,8 +146,8 @@ class ChainFinder {
     const Shape& shape = from.node->shape();
     const bool may_be_part = allows_parts_ && from.op().traits.columns == Columns::Source;
     const bool same_columns = axis == link.layout->shape.rank() - 1 && shape.rank() > 0 &&
-                              (shape[-1] == width || may_be_part) && lies_in_rows(*link.layout, shape[-1]) &&
-                              link.layout->offset % shape[-1] % width == 0;
+                              link.layout->shape[-1] == width && (shape[-1] == width || may_be_part) &&
+                              lies_in_rows(*link.layout, shape[-1]) && link.layout->offset % shape[-1] % width == 0;
     if (from.op().traits.columns == Columns::None) {
       refuse(Why::NotColumnwise, link.from);
     } else if (!same_columns) {

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "slimgrad/detail/backend/operands.hpp"
+#include "slimgrad/detail/graph/tiling.hpp"
 #include "slimgrad/detail/plan/graph.hpp"
 
 namespace slimgrad::detail {
@@ -37,11 +38,14 @@ namespace slimgrad::detail {
 [[gnu::cold]] inline void plan_row_selection(Graph& graph, Chain& chain, std::span<const Link> inputs,
                                              const SlabLimits& limits, FunctionRef<bool(int)> is_only_writer) {
   if (!can_select_rows(graph, chain)) return;
+  const Member& source = graph.members[chain.first_member];
+  // The copy of the rows must be small beside the logits, which streaming saves.
+  const Link& rows = inputs[graph.operands_of(source)[0].input];
+  if (forced_tile_length() == 0 && 16 * rows.layout->shape.elements() > source.op->shape().elements()) return;
   chain.selects_rows = true;
   const auto take = [&](std::size_t bytes) {
     return std::exchange(chain.selection_bytes, chain.selection_bytes + round_up(bytes, limits.alignment));
   };
-  const Member& source = graph.members[chain.first_member];
   const Op& sink = *graph.members[chain.first_member + chain.member_count - 1].op;
   chain.row_ids_at = take(3 * bytes_of(Type::Int64, drop_last(sink.shape()).elements()));
   chain.selected_result_at = take(2 * sink.bytes());
