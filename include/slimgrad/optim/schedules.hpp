@@ -7,6 +7,7 @@
 #include <numbers>
 #include <string_view>
 
+#include "slimgrad/detail/core/config.hpp"
 #include "slimgrad/detail/core/errors.hpp"
 
 namespace slimgrad {
