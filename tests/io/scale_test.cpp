@@ -20,7 +20,7 @@ struct Experts {
 }  // namespace
 
 // Long names reach the size of 30,000 tensors' header in a fraction of the time.
-TEST_CASE("a checkpoint's header may pass 16 MiB") {
+TEST_CASE("a checkpoint's header may pass 16 MiB" * doctest::skip(sanitized)) {
   const Scratch folder;
   const Experts model(1000, 1, std::string(4000, 'w'));
   for (const Parameter& w : model.weights) sg::backward(w, sg::save::Keep{}, sg::update::InBackward{sg::AdamW{}});

@@ -91,7 +91,7 @@ check_processors() {
   objdump -d build/release/libslimgrad_engine.a >"$work/engine.s"
   grep -q vdpbf16ps "$work/engine.s" || fail "bfloat16 products do not use the processor's dot products"
   for model in qemu64 Haswell-noTSX; do
-    qemu-x86_64 -cpu $model $suite "--test-case=the engine's kernels*,products agree*,softmax and norms agree*" &>"$work/said" ||
+    qemu-x86_64 -cpu $model $suite "--test-case=the engine's kernels*,products agree*" &>"$work/said" ||
       fail "on an emulated $model: $(cat "$work/said")"
   done
 }

@@ -15,7 +15,7 @@ void misuse([[maybe_unused]] const sg::Tensor<>& x, [[maybe_unused]] const sg::T
 #elif CASE == 3   // says different element types; convert one with sg::cast
   sg::nn::Linear<>(1, 1)(y);
 #elif CASE == 4   // says labels and ids must be Tensor<std::int64_t>
-  sg::cross_entropy(x, x);
+  sg::embedding(x, x);
 #elif CASE == 5   // says needs a tensor of float, double or bfloat16
   sg::sigmoid(ids);
 #elif CASE == 6   // says Share on purpose with tied()

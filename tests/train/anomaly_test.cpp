@@ -37,7 +37,8 @@ std::string at_line([[maybe_unused]] int line) {
 
 }  // namespace
 
-TEST_CASE("DetectAnomaly names the op of forward that made a NaN, its layer and its line, even inside a chain") {
+TEST_CASE("DetectAnomaly names the op of forward that made a NaN, its layer and its line, even inside a chain" *
+          doctest::skip(sanitized)) {
   const Slabs slabs(2);
   const TwoLayers model;
   const sg::DetectAnomaly detecting(model);

@@ -101,11 +101,13 @@ Tensor<T, D> stack(const std::vector<Tensor<T, D>>& tensors, Index axis) {
 
 // `concat({a, b}, axis)` and `stack({a, b}, axis)` take any mix of Tensors, Parameters and expressions. No type can be
 // deduced from such a list, so each element type and device has its own overloads.
+// NOLINTBEGIN(bugprone-macro-parentheses): a type cannot be in parentheses
 #define SLIMGRAD_JOIN_BRACES(name, Scalar, Place)                                                    \
   template <std::same_as<Scalar> T = Scalar, std::same_as<Place> D = Place>                          \
   Tensor<T, D> name(std::initializer_list<std::type_identity_t<Tensor<T, D>>> tensors, Index axis) { \
     return name(std::vector<Tensor<T, D>>(tensors), axis);                                           \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 #define SLIMGRAD_JOINS_OF(Scalar)            \
   SLIMGRAD_JOIN_BRACES(concat, Scalar, Cpu)  \
   SLIMGRAD_JOIN_BRACES(concat, Scalar, Cuda) \
@@ -126,7 +128,7 @@ detail::TensorFor<X> pad(const X& x, Index axis, Index before, Index after, deta
   if (std::min(before, after) < -length || std::min<Index>(before, 0) + std::min<Index>(after, 0) < -length)
     detail::fail<ShapeError>("pad: ", before, " before and ", after, " after remove more than the ", length,
                              " positions of axis ", axis, " of shape ", x.shape());
-  const detail::TensorFor<X> kept = slice(x, axis, std::max<Index>(-before, 0), length + std::min<Index>(after, 0));
+  detail::TensorFor<X> kept = slice(x, axis, std::max<Index>(-before, 0), length + std::min<Index>(after, 0));
   if (before <= 0 && after <= 0) return kept;
   const auto filler = [&](Index count) {
     const Shape shape = detail::with_length(x.shape(), axis, std::max<Index>(count, 0));

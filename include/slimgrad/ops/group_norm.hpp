@@ -65,7 +65,7 @@ template <TensorLike X>
 detail::TensorFor<X> normalize(const X& x, Index axis = -1, NormalizeOptions options = {}) {
   detail::require_real<X>();
   detail::require_non_negative("normalize", "eps", options.eps);
-  const detail::TensorFor<X> vectors = x;
+  const detail::TensorFor<X>& vectors = x;
   const auto squares = detail::reduce_axes("normalize", vectors * vectors, detail::Fold::Sum, axis, {.keepdim = true});
   return vectors * detail::TensorFor<X>(1 / maximum(sqrt(squares), options.eps));
 }

@@ -206,7 +206,7 @@ detail::TensorFor<X> slice(const X& x, Index axis, Index begin, Index end, Index
 template <TensorLike X>
 std::vector<detail::TensorFor<X>> split(const X& x, Index axis, const std::vector<Index>& lengths) {
   const Index whole = x.shape()[detail::checked_axis("split", x.shape(), axis)];
-  const detail::TensorFor<X> named = x;
+  const detail::TensorFor<X>& named = x;
   std::vector<detail::TensorFor<X>> parts;
   Index done = 0;
   for (const Index length : lengths) {

@@ -247,7 +247,7 @@ class SinkJoiner {
       inputs += vertex.link_count;
       model.gradient = model.gradient || vertex.gradient;
     }
-    JoinedSinks& joined = make_stand_in<JoinedSinks>(graph_, old_.vertices[sinks[0]].op(), std::move(parts), elements);
+    auto& joined = make_stand_in<JoinedSinks>(graph_, old_.vertices[sinks[0]].op(), std::move(parts), elements);
     const int position = graph_.add_vertex(vertex_of(joined, model), first_link);
     for (int i = 0; i < sinks.size(); ++i) {
       const Vertex& vertex = old_.vertices[sinks[i]];

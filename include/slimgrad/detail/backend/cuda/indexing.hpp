@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "slimgrad/detail/backend/cuda/exchange.hpp"
+#include "slimgrad/detail/backend/lane.hpp"
 #include "slimgrad/detail/backend/operands.hpp"
 #include "slimgrad/detail/core/formats.hpp"
 
