@@ -2,7 +2,7 @@
 include(CheckCXXCompilerFlag)
 
 add_library(slimgrad_program INTERFACE)
-target_link_libraries(slimgrad_program INTERFACE slimgrad::compiled nlohmann_json::nlohmann_json)
+target_link_libraries(slimgrad_program INTERFACE slimgrad::compiled $<TARGET_NAME_IF_EXISTS:nlohmann_json::nlohmann_json>)
 set(warnings -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${SLIMGRAD_WERROR}>:-Werror>)
 # g++ otherwise spends a tenth of a large file's time collecting its garbage.
 set(compiler_tuning $<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=2000000>)

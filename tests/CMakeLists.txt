@@ -17,7 +17,7 @@ endif()
 function(slimgrad_group_tests name extension)
   set(files ${ARGN})
   # The first group's tests have long loops of their own. It is optimised, and the linker keeps its inline functions.
-  set(groups "^(backend/(gemm|map)_|storage/|plan/schedule_|train/endurance_)" ".")
+  set(groups "^(backend/(gemm|map)_|storage/|plan/schedule_|train/endurance_)" "^lm/" ".")
   if(NOT SLIMGRAD_GROUP_TESTS)
     list(SUBLIST groups 0 1 groups)
     list(APPEND groups ${files})
@@ -48,7 +48,7 @@ add_custom_target(tested)
 
 function(slimgrad_add_suite name)
   slimgrad_add_program(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE doctest::doctest)
+  target_link_libraries(${name} PRIVATE doctest::doctest $<TARGET_NAME_IF_EXISTS:slimgrad::lm>)
   target_include_directories(${name} BEFORE PRIVATE .)
   target_compile_definitions(${name} PRIVATE
     SLIMGRAD_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
@@ -69,6 +69,11 @@ endfunction()
 include(distributed/ranks.cmake)
 file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 list(APPEND test_files support/reference.cpp)
+if(NOT TARGET slimgrad::lm)
+  list(FILTER test_files EXCLUDE REGEX ^lm/)
+  add_test(NAME lm COMMAND ${CMAKE_COMMAND} -E echo "Skipped: it needs ICU and libcsv")
+  set_tests_properties(lm PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
+endif()
 
 if(NOT SLIMGRAD_NVCC)
   set(sources ${test_files})
@@ -93,7 +98,7 @@ if(NOT SLIMGRAD_NVCC)
 
   # The tests of bookkeeping run once. The others run for each instruction set of the engine, and are skipped for those
   # that the processor lacks.
-  set(bookkeeping "*/core/*,*/io/*,*/profile/*,*/storage/*,*/allocation_test*,*/budget_test*,*/endurance_test*,*/host_test*,*/anomaly_test*,*/schedule_test*,*/random_graph_test*,*/transfer_test*,*/disk_test*,*/offload_test*,*/tied_test*")
+  set(bookkeeping "*/core/*,*/io/*,*/lm/*,*/profile/*,*/storage/*,*/allocation_test*,*/budget_test*,*/endurance_test*,*/host_test*,*/anomaly_test*,*/schedule_test*,*/random_graph_test*,*/transfer_test*,*/disk_test*,*/offload_test*,*/tied_test*")
   add_test(NAME suite COMMAND suite --source-file=${bookkeeping})
   set_tests_properties(suite PROPERTIES COST 30)
   if(TARGET slimgrad_avx2)
@@ -129,6 +134,14 @@ if(NOT SLIMGRAD_NVCC)
   set_tests_properties(a_rank_fails PROPERTIES PASS_REGULAR_EXPRESSION "fragile. The step was partial.*cannot go on.*ended with 1\n")
   set_tests_properties(a_rank_exits PROPERTIES PASS_REGULAR_EXPRESSION "ended with 3")
   unset(printing_status)
+endif()
+
+if(TARGET slimgrad_cli AND NOT SLIMGRAD_NVCC)
+  slimgrad_add_python_test(program cli/check_program.py $<TARGET_FILE:slimgrad_cli>)
+  add_dependencies(tested slimgrad_cli)
+  if(TARGET slimgrad::mpi)
+    set_property(TEST program PROPERTY ENVIRONMENT ${ranks_environment} MPIEXEC=${MPIEXEC_EXECUTABLE})
+  endif()
 endif()
 
 # The simulator closes pages and switches stacks, which the sanitizers do not follow.

@@ -20,6 +20,7 @@
 SLIMGRAD_ENTRY(slimgrad::detail::load_weights<>);
 SLIMGRAD_ENTRY(slimgrad::detail::read_tensor<>);
 SLIMGRAD_ENTRY(slimgrad::detail::read_metadata<>);
+SLIMGRAD_ENTRY(slimgrad::detail::read_shapes<>);
 SLIMGRAD_ENTRY(slimgrad::detail::save_weights<>);
 SLIMGRAD_ENTRY(slimgrad::detail::load_checkpoint<>);
 SLIMGRAD_ENTRY(slimgrad::detail::save_checkpoint<>);
@@ -46,6 +47,12 @@ Tensor<T, D> read(const std::filesystem::path& path, const std::string& name) {
 template <detail::OnDemand Demand = detail::OnDemand{}>
 Metadata read_metadata(const std::filesystem::path& path) {
   return detail::read_metadata<Demand>(path);
+}
+
+/// The names and shapes of the tensors of any path that `load` accepts.
+template <detail::OnDemand Demand = detail::OnDemand{}>
+std::map<std::string, Shape> read_shapes(const std::filesystem::path& path) {
+  return detail::read_shapes<Demand>(path);
 }
 
 /// Writes the model's weights and running statistics, a tied weight under its first name. A path that ends in `.gguf`

@@ -25,6 +25,7 @@
 #include "slimgrad/ops/gather.hpp"
 #include "slimgrad/ops/group_norm.hpp"
 #include "slimgrad/ops/interpolate.hpp"
+#include "slimgrad/ops/kv_cache.hpp"
 #include "slimgrad/ops/losses.hpp"
 #include "slimgrad/ops/matmul.hpp"
 #include "slimgrad/ops/normalize.hpp"

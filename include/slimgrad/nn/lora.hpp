@@ -12,7 +12,8 @@ namespace slimgrad::nn {
 
 struct LoraOptions {
   Index rank = 8;
-  double alpha = 8;  ///< The adapters' output is scaled by alpha / rank.
+  double alpha = 8;    ///< The adapters' output is scaled by alpha / rank.
+  double dropout = 0;  ///< The probability of dropping an input of the adapters, in training mode.
 };
 
 /// A LoRA layer (Hu et al., 2021): a frozen Linear plus trainable low-rank adapters, x (weight + alpha / rank * b a)^T
@@ -26,6 +27,7 @@ struct Lora {
   Parameter<T, D> a;            ///< [rank, inputs]
   Parameter<T, D> b;            ///< [outputs, rank]
   mutable LoraOptions options;  ///< Loading adapters sets `alpha` to the one that they were saved with.
+  bool training = true;
 
   /// Takes over the parameters of `base`, freezes them, and frees their gradients and optimizer state.
   [[gnu::cold]] explicit Lora(Linear<T, D>&& base, LoraOptions settings = {}) : options(settings) {
@@ -33,6 +35,7 @@ struct Lora {
       detail::fail<ValueError>("Lora: the rank is ", options.rank, " and alpha ", options.alpha,
                                " but they must be at least 1 and finite");
     }
+    detail::require_fraction("Lora", "dropout", options.dropout);
     const Shape& shape = base.weight.shape();
     a = detail::fan_in_uniform<T, D>(detail::layer_shape("Lora", {options.rank, shape[1]}), shape[1]);
     b = Tensor<T, D>::zeros({shape[0], options.rank});
@@ -50,7 +53,7 @@ struct Lora {
     if (!a) return bias ? linear(x, weight, bias) : linear(x, weight);
     return detail::low_rank_linear<T, D>(detail::edge_of(x), detail::edge_of(weight),
                                          bias ? std::optional(detail::edge_of(bias)) : std::nullopt, detail::edge_of(a),
-                                         detail::edge_of(b), scale());
+                                         detail::edge_of(b), scale(), training ? options.dropout : 0);
   }
 
   /// Adds the adapters' update to the weight and drops them: this layer then works, and saves, as a Linear. The

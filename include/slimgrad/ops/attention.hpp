@@ -67,10 +67,10 @@ inline void check_attention_extras(const Shape& q, const Shape& k, const Attenti
   }
 }
 
-inline namespace engine {
-
+/// Checks q, k and v and the extras, and appends the extras to the operands.
 template <Real T, Device D>
-Edge attention(std::vector<Edge> operands, const AttentionExtras& extras, const AttentionOptions& options) {
+AttentionPartition partition_attention(std::vector<Edge>& operands, const AttentionExtras& extras,
+                                       const AttentionOptions& options) {
   const Shape q = operands[0].shape();
   const Shape k = operands[1].shape();
   check_attention(q, k, operands[2].shape(), options);
@@ -85,7 +85,20 @@ Edge attention(std::vector<Edge> operands, const AttentionExtras& extras, const 
   if (extras.segments) form.labels = add(*extras.segments);
   if (extras.bias) form.bias = add(*extras.bias);
   if (extras.sinks) form.sinks = add(reshaped<T, D>(*extras.sinks, {q[2], 1, 1}));
-  const AttentionPartition plan(operands, form, options, result_type<T>(operands), Backend<D>::slab_limits());
+  return {operands, form, options, result_type<T>(operands), Backend<D>::slab_limits()};
+}
+
+template <Element T, Device D>
+AttentionExtras extras_of(const AttentionInputs<T, D>& inputs) {
+  const auto edge = [](const auto& given) { return given ? std::optional(edge_of(*given)) : std::nullopt; };
+  return {.segments = edge(inputs.segments), .bias = edge(inputs.bias), .sinks = edge(inputs.sinks)};
+}
+
+inline namespace engine {
+
+template <Real T, Device D>
+Edge attention(std::vector<Edge> operands, const AttentionExtras& extras, const AttentionOptions& options) {
+  const AttentionPartition plan = partition_attention<T, D>(operands, extras, options);
   return with_shape(make_edge<Attention<T, D>>(plan, std::move(operands)), plan.result);
 }
 SLIMGRAD_ENTRY_FOR_FLOATING_POINT(attention);
@@ -124,10 +137,8 @@ detail::TensorFor<Q> attention(const Q& q, const K& k, const V& v,
                                const AttentionInputs<detail::ScalarOf<Q>, detail::DeviceOf<Q>>& inputs,
                                AttentionOptions options) {
   detail::require_real<Q, K, V>();
-  const auto edge = [](const auto& given) { return given ? std::optional(detail::edge_of(*given)) : std::nullopt; };
   return detail::tensor_like<Q>(detail::attention<detail::ComputedOf<Q>, detail::DeviceOf<Q>>(
-      {detail::edge_of(q), detail::edge_of(k), detail::edge_of(v)},
-      {.segments = edge(inputs.segments), .bias = edge(inputs.bias), .sinks = edge(inputs.sinks)}, options));
+      {detail::edge_of(q), detail::edge_of(k), detail::edge_of(v)}, detail::extras_of(inputs), options));
 }
 
 }  // namespace slimgrad

@@ -17,7 +17,7 @@ namespace slimgrad::detail {
 /// result, followed by each row's two softmax statistics, from which backward recomputes the weights. Low-precision
 /// operands are upcast a unit at a time.
 template <Real T, Device D>
-class Attention final : public Op {
+class Attention : public Op {
  public:
   Attention(const AttentionPartition& plan, std::vector<Edge> operands)
       : Op(plan.type, plan.value_shape(),
@@ -79,6 +79,9 @@ class Attention final : public Op {
     if (sinks) copy<T, D>(sink_sums.shape(), sink_sums, sinks);
     if (bias && plan_.bias_sums > 0) copy<T, D>(bias_sums.shape(), bias_sums, bias);
   }
+
+ protected:
+  [[nodiscard]] const AttentionPartition& partition() const { return plan_; }
 
  private:
   /// How the units are given to the workers. Units that add to the same elements go to one worker.

@@ -10,6 +10,7 @@
 
 #include "slimgrad/detail/graph/tiling.hpp"
 #include "slimgrad/expr/arithmetic.hpp"
+#include "slimgrad/ops/dropout.hpp"
 #include "slimgrad/ops/matmul.hpp"
 
 namespace slimgrad::detail::inline engine {
@@ -32,10 +33,10 @@ void add_matmul(const Edge& left, const Edge& right, ParameterImpl& weight) {
 }
 SLIMGRAD_ENTRY_FOR_REAL(add_matmul);
 
-/// linear(x, w, bias) + linear(scale * linear(x, a), b), where the caller has checked the adapters' shapes.
+/// linear(x, w, bias) + linear(scale * linear(dropout(x, p), a), b), where the caller has checked the adapters' shapes.
 template <Real T, Device D>
 Tensor<T, D> low_rank_linear(Edge input, const Edge& w, const std::optional<Edge>& bias, const Edge& a, const Edge& b,
-                             double scale) {
+                             double scale, double p) {
   check_linear(input.shape(), w.shape(), bias);
   const Index outputs = w.shape()[0];
   const Index rank = a.shape()[0];
@@ -46,9 +47,10 @@ Tensor<T, D> low_rank_linear(Edge input, const Edge& w, const std::optional<Edge
   const auto flipped = [](const Edge& matrix) { return matrix.viewed(matrix.layout.transposed(0, 1)); };
   const auto tensor = [](Edge edge) { return Access::make<Tensor<T, D>>(std::move(edge)); };
 
-  if (outputs >= x.shape()[1]) {
+  if (outputs >= x.shape()[1] || p > 0) {
+    const Edge dropped = p > 0 ? edge_of(dropout(tensor(x), p)) : x;
     std::vector<Edge> operands =
-        edges(x, flipped(w), edge_of(tensor(linear<T, D>(x, a, std::nullopt)) * scale), flipped(b));
+        edges(x, flipped(w), edge_of(tensor(linear<T, D>(dropped, a, std::nullopt)) * scale), flipped(b));
     if (bias) operands.push_back(*bias);
     return tensor(
         with_shape(make_edge<Matmul<T, D>>("lora", summed_matmuls, Shape(rows, outputs), std::move(operands)), shape));

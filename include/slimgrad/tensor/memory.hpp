@@ -33,11 +33,18 @@ std::size_t system_bytes() {
   return detail::Backend<D>::system_use().total;
 }
 
-/// Returns idle pool memory to the system, pinned memory included.
+/// How many more bytes tensors could take now, by what the system, a container and the memory limit leave.
+template <Device D = Cpu>
+std::size_t available_bytes() {
+  return detail::allocator<D>().available();
+}
+
+/// Returns idle memory to the system: the pool's, pinned memory, and what the C library's heap has free.
 template <Device D = Cpu>
 void trim() {
   detail::allocator<D>().trim();
   detail::pinned_allocator<D>().trim();
+  detail::cpu::trim_heap();
 }
 
 /// Limits `live_bytes`: work that would exceed `bytes` throws OutOfMemory before it starts. 0 lifts the limit.

@@ -151,6 +151,12 @@ struct Backend<Cpu> {
     cpu::fastest_primitive<Primitive::Decode, cpu::decode<T>, T>()(from, runs, ids, to);
   }
 
+  /// Only the CPU has this.
+  template <Real T>
+  static void attend(const cpu::AttentionRun<T>& run) {
+    cpu::fastest_primitive<Primitive::Attend, cpu::attend_to_run<T>, T>()(run);
+  }
+
   /// Records in `bad` an id that is neither ignored nor from 0 to `limit - 1`, if there is one. `bad` is pinned.
   static void find_bad_id(const Ids& ids, Index limit, BadId& bad) { cpu::find_bad_id(ids, limit, bad); }
 

@@ -38,6 +38,13 @@ struct Entry {
   std::uint64_t end = 0;
   bool keeps_format = false;                         // It was quantised, whatever its format is.
   std::optional<BaseReference> base = std::nullopt;  // If set, the rest means nothing.
+  std::vector<Entry> parts{};  // If there are any, it is these stacked, and has no offsets of its own.
+
+  [[nodiscard]] Shape shape() const {
+    if (lengths.size() > max_rank)
+      file->refuse("has '", name, "' with ", lengths.size(), " axes but the most is ", max_rank);
+    return Shape(lengths);
+  }
 
   /// Throws for a dtype or a rank that slimgrad cannot hold. That is checked only here, so a file may have such entries
   /// if they are ignored.
@@ -47,9 +54,17 @@ struct Entry {
       file->refuse("has '", name, "' as ", format, ", which cannot be read; F16, BF16, F32, F64, integers, ",
                    "Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K and Q6_K can");
     }
-    if (lengths.size() > max_rank)
-      file->refuse("has '", name, "' with ", lengths.size(), " axes but the most is ", max_rank);
-    return {known, Shape(lengths), [file = file, begin = begin](std::size_t offset, std::size_t bytes, char* to) {
+    if (!parts.empty()) {
+      return {known, shape(), [all = parts](std::size_t offset, std::size_t bytes, char* to) {
+                const std::size_t each = all[0].end - all[0].begin;
+                for (std::size_t done = 0, some = 0; done < bytes; done += some, offset += some) {
+                  const Entry& part = all[offset / each];
+                  some = std::min(bytes - done, each - offset % each);
+                  part.file->read(part.begin + offset % each, some, to + done);
+                }
+              }};
+    }
+    return {known, shape(), [file = file, begin = begin](std::size_t offset, std::size_t bytes, char* to) {
               file->read(begin + offset, bytes, to);
             }};
   }

@@ -47,6 +47,9 @@ struct LoadOptions {
   detail::io::Patterns leave{};                   ///< Fields that stay as they are if the file has nothing for them.
   std::optional<Format> quantize = std::nullopt;  ///< The format for frozen matrices, as with sg::quantize.
   bool lazy = false;  ///< Frozen weights stay in the file, and are read whenever a pass needs them.
+  /// Lists that the file numbers and the model holds whole. With "experts", `experts.0.weight`, `experts.1.weight` and
+  /// so on are stacked along the first axis of `experts.weight`.
+  std::vector<std::string> stack{};
 };
 
 struct LoadReport {
@@ -72,6 +75,7 @@ struct SaveOptions {
   detail::io::Patterns transpose{};  ///< Matrices to store as [inputs, outputs], by their names in the model.
   detail::io::Patterns only{};       ///< The fields to store, if not all, by their names in the model.
   Metadata metadata{};
+  std::vector<std::string> stack{};  ///< Lists whose fields are stored as one numbered tensor for each first index.
 };
 
 struct CheckpointOptions {
@@ -96,6 +100,9 @@ Edge read_tensor(const io::Path& path, const std::string& name, Type type, const
 
 template <OnDemand = OnDemand{}>
 slimgrad::io::Metadata read_metadata(const io::Path& path);
+
+template <OnDemand = OnDemand{}>
+std::map<std::string, Shape> read_shapes(const io::Path& path);
 
 template <OnDemand = OnDemand{}>
 void save_weights(const Fields& fields, const io::Path& path, const slimgrad::io::SaveOptions& options);

@@ -32,6 +32,18 @@ slimgrad::io::Metadata read_metadata(const io::Path& path) {
 }
 
 template <OnDemand>
+std::map<std::string, Shape> read_shapes(const io::Path& path) {
+  std::map<std::string, Shape> shapes;
+  io::BaseFiles bases;
+  for (const auto& [name, entry] : io::read_archive(path).entries) {
+    shapes.emplace(
+        name, entry.base ? io::BaseFiles::values_of(entry, *entry.base, bases.resolve(entry, *entry.base)).seen_shape()
+                         : entry.shape());
+  }
+  return shapes;
+}
+
+template <OnDemand>
 Edge read_tensor(const io::Path& path, const std::string& name, Type type, const DeviceInfo& device) {
   const io::Header header = io::read_archive(path);
   const auto found = header.entries.find(name);

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "slimgrad/detail/core/digest.hpp"
+#include "slimgrad/detail/exec/dense_value.hpp"
 #include "slimgrad/detail/exec/quantize_fields.hpp"
 #include "slimgrad/detail/graph/fields.hpp"
 #include "slimgrad/detail/io/archive.hpp"
@@ -21,6 +22,7 @@
 #include "slimgrad/detail/io/lora_alpha.hpp"
 #include "slimgrad/detail/io/names.hpp"
 #include "slimgrad/detail/io/sharded_state.hpp"
+#include "slimgrad/detail/io/stacks.hpp"
 #include "slimgrad/detail/io/weight_request.hpp"
 #include "slimgrad/detail/storage/activity.hpp"
 
@@ -156,6 +158,12 @@ class Loader {
     WeightStorage storage = request.storage_for(parameter);
     job.coding = storage.coding;
     job.is_lazy = storage.is_lazy;
+    // A stack is not one run of a file, so it is copied to a working file.
+    if (job.is_lazy && !entry->parts.empty()) {
+      job.is_lazy = false;
+      if (!job.residence) job.residence.file = default_working_file();
+      job.coding = {};
+    }
     if (job.is_lazy) job.buffer = Buffer(entry->file, entry->begin, entry->end - entry->begin, job.purpose);
     if (!storage.why_not.empty() && (options.lazy || options.quantize))
       report.exempt.emplace_back(name, std::move(storage.why_not));
@@ -163,7 +171,7 @@ class Loader {
         job.residence.holds(parameter.device, parameter.value))
       job.buffer = parameter.value;
     // Checkpoints come and go, so none is a base.
-    if (offered.base ? !request.values : !is_checkpoint) {
+    if (offered.base ? !request.values : !is_checkpoint && entry->parts.empty()) {
       job.origin = std::make_shared<WeightOrigin>(
           WeightOrigin{entry->file->absolute_path(), entry->file->identity(), entry->name, request.transposed});
     }
@@ -181,6 +189,7 @@ class Loader {
                          "' are both renamed to '", name, "'");
       }
     }
+    stack_entries(options.stack, offered, stacks_);
     return offered;
   }
 
@@ -251,6 +260,7 @@ class Loader {
   std::string_view who_;
   std::string path_;
   Header header_;
+  std::deque<Entry> stacks_;
   std::deque<Job> jobs_;
   std::unordered_map<const ParameterImpl*, std::size_t> weight_of_;
   std::unordered_set<const ParameterImpl*> kept_;  // They hold the base weights that a checkpoint refers to.

@@ -16,6 +16,7 @@
 #include "slimgrad/detail/io/header.hpp"
 #include "slimgrad/detail/io/lora_alpha.hpp"
 #include "slimgrad/detail/io/names.hpp"
+#include "slimgrad/detail/io/stacks.hpp"
 #include "slimgrad/detail/platform/replacement.hpp"
 #include "slimgrad/detail/storage/activity.hpp"
 
@@ -50,7 +51,13 @@ class Saver {
           is_gguf_ && !(transposed && parameter.block() > 1) ? lasting_format(parameter) : std::nullopt;
       // One that is not plain need not be made, unless it has to go through a format that is not the file's.
       if (parameter.is_plain() || parameter.is_vacant() || format != parameter.coding.format) parameter.materialize();
-      add(name, parameter.type, transposed ? detail::transposed(source_of(parameter)) : source_of(parameter), format);
+      const CopySource source = transposed ? detail::transposed(source_of(parameter)) : source_of(parameter);
+      const std::optional<std::size_t> at = place_of_number(options.stack, name);
+      if (at && (source.transposed || source.shape.rank() < 2))
+        fail<ShapeError>(who_, ": '", field, "' is in a stack, so it needs two axes or more, and cannot be transposed");
+      if (!at) add(name, parameter.type, source, format);
+      for (Index i = 0; at && i < source.shape[0]; ++i)
+        add(join({name.substr(0, *at), i, ".", name.substr(*at)}), parameter.type, member_of(source, i), format);
     }
   }
 

@@ -24,6 +24,12 @@
 
 namespace slimgrad::detail::cpu {
 
+inline void trim_heap() {
+#if defined(__linux__) && defined(__GLIBC__)
+  malloc_trim(0);
+#endif
+}
+
 #ifdef __linux__
 
 /// Reads the kernel's accounts. Only tests give a `root` other than the file system's.
@@ -128,9 +134,7 @@ class MemoryAccounts {
     return room - std::min(room / 16, std::size_t{32} << 20);
   };
   if (const std::size_t room = look(); room >= wanted) return room;
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
+  trim_heap();
   return look();
 }
 

@@ -96,6 +96,13 @@ class Allocator {
     return live_;
   }
 
+  std::size_t available() {
+    const std::lock_guard lock(mutex_);
+    const std::size_t allowed = room() - std::min(room(), live_.total);
+    return raw_.available == nullptr ? allowed
+                                     : std::min(allowed, std::min(allowed, raw_.available(0)) + pool_.idle_bytes());
+  }
+
   std::size_t idle_bytes() {
     const std::lock_guard lock(mutex_);
     return pool_.idle_bytes();

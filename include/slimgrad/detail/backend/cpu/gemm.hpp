@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "slimgrad/detail/backend/cpu/decode.hpp"
+#include "slimgrad/detail/backend/cpu/gemm_blocks.hpp"
 #include "slimgrad/detail/backend/cpu/gemm_methods.hpp"
 #include "slimgrad/detail/backend/cpu/gemm_pairs.hpp"
 #include "slimgrad/detail/backend/operands.hpp"
@@ -18,8 +19,12 @@ template <Real S>
 struct Method {
   void (*run)(const Gemm<S>&);
   Index (*depth)(Index whole);
+  bool (*run_coded)(const Gemm<S>&) = nullptr;  // A faster way for some formats. It is false for the others.
 
-  void operator()(const Gemm<S>& p) const { p.coded ? decode_and_run(p) : run(p); }
+  void operator()(const Gemm<S>& p) const {
+    if (!p.coded) return run(p);
+    if (run_coded == nullptr || !run_coded(p)) decode_and_run(p);
+  }
 
   /// Decodes one block at a time into the cache, from which it is packed. The blocks are as deep as the method's own,
   /// so the sums have the bits that dense elements would give.
@@ -122,7 +127,7 @@ void multiply(Gemm<S, T> p) {
   }
   if (is_thin && p.b.column_stride == 1) method = {multiply_by_rows<S>, [](Index) { return rows_depth; }};
   if (is_thin && p.b.row_stride == 1 && p.a.column_stride == 1)
-    method = {multiply_by_dots<S>, [](Index) { return dots_depth; }};
+    method = {multiply_by_dots<S>, [](Index) { return dots_depth; }, multiply_by_block_dots<S>};
 
   const double work = static_cast<double>(std::max<Index>(p.rows, 8) * p.columns) * static_cast<double>(p.depth + 8);
   const int tasks = tasks_for(work, 256 << 10);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "slimgrad/detail/backend/cpu/attention_step.hpp"
 #include "slimgrad/detail/backend/cpu/depthwise.hpp"
 #include "slimgrad/detail/backend/cpu/gemm.hpp"
 #include "slimgrad/detail/backend/cpu/indexing.hpp"
@@ -8,7 +9,18 @@
 namespace slimgrad::detail::cpu {
 
 /// The primitives that are compiled for each instruction set, apart from the loops of `map`.
-enum class Primitive : std::uint8_t { Map, Gemm, Depthwise, DepthwiseWeight, Gather, Scatter, Argmax, Convert, Decode };
+enum class Primitive : std::uint8_t {
+  Map,
+  Gemm,
+  Depthwise,
+  DepthwiseWeight,
+  Gather,
+  Scatter,
+  Argmax,
+  Convert,
+  Decode,
+  Attend
+};
 
 template <Primitive Which, Element... Types>
 struct PrimitiveKey {};

@@ -1,0 +1,18 @@
+# Defines slimgrad::lm if nlohmann/json, ICU and libcsv are found. Both the source tree and the installed package use this file.
+if(TARGET slimgrad::lm)
+  return()
+endif()
+
+find_package(ICU 60 QUIET COMPONENTS uc i18n data)
+find_path(SLIMGRAD_CSV_INCLUDE_DIR csv.h)
+find_library(SLIMGRAD_CSV_LIBRARY csv)
+if(ICU_FOUND AND SLIMGRAD_CSV_INCLUDE_DIR AND SLIMGRAD_CSV_LIBRARY AND (TARGET nlohmann_json::nlohmann_json OR SLIMGRAD_JSON_INCLUDE_DIR))
+  add_library(slimgrad::lm INTERFACE IMPORTED GLOBAL)
+  target_include_directories(slimgrad::lm INTERFACE ${ICU_INCLUDE_DIRS} ${SLIMGRAD_CSV_INCLUDE_DIR})
+  target_link_libraries(slimgrad::lm INTERFACE slimgrad::compiled ${ICU_LIBRARIES} ${SLIMGRAD_CSV_LIBRARY})
+  if(TARGET nlohmann_json::nlohmann_json)
+    target_include_directories(slimgrad::lm INTERFACE $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>)
+  else()
+    target_include_directories(slimgrad::lm INTERFACE ${SLIMGRAD_JSON_INCLUDE_DIR})
+  endif()
+endif()

@@ -1,0 +1,111 @@
+#pragma once
+
+// A few rows times a matrix in Q8_0 or Q4_0, as in generating text. Blocks are decoded in registers and never stored.
+// The sums have the bits that `multiply_by_dots` gives on the decoded matrix.
+
+#include <algorithm>
+#include <cstdint>
+
+#include "slimgrad/detail/backend/cpu/gemm_methods.hpp"
+
+namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
+
+/// scale * integers, rounded to S. The product has at most 19 bits, so adding and taking away 2^16 times as much
+/// rounds it to bfloat16's 8, with ties to even.
+template <Real S>
+SLIMGRAD_HOST_FN Simd<float> scaled_as(Simd<float> scale, Simd<float> integers) {
+  const Simd<float> exact = scale * integers;
+  if constexpr (std::same_as<S, float>) return exact;
+  return fma(exact, Simd<float>(-0x1p16), fma(exact, Simd<float>(0x1p16), exact));
+}
+
+inline constexpr int block_packets = group_size / Simd<float>::width;
+
+template <Format F, Real S>
+SLIMGRAD_HOST_FN void decode_block(const std::uint8_t* block, Simd<float> (&values)[block_packets]) {
+  using V = Simd<float>;
+#ifdef EIGEN_VECTORIZE_AVX512
+  const V scale = V::of(_mm512_maskz_cvtph_ps(0xFFFF, _mm256_set1_epi16(read_unaligned<std::int16_t>(block))));
+  if constexpr (F == Format::Q4_0) {
+    // A permutation looks at the lowest four bits of each index.
+    const V table = scaled_as<S>(scale, V::of(_mm512_setr_ps(-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7)));
+    const __m512i bytes =
+        _mm512_maskz_cvtepu8_epi32(0xFFFF, _mm_loadu_si128(reinterpret_cast<const __m128i*>(block + 2)));
+    values[0] = V::of(_mm512_maskz_permutexvar_ps(0xFFFF, bytes, table.packet));
+    values[1] = V::of(_mm512_maskz_permutexvar_ps(0xFFFF, _mm512_maskz_srli_epi32(0xFFFF, bytes, 4), table.packet));
+    return;
+  }
+#else
+  const V scale(value_of(read_unaligned<Half>(block)));
+#endif
+  using Nibbles = std::int8_t __attribute__((vector_size(16)));
+  const auto* integers = reinterpret_cast<const std::int8_t*>(block + 2);
+  Nibbles unpacked[2];
+  if constexpr (F == Format::Q4_0) {
+    memcpy(unpacked, integers, 16);
+    unpacked[1] = (unpacked[0] >> 4 & 15) - 8;
+    unpacked[0] = (unpacked[0] & 15) - 8;
+    integers = reinterpret_cast<const std::int8_t*>(unpacked);
+  }
+  SLIMGRAD_UNROLL(8)
+  for (int i = 0; i < block_packets; ++i) values[i] = scaled_as<S>(scale, V::load(integers + i * V::width));
+}
+
+/// The dot products of one dense row with `Count` rows of blocks that start `pitch` bytes apart.
+template <Format F, Real S, int Count>
+SLIMGRAD_HOST_FN void dot_blocks(Index depth, const S* row, const std::uint8_t* blocks, Index pitch, float* results) {
+  using V = Simd<float>;
+  constexpr Index bytes = info_of(F).block_bytes;
+  V sums[Count][2];
+  SLIMGRAD_UNROLL(4)
+  for (int j = 0; j < Count; ++j) sums[j][0] = sums[j][1] = V(0);
+  const std::uint8_t* ahead = blocks + 2 * Count * pitch;
+  for (Index l = 0; l < depth; l += group_size, blocks += bytes, ahead += Count * bytes) {
+    SLIMGRAD_UNROLL(4)
+    for (int at = 0; at < Count * bytes; at += 64) __builtin_prefetch(ahead + at);
+    SLIMGRAD_UNROLL(4)
+    for (int j = 0; j < Count; ++j) {
+      V values[block_packets];
+      decode_block<F, S>(blocks + j * pitch, values);
+      SLIMGRAD_UNROLL(8)
+      for (int i = 0; i < block_packets; ++i)
+        sums[j][i % 2] = fma(V::load(row + l + i * V::width), values[i], sums[j][i % 2]);
+    }
+  }
+  SLIMGRAD_UNROLL(4)
+  for (int j = 0; j < Count; ++j) results[j] = (sums[j][0] + sums[j][1]).total();
+}
+
+template <Format F, Real S>
+void multiply_by_blocks_of(const Gemm<S>& whole) {
+  for (Index l = 0; l < whole.depth; l += dots_depth) {
+    const Gemm<S> p = whole.terms(l, std::min(whole.depth, l + dots_depth));
+    const auto* const start = static_cast<const std::uint8_t*>(p.coded.data) + bytes_of(F, p.coded.offset);
+    const auto pitch = static_cast<Index>(bytes_of(F, p.b.column_stride));
+    for (Index j = 0, count = 0; j < p.columns; j += count) {
+      count = j + 4 <= p.columns ? 4 : 1;
+      for (Index i = 0; i < p.rows; ++i) {
+        float sums[4];
+        if (count == 4) {
+          dot_blocks<F, S, 4>(p.depth, &p.a(i, 0), start + j * pitch, pitch, sums);
+        } else {
+          dot_blocks<F, S, 1>(p.depth, &p.a(i, 0), start + j * pitch, pitch, sums);
+        }
+        p.finish(i, j, sums, count);
+      }
+    }
+  }
+}
+
+/// Does what `multiply_by_dots` would, or returns false if `b` is not whole blocks of one of the two formats.
+template <Real S>
+bool multiply_by_block_dots(const Gemm<S>& p) {
+  if constexpr (!std::same_as<S, double> && block_packets > 1) {
+    if (p.coded_is_left || (p.coded.offset | p.depth | p.b.column_stride) % group_size != 0) return false;
+    if (p.coded.format == Format::Q8_0) return multiply_by_blocks_of<Format::Q8_0, S>(p), true;
+    if (p.coded.format == Format::Q4_0) return multiply_by_blocks_of<Format::Q4_0, S>(p), true;
+  }
+  return false;
+}
+
+}  // namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD

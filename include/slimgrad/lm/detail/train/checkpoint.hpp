@@ -1,0 +1,84 @@
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <string>
+#include <utility>
+
+#include "slimgrad/lm/detail/train/progress.hpp"
+#include "slimgrad/lm/detail/train/rules.hpp"
+
+namespace slimgrad::lm::detail {
+
+/// A run's checkpoint, which has only the parameters that are trained.
+template <Real T, Device D>
+class RunCheckpoint {
+ public:
+  RunCheckpoint(Loaded<T, D>& model, const Dataset& data, const FinetuneOptions& options)
+      : path_(options.checkpoint), extends_(options.extend), settings_(settings_of(options, data)) {
+    for (const NamedParameter& each : named_parameters(model.decoder)) {
+      if (each.second.trainable()) trained_.all.push_back(each);
+    }
+    settings_["type"] = std::same_as<T, bfloat16> ? "bfloat16" : std::same_as<T, float> ? "float" : "double";
+    settings_["quantisation"] =
+        model.options.quantize ? text_of("format ", static_cast<int>(*model.options.quantize)) : "none";
+    Json adapters = model.adapters.json;
+    if (adapters.is_object()) adapters.erase("base_model_name_or_path");
+    settings_["choice of adapters"] = adapters.dump();
+    // The stored weights of the last norm tell apart models of one shape.
+    const auto is_last_norm = [](const auto& tensor) {
+      return tensor.first.ends_with("model.norm.weight") || tensor.first.ends_with("ln_f.weight") ||
+             tensor.first == "output_norm.weight" || tensor.first == "norm.weight";
+    };
+    const auto norm = std::ranges::find_if(model.source.shapes, is_last_norm);
+    double digest = 0;
+    for (const float weight : io::read(model.source.base, norm->first).to_vector()) digest = digest * 0.999 + weight;
+    settings_["model"] = text_of(model.source.config.family, "/", model.source.shapes.size(), "/", Json(digest).dump());
+  }
+
+  [[nodiscard]] bool is_there() const { return !path_.empty() && exists_at(path_); }
+
+  /// Throws if the file is of another run. It reads no tensor.
+  void check() const {
+    if (!is_there()) return;
+    const Json own = metadata_under(io::read_metadata(path_), "slimgrad/checkpoint")[""];
+    const Json header = own.is_string() ? Json::parse(own.get<std::string>(), nullptr, false) : Json();
+    const Settings saved = Settings(header, path_).child("strings");
+    if (!saved.has("progress")) saved.refuse("is not a checkpoint of finetune");
+    for (const auto& [name, value] : settings_) {
+      if (saved.text(name) == value || (name == "length" && extends_)) continue;
+      const bool is_readable =
+          name != "data" && name != "model" && name != "choice of adapters" && name != "quantisation";
+      fail<ValueError>("'", path_.string(), "' is the checkpoint of a run with another ", name,
+                       is_readable ? ": " + saved.text(name) + ", not " + value : "", ". Save this run elsewhere",
+                       name == "length" ? ", or extend that one (--resume)" : "");
+    }
+  }
+
+  template <RankGroup Ranks>
+  [[nodiscard]] Progress load(const Rules& rules, const Ranks& ranks) const {
+    RunSettings saved;
+    if constexpr (std::same_as<Ranks, Alone>) {
+      saved = io::load_checkpoint(trained_, path_);
+    } else {
+      saved = rules.with_policy(
+          0, [&](const auto& update) { return io::load_checkpoint(trained_, path_, jointly(ranks, update)); });
+    }
+    return Progress::parse(saved["progress"], path_);
+  }
+
+  void save(const Progress& progress) const {
+    if (path_.empty()) return;
+    RunSettings strings = settings_;
+    strings["progress"] = progress.text();
+    io::save_checkpoint(trained_, path_, strings, {.self_contained = true});
+  }
+
+ private:
+  Path path_;
+  bool extends_;
+  RunSettings settings_;
+  Parts trained_;
+};
+
+}  // namespace slimgrad::lm::detail
