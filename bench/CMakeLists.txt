@@ -15,3 +15,7 @@ if(NOT SLIMGRAD_NVCC)
   # Eigen's own product, which this one compares with, can take minutes to compile.
   set_target_properties(bench_gemm PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
+if(TARGET slimgrad::lm AND NOT SLIMGRAD_NVCC)
+  slimgrad_add_program(bench_decode decode.cpp)
+  target_link_libraries(bench_decode PRIVATE slimgrad::lm)
+endif()

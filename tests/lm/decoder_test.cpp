@@ -14,7 +14,7 @@ lm::Model<float, Device> tiny_model(const std::filesystem::path& path, const lm:
 /// The reference's sequences, in one row or in a row each.
 lm::Batch reference_batch(bool packs = true) {
   std::vector<std::vector<lm::Sequence>> rows;
-  for (const lm::Tokens ids : lm_json("models/llama/expected.json").at("sequences").get<std::vector<lm::Tokens>>()) {
+  for (const lm::Tokens& ids : lm_json("models/llama/expected.json").at("sequences").get<std::vector<lm::Tokens>>()) {
     if (!packs || rows.empty()) rows.emplace_back();
     rows.back().push_back({{ids.begin(), ids.end() - 1}, {ids.begin() + 1, ids.end()}});
   }
@@ -165,16 +165,16 @@ TEST_CASE("RoPE's older spellings mean the same, and settings that are not under
       patched("gemma3", R"({"rope_parameters": null, "rope_theta": 900, "rope_local_base_freq": 20, "layer_types": null,
                                    "sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 2}})"),
       "gemma3");
-  for (const auto& [changes, said] : {std::pair(R"({"model_type": "mamba"})", "\"mamba\" for model_type"),
-                                      {R"({"rope_parameters": {"rope_type": "spiral"}})", "spiral"},
-                                      {R"({"rope_parameters": {"mrope_section": [1]}})", "mrope_section"},
-                                      {R"({"hidden_act": "mish"})", "hidden_act"},
-                                      {R"({"quantization_config": {"bits": 4}})", "quantization_config"},
-                                      {R"({"hidden_size": "8"})", "hidden_size"},
-                                      {R"({"num_hidden_layers": 1000000000})", "from 1 to 1024"},
-                                      {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"}}) {
+  for (const auto& [changes, cause] : {std::pair(R"({"model_type": "mamba"})", "\"mamba\" for model_type"),
+                                       {R"({"rope_parameters": {"rope_type": "spiral"}})", "spiral"},
+                                       {R"({"rope_parameters": {"mrope_section": [1]}})", "mrope_section"},
+                                       {R"({"hidden_act": "mish"})", "hidden_act"},
+                                       {R"({"quantization_config": {"bits": 4}})", "quantization_config"},
+                                       {R"({"hidden_size": "8"})", "hidden_size"},
+                                       {R"({"num_hidden_layers": 1000000000})", "from 1 to 1024"},
+                                       {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"}}) {
     const std::string text = changes;
-    const std::string part = said;
+    const std::string part = cause;
     CHECK_FAILS(FileError, part, patched("llama", text));
   }
   CHECK_FAILS(ShapeError, "lacks the model's", patched("llama", R"({"num_hidden_layers": 3})"));

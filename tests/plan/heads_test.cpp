@@ -160,8 +160,10 @@ TEST_CASE("streaming a reduction never costs more than it saves, nor changes its
   CHECK(peak(sg::cross_entropy(logits, Labels::zeros({8192}))) < peak(sg::sum(sg::logsumexp(logits))) + mebibyte);
 
   const Linear<> layer(8, 64);
-  const Tensor points = layer(Tensor::zeros({1024, 8}));
-  CHECK(peak(sg::sum(sg::max(sg::abs(sg::unsqueeze(points, 1) - points), -1))) < 32 * mebibyte);
+  const Tensor points = layer(Tensor::zeros({128, 8}));
+  const Profile profile;
+  sg::compute(sg::max(sg::abs(sg::unsqueeze(points, 1) - points), -1));
+  CHECK(profile.peak_bytes() < mebibyte);
 
   Values nudge(32);
   nudge[3] = 1e-3;

@@ -128,7 +128,7 @@ class TextStream {
   std::string put(std::int64_t id) {
     const detail::Pipeline& stages = stages_of(tokenizer_);
     if (options_.skip_special_tokens && stages.is_special(id)) return "";
-    const std::string bytes = stages.detokenizer.bytes_of(stages.token(id));
+    const std::string bytes = stages.bytes_of(id);
     const bool strips =
         !bytes.empty() && !std::exchange(options_.continues, true) && stages.detokenizer.strips_first_space;
     held_.append(bytes, strips && bytes[0] == ' ' ? 1 : 0);

@@ -17,7 +17,7 @@ class AttentionStep {
   explicit AttentionStep(const AttentionPartition& plan)
       : plan_(plan),
         first_(plan.tiling.window > 0 ? std::max<Index>(0, plan.keys - plan.tiling.window) : 0),
-        runs_(ceil_div(plan.keys - first_, Run::most_keys)) {}
+        runs_(plan.keys - first_ < 64 ? 1 : round_up(ceil_div(plan.keys - first_, Run::most_keys), 2)) {}
 
   static bool suits(const AttentionPartition& plan) {
     return plan.result[1] == 1 && plan.result.elements() > 0 && plan.form.bias == 0 && plan.form.sinks == 0 &&
@@ -42,15 +42,16 @@ class AttentionStep {
     const double work = static_cast<double>(plan_.rows() * (plan_.keys - first_) * plan_.head_size);
     const int tasks = static_cast<int>(std::min<Index>(count, cpu::tasks_for(work, 32 << 10)));
     cpu::run_tasks(tasks, [&](int task) {
-      for (Index i = task; i < count; i += tasks) {
+      const Range mine = even_part(count, 1, task, tasks);
+      for (Index i = mine.begin; i < mine.end; ++i) {
         const Index unit = i / runs_;
         const Index row = unit / plan_.key_heads;
         const Index head = unit % plan_.key_heads;
         const Range some = even_part(plan_.keys - first_, 1, static_cast<int>(i % runs_), static_cast<int>(runs_));
         const Index first = first_ + some.begin;
         Backend<Cpu>::attend<S>({queries + unit * plan_.group * plan_.head_size, &k(row, first, head, 0),
-                                 &v(row, first, head, 0), segments ? &segments(row, first) : nullptr,
-                                 segments ? segments.stride(1) : 0, segments ? segments(row, plan_.keys - 1) : 0,
+                                 &v(row, first, head, 0), segments ? &segments(0, 0, row, first) : nullptr,
+                                 segments ? segments.stride(3) : 0, segments ? segments(0, 0, row, plan_.keys - 1) : 0,
                                  plan_.group, some.end - some.begin, plan_.head_size, plan_.result[3],
                                  plan_.tiling.adjustment.scale, plan_.tiling.adjustment.softcap,
                                  results + i * plan_.group * pitch()});
@@ -87,7 +88,7 @@ class AttentionStep {
 
   const AttentionPartition& plan_;
   Index first_;  // The first key in the window.
-  Index runs_;
+  Index runs_;   // Of each head. An even number suits the usual numbers of threads.
 };
 
 }  // namespace slimgrad::detail

@@ -48,7 +48,7 @@ class ChainFinder {
       for (int input = 0; traits.reduces_columns && input < (traits.weights != 0 ? 1 : vertex.link_count); ++input)
         is_sink = is_sink ||
                   (states_[graph.inputs(v)[input].from].follows_source && reads_columns(graph, v, Cut::Terms, input));
-      if (is_sink) states_[sinks.push_back(v)].width = reduced_input(graph, v).layout->shape[-1];
+      if (is_sink && !reads_few_rows(v)) states_[sinks.push_back(v)].width = reduced_input(graph, v).layout->shape[-1];
       states_[v].follows_source = traits.columns == Columns::Source;
       for (const Link& link : graph.inputs(v)) states_[v].follows_source |= states_[link.from].follows_source;
     }
@@ -90,6 +90,14 @@ class ChainFinder {
   };
 
   [[nodiscard]] const Op& op(int v) const { return graph_.vertices[v].op(); }
+
+  /// Inference on a few rows, as in generating text, has no large value to save. Its time goes to reading weights,
+  /// which is fastest in whole rows.
+  [[nodiscard]] bool reads_few_rows(int sink) const {
+    if (graph_.training || op(sink).traits.weights == 0 || forced_tile_length() > 0) return false;
+    const Shape& input = reduced_input(graph_, sink).layout->shape;
+    return input.elements() <= std::min<Index>(4 * input[-1], limits_.bytes);
+  }
 
   void refuse(Why why, int culprit) {
     if (refusal_.culprit == nullptr && states_[culprit].follows_source) refusal_ = {why, refusal_.sink, &op(culprit)};

@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 
-#include "slimgrad/detail/backend/cpu/low_precision.hpp"
+#include "slimgrad/detail/backend/cpu/gemm_kernels.hpp"
 
 namespace slimgrad::detail::cpu {
 
@@ -30,93 +31,137 @@ struct AttentionRun {
 
 inline namespace SLIMGRAD_BUILD {
 
-/// The dot products of `query` with `Count` consecutive rows.
-template <int Count, Real S, std::same_as<Computed<S>> T>
-SLIMGRAD_HOST_FN void score_keys(const T* query, const S* keys, Index size, T* scores) {
-  using V = Simd<T>;
-  V sums[Count];
-  SLIMGRAD_UNROLL(4)
-  for (int j = 0; j < Count; ++j) sums[j] = V(0);
-  Index l = 0;
-  for (; l + V::width <= size; l += V::width) {
-    SLIMGRAD_UNROLL(4)
-    for (int j = 0; j < Count; ++j) sums[j] = fma(V::load(query + l), V::load(keys + j * size + l), sums[j]);
-  }
-  SLIMGRAD_UNROLL(4)
-  for (int j = 0; j < Count; ++j) scores[j] = sums[j].total();
-  for (; l < size; ++l) {
-    for (int j = 0; j < Count; ++j) scores[j] += query[l] * keys[j * size + l];
-  }
-}
+/// Takes `Heads` query heads together, so that each key and value is loaded once for all of them.
+template <Real S, int Heads>
+class HeadsOfRun {
+ public:
+  HeadsOfRun(const AttentionRun<S>& run, Index first)
+      : run_(run), queries_(run.queries + first * run.size), results_(run.results + first * (run.value_size + 2)) {}
 
-/// `Packets` packets of the sum of the rows, each times its weight. A row of weight 0 may hold anything.
-template <int Packets, Real S, std::same_as<Computed<S>> T>
-SLIMGRAD_HOST_FN void weigh_values(const T* weights, Index count, const S* values, Index size, T* result) {
-  using V = Simd<T>;
-  V sums[Packets];
-  SLIMGRAD_UNROLL(4)
-  for (int j = 0; j < Packets; ++j) sums[j] = V(0);
-  for (Index i = 0; i < count; ++i, values += size) {
-    if (weights[i] == 0) continue;
-    SLIMGRAD_UNROLL(4)
-    for (int j = 0; j < Packets; ++j) sums[j] = fma(V(weights[i]), V::load(values + j * V::width), sums[j]);
+  void attend() {
+    Index i = 0;
+    for (; i + together <= run_.count; i += together) score<together>(i);
+    for (; i < run_.count; ++i) score<1>(i);
+    for (int head = 0; head < Heads; ++head) turn_into_weights(scores_[head], result(head) + run_.value_size);
+    Index l = 0;
+    for (; l + together * V::width <= run_.value_size; l += together * V::width) weigh<together>(l);
+    for (; l + V::width <= run_.value_size; l += V::width) weigh<1>(l);
+    for (; l < run_.value_size; ++l) {
+      for (int head = 0; head < Heads; ++head) {
+        T sum = 0;
+        for (i = 0; i < run_.count; ++i)
+          sum += is_hidden(i) ? T{0} : scores_[head][i] * run_.values[i * run_.value_size + l];
+        result(head)[l] = sum;
+      }
+    }
   }
-  SLIMGRAD_UNROLL(4)
-  for (int j = 0; j < Packets; ++j) sums[j].store(result + j * V::width);
-}
 
-template <Real S>
-void attend_to_run(const AttentionRun<S>& run) {
+ private:
   using T = Computed<S>;
   using V = Simd<T>;
-  const Index padded = round_up(run.count, V::width);
-  for (Index head = 0; head < run.heads; ++head) {
-    T scores[AttentionRun<S>::most_keys];
-    const T* const query = run.queries + head * run.size;
-    Index i = 0;
-    for (; i + 4 <= run.count; i += 4) {
-      // The first head brings the run into the cache for the others.
-      for (Index at = 0; head == 0 && at < 4 * run.value_size; at += 64 / sizeof(S))
-        __builtin_prefetch(run.values + i * run.value_size + at, 0, 2);
-      score_keys<4>(query, run.keys + i * run.size, run.size, scores + i);
+  static constexpr int together = vector_registers / 8;
+
+  [[nodiscard]] T* result(int head) const { return results_ + head * (run_.value_size + 2); }
+
+  [[nodiscard]] bool is_hidden(Index key) const {
+    return run_.segments != nullptr && (run_.segment == 0 || run_.segments[key * run_.segment_stride] != run_.segment);
+  }
+
+  template <int Keys>
+  SLIMGRAD_HOST_FN void score(Index first) {
+    const Index size = run_.size;
+    const S* const keys = run_.keys + first * size;
+    for (Index at = 0; at < Keys * size; at += 64 / sizeof(S))
+      __builtin_prefetch(keys + prefetch_distance / sizeof(S) + at);
+    prefetch_run(run_.values + first * run_.value_size, Keys * run_.value_size);
+    V sums[Heads][Keys];
+    SLIMGRAD_UNROLL(16)
+    for (int i = 0; i < Heads * Keys; ++i) sums[i / Keys][i % Keys] = V(0);
+    Index l = 0;
+    for (; l + V::width <= size; l += V::width) {
+      SLIMGRAD_UNROLL(4)
+      for (int j = 0; j < Keys; ++j) {
+        const V key = V::load(keys + j * size + l);
+        SLIMGRAD_UNROLL(4)
+        for (int head = 0; head < Heads; ++head)
+          sums[head][j] = fma(V::load(queries_ + head * size + l), key, sums[head][j]);
+      }
     }
-    for (; i < run.count; ++i) score_keys<1>(query, run.keys + i * run.size, run.size, scores + i);
-    std::fill(scores + run.count, scores + padded, T{0});
-    for (i = 0; i < padded; i += V::width) {
-      const V scaled = V::load(scores + i) * V(run.scale);
-      (run.softcap > 0 ? V(run.softcap) * tanh(scaled / V(run.softcap)) : scaled).store(scores + i);
+    if constexpr (Heads > 1 && V::width == 4 * Keys) {
+      V rows[V::width];
+      SLIMGRAD_UNROLL(16)
+      for (int i = 0; i < V::width; ++i) rows[i] = i < Heads * Keys ? sums[i / Keys][i % Keys] : V(0);
+      T totals[V::width];
+      V::totals(rows).store(totals);
+      SLIMGRAD_UNROLL(4)
+      for (int head = 0; head < Heads; ++head) memcpy(&scores_[head][first], totals + head * Keys, Keys * sizeof(T));
+    } else {
+      SLIMGRAD_UNROLL(16)
+      for (int i = 0; i < Heads * Keys; ++i) scores_[i / Keys][first + i % Keys] = sums[i / Keys][i % Keys].total();
     }
-    constexpr T hidden = -std::numeric_limits<T>::infinity();
-    std::fill(scores + run.count, scores + padded, hidden);
-    for (i = 0; run.segments != nullptr && i < run.count; ++i) {
-      if (run.segment == 0 || run.segments[i * run.segment_stride] != run.segment) scores[i] = hidden;
+    for (; l < size; ++l) {
+      for (int i = 0; i < Heads * Keys; ++i)
+        scores_[i / Keys][first + i % Keys] += queries_[i / Keys * size + l] * keys[i % Keys * size + l];
+    }
+  }
+
+  /// `statistics` gets the largest score and the sum of the weights.
+  [[gnu::noinline]] void turn_into_weights(T* scores, T* statistics) const {
+    const Index padded = round_up(run_.count, V::width);
+    std::fill(scores + run_.count, scores + padded, T{0});
+    for (Index i = 0; i < padded; i += V::width) {
+      const V scaled = V::load(scores + i) * V(run_.scale);
+      (run_.softcap > 0 ? V(run_.softcap) * tanh(scaled / V(run_.softcap)) : scaled).store(scores + i);
+    }
+    for (Index i = run_.segments != nullptr ? 0 : run_.count; i < padded; ++i) {
+      if (i >= run_.count || is_hidden(i)) scores[i] = -std::numeric_limits<T>::infinity();
     }
     V most(std::numeric_limits<T>::lowest());
-    for (i = 0; i < padded; i += V::width) most = max(most, V::load(scores + i));
+    for (Index i = 0; i < padded; i += V::width) most = max(most, V::load(scores + i));
     T lanes[V::width];
     most.store(lanes);
-    const T largest = *std::max_element(lanes, lanes + V::width);
+    statistics[0] = *std::max_element(lanes, lanes + V::width);
     V total(0);
-    for (i = 0; i < padded; i += V::width) {
-      const V weights = exp(V::load(scores + i) - V(largest));
+    for (Index i = 0; i < padded; i += V::width) {
+      const V weights = exp(V::load(scores + i) - V(statistics[0]));
       weights.store(scores + i);
       total += weights;
     }
-
-    T* const result = run.results + head * (run.value_size + 2);
-    Index l = 0;
-    for (; l + 4 * V::width <= run.value_size; l += 4 * V::width)
-      weigh_values<4>(scores, run.count, run.values + l, run.value_size, result + l);
-    for (; l + V::width <= run.value_size; l += V::width)
-      weigh_values<1>(scores, run.count, run.values + l, run.value_size, result + l);
-    for (; l < run.value_size; ++l) {
-      result[l] = 0;
-      for (i = 0; i < run.count; ++i)
-        result[l] += scores[i] == 0 ? T{0} : scores[i] * run.values[i * run.value_size + l];
-    }
-    result[l] = largest;
-    result[l + 1] = total.total();
+    statistics[1] = total.total();
   }
+
+  /// Sums some packets of the values. Those of a hidden key may hold anything.
+  template <int Packets>
+  SLIMGRAD_HOST_FN void weigh(Index first) const {
+    V sums[Heads][Packets];
+    SLIMGRAD_UNROLL(16)
+    for (int i = 0; i < Heads * Packets; ++i) sums[i / Packets][i % Packets] = V(0);
+    for (Index i = 0; i < run_.count; ++i) {
+      if (is_hidden(i)) continue;
+      SLIMGRAD_UNROLL(4)
+      for (int j = 0; j < Packets; ++j) {
+        const V value = V::load(run_.values + i * run_.value_size + first + j * V::width);
+        SLIMGRAD_UNROLL(4)
+        for (int head = 0; head < Heads; ++head) sums[head][j] = fma(V(scores_[head][i]), value, sums[head][j]);
+      }
+    }
+    SLIMGRAD_UNROLL(16)
+    for (int i = 0; i < Heads * Packets; ++i)
+      sums[i / Packets][i % Packets].store(result(i / Packets) + first + i % Packets * V::width);
+  }
+
+  const AttentionRun<S>& run_;
+  const T* queries_;
+  T* results_;
+  T scores_[Heads][AttentionRun<S>::most_keys];
+};
+
+template <Real S>
+void attend_to_run(const AttentionRun<S>& run) {
+  Index head = 0;
+  for (; head + 4 <= run.heads && (run.heads - head) % 3 != 0; head += 4) HeadsOfRun<S, 4>(run, head).attend();
+  for (; head + 3 <= run.heads; head += 3) HeadsOfRun<S, 3>(run, head).attend();
+  for (; head < run.heads; ++head) HeadsOfRun<S, 1>(run, head).attend();
 }
 
 }  // namespace SLIMGRAD_BUILD

@@ -148,7 +148,7 @@ void multiply(Gemm<S, T> p) {
   }
   run_tasks(tasks, [&](int task) {
     const Range rows = even_part(p.rows, 2, task % down, down);
-    const Range columns = even_part(p.columns, tile_columns<Computed<S>>, task / down, tasks / down);
+    const Range columns = even_part(p.columns, is_thin ? 16 : tile_columns<Computed<S>>, task / down, tasks / down);
     if (rows.begin < rows.end && columns.begin < columns.end) multiply_with<S>(method, p.part(rows, columns));
   });
 }

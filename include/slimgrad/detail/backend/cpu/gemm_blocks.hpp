@@ -19,13 +19,24 @@ SLIMGRAD_HOST_FN Simd<float> scaled_as(Simd<float> scale, Simd<float> integers) 
   return fma(exact, Simd<float>(-0x1p16), fma(exact, Simd<float>(0x1p16), exact));
 }
 
+/// Every Half's value. Looking a scale up leaves the vector units to the block's integers.
+[[gnu::noinline]] inline const float* half_values() {
+  static float values[1 << 16];
+  [[maybe_unused]] static const bool is_filled = [] {
+    for (int bits = 0; bits < 1 << 16; ++bits) values[bits] = value_of(Half{static_cast<std::uint16_t>(bits)});
+    return true;
+  }();
+  return values;
+}
+
 inline constexpr int block_packets = group_size / Simd<float>::width;
 
 template <Format F, Real S>
-SLIMGRAD_HOST_FN void decode_block(const std::uint8_t* block, Simd<float> (&values)[block_packets]) {
+SLIMGRAD_HOST_FN void decode_block(const std::uint8_t* block, const float* halves,
+                                   Simd<float> (&values)[block_packets]) {
   using V = Simd<float>;
+  const V scale(halves[read_unaligned<std::uint16_t>(block)]);
 #ifdef EIGEN_VECTORIZE_AVX512
-  const V scale = V::of(_mm512_maskz_cvtph_ps(0xFFFF, _mm256_set1_epi16(read_unaligned<std::int16_t>(block))));
   if constexpr (F == Format::Q4_0) {
     // A permutation looks at the lowest four bits of each index.
     const V table = scaled_as<S>(scale, V::of(_mm512_setr_ps(-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7)));
@@ -35,8 +46,6 @@ SLIMGRAD_HOST_FN void decode_block(const std::uint8_t* block, Simd<float> (&valu
     values[1] = V::of(_mm512_maskz_permutexvar_ps(0xFFFF, _mm512_maskz_srli_epi32(0xFFFF, bytes, 4), table.packet));
     return;
   }
-#else
-  const V scale(value_of(read_unaligned<Half>(block)));
 #endif
   using Nibbles = std::int8_t __attribute__((vector_size(16)));
   const auto* integers = reinterpret_cast<const std::int8_t*>(block + 2);
@@ -53,20 +62,21 @@ SLIMGRAD_HOST_FN void decode_block(const std::uint8_t* block, Simd<float> (&valu
 
 /// The dot products of one dense row with `Count` rows of blocks that start `pitch` bytes apart.
 template <Format F, Real S, int Count>
-SLIMGRAD_HOST_FN void dot_blocks(Index depth, const S* row, const std::uint8_t* blocks, Index pitch, float* results) {
+SLIMGRAD_HOST_FN void dot_blocks(Index depth, const S* row, const std::uint8_t* blocks, Index pitch,
+                                 const float* halves, float* results) {
   using V = Simd<float>;
   constexpr Index bytes = info_of(F).block_bytes;
   V sums[Count][2];
   SLIMGRAD_UNROLL(4)
   for (int j = 0; j < Count; ++j) sums[j][0] = sums[j][1] = V(0);
-  const std::uint8_t* ahead = blocks + 2 * Count * pitch;
+  const std::uint8_t* ahead = blocks + Count * pitch + prefetch_distance;
   for (Index l = 0; l < depth; l += group_size, blocks += bytes, ahead += Count * bytes) {
     SLIMGRAD_UNROLL(4)
     for (int at = 0; at < Count * bytes; at += 64) __builtin_prefetch(ahead + at);
     SLIMGRAD_UNROLL(4)
     for (int j = 0; j < Count; ++j) {
       V values[block_packets];
-      decode_block<F, S>(blocks + j * pitch, values);
+      decode_block<F, S>(blocks + j * pitch, halves, values);
       SLIMGRAD_UNROLL(8)
       for (int i = 0; i < block_packets; ++i)
         sums[j][i % 2] = fma(V::load(row + l + i * V::width), values[i], sums[j][i % 2]);
@@ -78,6 +88,7 @@ SLIMGRAD_HOST_FN void dot_blocks(Index depth, const S* row, const std::uint8_t* 
 
 template <Format F, Real S>
 void multiply_by_blocks_of(const Gemm<S>& whole) {
+  const float* const halves = half_values();
   for (Index l = 0; l < whole.depth; l += dots_depth) {
     const Gemm<S> p = whole.terms(l, std::min(whole.depth, l + dots_depth));
     const auto* const start = static_cast<const std::uint8_t*>(p.coded.data) + bytes_of(F, p.coded.offset);
@@ -87,9 +98,9 @@ void multiply_by_blocks_of(const Gemm<S>& whole) {
       for (Index i = 0; i < p.rows; ++i) {
         float sums[4];
         if (count == 4) {
-          dot_blocks<F, S, 4>(p.depth, &p.a(i, 0), start + j * pitch, pitch, sums);
+          dot_blocks<F, S, 4>(p.depth, &p.a(i, 0), start + j * pitch, pitch, halves, sums);
         } else {
-          dot_blocks<F, S, 1>(p.depth, &p.a(i, 0), start + j * pitch, pitch, sums);
+          dot_blocks<F, S, 1>(p.depth, &p.a(i, 0), start + j * pitch, pitch, halves, sums);
         }
         p.finish(i, j, sums, count);
       }

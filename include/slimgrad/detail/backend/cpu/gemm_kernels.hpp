@@ -176,6 +176,10 @@ template <Real T, int Rows, bool Pairs, int Packets = tile_packets>
   }
 }
 
+/// How many bytes beyond the rows in use a thin product asks for. The hardware's prefetcher stops at the end of each
+/// page.
+inline constexpr Index prefetch_distance = 4096;
+
 /// The dot products of one dense row with `Count` others.
 template <Real S, int Count, std::same_as<Computed<S>> T>
 SLIMGRAD_HOST_FN void dot_rows(Index depth, const S* row, const S* others, Index stride, T* results) {
@@ -184,7 +188,13 @@ SLIMGRAD_HOST_FN void dot_rows(Index depth, const S* row, const S* others, Index
   SLIMGRAD_UNROLL(4)
   for (int j = 0; j < Count; ++j) sums[j][0] = sums[j][1] = V(0);
   Index l = 0;
-  for (; l + 2 * V::width <= depth; l += 2 * V::width) {
+  constexpr Index step = 2 * V::width * Count * sizeof(S);
+  // Rows that lie end to end are prefetched as one run.
+  const char* ahead = reinterpret_cast<const char*>(others + Count * stride) + prefetch_distance;
+  for (; l + 2 * V::width <= depth; l += 2 * V::width, ahead += step) {
+    SLIMGRAD_UNROLL(8)
+    for (int at = 0; at < step; at += 64)
+      __builtin_prefetch(stride == depth ? ahead + at : reinterpret_cast<const char*>(row));
     SLIMGRAD_UNROLL(4)
     for (int j = 0; j < Count; ++j) {
       sums[j][0] = fma(V::load(row + l), V::load(others + j * stride + l), sums[j][0]);

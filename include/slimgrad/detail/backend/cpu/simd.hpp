@@ -158,6 +158,27 @@ struct Simd {
 
   [[nodiscard]] SLIMGRAD_HOST_FN T total() const { return ei::predux(packet); }
 
+  /// Lane i of the result is the total of `rows[i]`, which it overwrites. It is faster than taking each by itself.
+  SLIMGRAD_HOST_FN static Simd totals(Simd (&rows)[width]) {
+#if defined(EIGEN_VECTORIZE_AVX512)
+    if constexpr (single) {
+      // Each round adds the neighbouring lanes of two rows, and puts the sums side by side.
+      const __m512i even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+      const __m512i odd = _mm512_setr_epi32(1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+      SLIMGRAD_UNROLL(16)
+      for (int i = 0; i < width - 1; ++i) {
+        const Packet a = rows[2 * i % width].packet;
+        const Packet b = rows[(2 * i + 1) % width].packet;
+        rows[i] = of(_mm512_permutex2var_ps(a, even, b)) + of(_mm512_permutex2var_ps(a, odd, b));
+      }
+      return rows[width - 2];
+    }
+#endif
+    transpose(rows);
+    for (int i = 1; i < width; ++i) rows[0] += rows[i];
+    return rows[0];
+  }
+
   SLIMGRAD_HOST_FN static void transpose(Simd (&rows)[width]) {
     if constexpr (width > 1) {
 #pragma GCC diagnostic push

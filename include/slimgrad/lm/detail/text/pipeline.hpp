@@ -57,6 +57,11 @@ class Pipeline {
     return id >= 0 && id < std::ssize(model.tokens) ? model.tokens[id] : "";
   }
 
+  /// An added token that is normalised decodes so.
+  [[nodiscard]] std::string bytes_of(std::int64_t id) const {
+    return detokenizer.bytes_of(normalized_.contains(id) ? normalized_.at(id) : token(id));
+  }
+
   [[nodiscard]] std::optional<std::int64_t> find(const std::string& content) const {
     if (const auto found = added_ids_.find(content); found != added_ids_.end()) return found->second;
     const int id = model.find(content);
@@ -91,8 +96,8 @@ class Pipeline {
       each.refuse_value("content", text_of("at most ", AddedToken::most_bytes, " bytes"));
     if (!added.emplace(id, token).second) return;
     added_ids_.emplace(token.content, id);
-    each.flag("normalized", !token.special) ? normalized_tokens_.add(token, normalizer(token.content, false))
-                                            : raw_tokens_.add(token, token.content);
+    if (!each.flag("normalized", !token.special)) return raw_tokens_.add(token, token.content);
+    normalized_tokens_.add(token, normalized_[id] = normalizer(token.content, false));
   }
 
   void read_template(const Settings& processor) {
@@ -111,6 +116,7 @@ class Pipeline {
   }
 
   std::map<std::string, std::int64_t> added_ids_;
+  std::map<std::int64_t, std::string> normalized_;
   AddedTokens raw_tokens_;
   AddedTokens normalized_tokens_;
 };
