@@ -12,13 +12,15 @@ report() {
 }
 
 echo '#include <Eigen/Core>' | report "Eigen/Core alone"
-sed -n '/^```cpp$/,/^```$/{/^```/!p}' README.md | report "README example"
+# The one on the core library, which is the last.
+readme_example() { tac README.md | sed -n '/^```cpp$/q;p' | tac | sed '/^```$/,$d'; }
+readme_example | report "README example"
 for count in 50 100 200; do tests/packaging/chain.sh $count | report "$count chained operations"; done
 
 # A rebuild after a change to the README's example, in a project that links slimgrad::compiled.
 project=build/compile_time
 mkdir -p $project
-sed -n '/^```cpp$/,/^```$/{/^```/!p}' README.md >$project/main.cpp
+readme_example >$project/main.cpp
 cat >$project/CMakeLists.txt <<END
 cmake_minimum_required(VERSION 3.21)
 project(readme CXX)

@@ -7,6 +7,8 @@ if(NOT (TARGET slimgrad::lm AND CLI11_FOUND AND CURL_FOUND AND OpenSSL_FOUND))
   return()
 endif()
 
+# It may be packaged for other machines, and the engine chooses its kernels at run time.
+set(native "")
 slimgrad_add_program(slimgrad_cli main.cpp)
 set_target_properties(slimgrad_cli PROPERTIES OUTPUT_NAME slimgrad RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_link_libraries(slimgrad_cli PRIVATE slimgrad::lm CLI11::CLI11 CURL::libcurl OpenSSL::Crypto slimgrad_ranks)

@@ -22,5 +22,7 @@ install(FILES ${PROJECT_BINARY_DIR}/slimgradConfig.cmake ${PROJECT_BINARY_DIR}/s
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)
   set(CPACK_STRIP_FILES ON)
+  set(CPACK_PACKAGE_CONTACT "The slimgrad project")
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   include(CPack)
 endif()

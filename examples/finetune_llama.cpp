@@ -43,6 +43,8 @@ struct LlamaFiles {
     if (!model.config.lora || options.is_on("--merge")) {
       model.merge();
       sg::io::save(model, out / "model.safetensors");
+      // transformers would apply an adapter beside the merged weights a second time. The checkpoint still has it.
+      for (const char* name : {"adapter_config.json", "adapter_model.safetensors"}) std::filesystem::remove(out / name);
       return original.complete<T>(out);
     }
     sg::io::save(model, out / "adapter_model.safetensors",

@@ -10,15 +10,23 @@ include() { printf "#include \"$PWD/%s\"\n" "$@"; }
 # The engine, with every entry point defined.
 include src/{whole.hpp,expressions.hpp,io.cpp,bfloat16_kernels.cpp} >build/lint/engine.cpp
 
-include tests/*/*_test.cpp tests/support/reference.cpp tests/backend/lane_functions.cpp tests/runtime/plugin.cpp >build/lint/tests.cpp
+include $(printf '%s\n' tests/*/*_test.cpp | grep -v ^tests/lm/) tests/support/reference.cpp tests/backend/lane_functions.cpp tests/runtime/plugin.cpp >build/lint/tests.cpp
 
 # The tests' bundle of programs, and the programs that it lacks, each in a namespace of its own.
-mapfile -t programs < <(find bench/gemm.cpp tests/io/fuzz.cpp tests/packaging -name '*.cpp')
+mapfile -t programs < <(find bench/gemm.cpp tests/io/fuzz.cpp tests/packaging -name '*.cpp' ! -name lm.cpp)
 {
   include build/release/tests/programs.cpp
   grep -h '^#include' "${programs[@]}" | sort -u
   for i in "${!programs[@]}"; do printf 'namespace extra_%d {\n%s\n}\n' "$i" "$(include "${programs[i]}")"; done
 } >build/lint/programs.cpp
+
+# All that uses <slimgrad/lm.hpp>.
+{
+  include cli/main.cpp
+  printf '%s\n' '#include "support/folder.hpp"' '#define main main_of_bundle // NOLINT'
+  include build/release/tests/lm_programs.cpp tests/lm/*_test.cpp
+  printf 'namespace extra_%s {\n%s\n}\n' fuzz "$(include tests/lm/fuzz.cpp)" downstream "$(include tests/packaging/downstream/lm.cpp)"
+} >build/lint/lm.cpp
 
 # The GPU's back end, through the tests that are only for it.
 include tests/cuda/{device,counted}_test.cu tests/simulator/faults_test.cu tests/{backend/map,backend/gemm,ops/images,tensor/transfer}_test.cpp >build/lint/gpu.cpp
@@ -30,6 +38,7 @@ flags="-std=c++20 -march=native -fopenmp -Wall -Wextra -Wpedantic -Wshadow $mpi 
 flags=${flags//$'\n'/}
 {
   printf "%s -- $flags\n" build/lint/{tests,programs}.cpp
+  echo "build/lint/lm.cpp -- $flags -DSLIMGRAD_VERSION=__FILE__ -DSLIMGRAD_CLI_RANKS"
   echo "build/lint/engine.cpp -- $flags -DSLIMGRAD_DEFINES_THREADS"
   if grep -q simulator/ build/release/compile_commands.json; then
     gpu="-x c++ $flags -isystem $(dirname "$(command -v nvcc)")/../include -include $PWD/tests/simulator/language.hpp"

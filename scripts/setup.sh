@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Shared by the other scripts, which run it from the root of the repository.
 
+# What <slimgrad/lm.hpp> and the slimgrad program need.
+lm_packages=(libicu-dev libcsv-dev libcli11-dev libcurl4-openssl-dev libssl-dev ca-certificates)
+
 apt_install() {
   local as_root=()
   if ((EUID != 0)); then as_root=(sudo); fi

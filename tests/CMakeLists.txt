@@ -1,7 +1,7 @@
 slimgrad_require_doctest()
 
 # Test files share most of their template instantiations, so they build twice as fast in groups as one by one.
-option(SLIMGRAD_GROUP_TESTS "Compile the test files in two groups. Without it, a change to one file rebuilds sooner." ON)
+option(SLIMGRAD_GROUP_TESTS "Compile the test files in three groups. Without it, a change to one file rebuilds sooner." ON)
 
 # The engine is optimised, so the tests' own code need not be. Nor does it need -march, since kernels are chosen at run time.
 set(native "")

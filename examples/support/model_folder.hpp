@@ -63,7 +63,8 @@ class ModelFolder {
     exported["dtype"] = exported["torch_dtype"] = std::same_as<T, slimgrad::bfloat16> ? "bfloat16" : "float32";
     write_json(folder / "config.json", exported);
     for (const char* name : {"generation_config.json", "tokenizer.json", "tokenizer_config.json",
-                             "special_tokens_map.json", "chat_template.jinja", "vocab.json", "merges.txt"}) {
+                             "special_tokens_map.json", "chat_template.jinja", "vocab.json", "merges.txt",
+                             "tokenizer.model", "added_tokens.json", "chat_template.json"}) {
       if (!std::filesystem::exists(path / name)) continue;
       std::filesystem::remove(folder / name);  // It may be read-only, like the one that it was copied from.
       std::filesystem::copy_file(path / name, folder / name);

@@ -26,7 +26,7 @@ forbid() {
 # A folder may include itself and earlier entries. Folders in one entry may not include each other.
 check_layers() {
   local below=(detail/{core,platform,storage,backend,graph,plan,exec})
-  local order=("${below[@]}" detail/distributed "detail/io detail/profile" tensor expr ops optim policy "train nn")
+  local order=("${below[@]}" detail/distributed "detail/io detail/profile" tensor expr ops optim policy "train nn" lm)
   local allowed="" entry folder
   for entry in "${order[@]}"; do
     for folder in $entry; do
@@ -40,6 +40,7 @@ check_layers() {
     folder=${folder#include/slimgrad/}
     [[ $folder == detail/ || "|$allowed" == *"|${folder%/}|"* ]] || fail "$folder has no place in the order"
   done
+  forbid "lm/ may use only the public interface" 'slimgrad/detail/|(slimgrad|sg)::detail' lm none
   forbid "Eigen::internal has spread" 'Eigen::internal' . ./detail/backend/cpu/simd.hpp
   forbid "only platform/ may call the system" '#include <(sys/.*|unistd|fcntl|dlfcn|link|pthread|omp)\.h>' . ./detail/platform/
   forbid "only distributed/ and what follows it may know of ranks" 'ProcessGroup|ShardSpec|process_rank|\branks\b' "${below[@]}" none
@@ -57,11 +58,11 @@ precompile() {
 # The GPU's headers get what nvcc adds to C++ from the simulator. A few large headers are precompiled, and each is used
 # for the headers that include it anyway.
 check_headers() {
-  local hub header gpu="" hubs=(slimgrad/detail/io/header.hpp slimgrad/tensor/tensor.hpp slimgrad/detail/plan/graph.hpp
+  local hub header gpu="" hubs=(slimgrad/lm/{model,tokenizer,detail/settings,detail/errors}.hpp slimgrad/detail/io/header.hpp slimgrad/tensor/tensor.hpp slimgrad/detail/plan/graph.hpp
     slimgrad/detail/backend/cpu.hpp Eigen/Core slimgrad/detail/core/shape.hpp)
   local -A using
   if command -v nvcc >/dev/null; then gpu=$(precompile simulator/language.hpp -Itests -isystem "$(dirname "$(command -v nvcc)")/../include"); fi
-  for hub in "${hubs[@]}"; do using[$hub]=$(precompile "$hub"); done
+  for hub in "${hubs[@]}"; do using[$hub]=$(precompile "$hub" $([[ $hub != */lm/* ]] || echo -DSLIMGRAD_COMPILED -DSLIMGRAD_COMPILED_IO)); done
   while read -r header; do
     if [[ $header == */cuda* || $header == */nccl* ]]; then
       [[ -z $gpu ]] || echo "$gpu -include $header"
@@ -80,7 +81,7 @@ check_headers() {
 check_programs() {
   local using
   using=$(precompile slimgrad/slimgrad.hpp -DSLIMGRAD_COMPILED -DSLIMGRAD_COMPILED_IO)
-  printf '%s\n' examples/*.cpp build/release/tests/programs.d/docs_*.cpp |
+  grep -L slimgrad/lm examples/*.cpp build/release/tests/programs.d/docs_*.cpp |
     xargs -P "$(nproc)" -L 1 "${clang[@]}" $using -Iexamples -fsyntax-only
 }
 
@@ -179,12 +180,13 @@ check_downstream() {
   run_downstream bundled with_headers -DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON -DCMAKE_PREFIX_PATH="$work/bundle" -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON
 
   git init -q -b main "$work/repository"
-  cp -r CMakeLists.txt cmake include src "$work/repository"
+  cp -r CMakeLists.txt cli cmake include src "$work/repository"
   git -C "$work/repository" add .
   git -C "$work/repository" -c user.name=check -c user.email=check@invalid commit -q -m Snapshot
   # This one is built by clang.
   run_downstream fetched with_headers -DSLIMGRAD_URL="file://$work/repository" -DCMAKE_CXX_COMPILER=clang++-19
   run_downstream fetched with_compiled -DSLIMGRAD_DISPATCH=OFF -DSLIMGRAD_ENGINE_FLAGS=-O0
+  run_downstream fetched with_lm
 }
 
 (($# > 0)) || set -- layers headers programs processors misuse link plugins growth races downstream

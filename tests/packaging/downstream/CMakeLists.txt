@@ -14,3 +14,9 @@ target_link_libraries(with_compiled PRIVATE slimgrad::compiled)
 
 add_executable(with_headers main.cpp)
 target_link_libraries(with_headers PRIVATE slimgrad::slimgrad)
+
+if(TARGET slimgrad::lm)
+  add_executable(with_lm lm.cpp)
+  target_link_libraries(with_lm PRIVATE slimgrad::lm)
+  set_target_properties(with_lm PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
+endif()

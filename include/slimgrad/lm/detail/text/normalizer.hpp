@@ -6,6 +6,7 @@
 #include <string_view>
 #include <unicode/bytestream.h>
 #include <unicode/normalizer2.h>
+#include <unicode/uniset.h>
 #include <utility>
 #include <vector>
 
@@ -48,7 +49,7 @@ class Normalizer {
         std::string normalized;
         icu::StringByteSink<std::string> sink(&normalized);
         UErrorCode status = U_ZERO_ERROR;
-        step.form->normalizeUTF8(0, piece_of(text), sink, nullptr, status);
+        icu::FilteredNormalizer2(*step.form, known_letters()).normalizeUTF8(0, piece_of(text), sink, nullptr, status);
         if (failed(status)) fail<ValueError>("Tokenizer: the text cannot be normalised: ", u_errorName(status));
         text = std::move(normalized);
       } else if (!step.from.empty()) {
@@ -61,6 +62,16 @@ class Normalizer {
   }
 
  private:
+  /// `tokenizers` normalises by the tables of Unicode 9, and leaves later characters as they are.
+  static const icu::UnicodeSet& known_letters() {
+    static const icu::UnicodeSet letters = [] {
+      UErrorCode status = U_ZERO_ERROR;
+      icu::UnicodeSet set(u"[:age=9.0:]", status);
+      return *set.freeze();
+    }();
+    return letters;
+  }
+
   /// A Unicode form, or else a replacement, or else a prefix.
   struct Step {
     const icu::Normalizer2* form = nullptr;
