@@ -24,7 +24,7 @@ struct Arguments {
   int threads = 0;
   std::size_t memory = 0;
   sg::lm::LoraOptions lora;
-  bool has_rank = false;
+  bool has_rank = false, shapes_adapters = false;
   sg::lm::FinetuneOptions training;
   sg::lm::GenerateOptions generation;
 
@@ -43,8 +43,11 @@ class CommandLine {
   CommandLine() {
     app_.require_subcommand(1);
     app_.set_version_flag("--version", SLIMGRAD_VERSION);
-    add_finetune();
-    add_training(*add_command("plan", "Says what a step of finetune will need, and why. It reads only config.json."));
+    add_finetune("finetune",
+                 "Trains a model on your data, within a memory budget. Ctrl-C saves, and the same command goes on.");
+    CLI::App& plan =
+        add_finetune("plan", "Says what a step of finetune will need, and why. It reads only config.json.");
+    for (const char* name : {"DATA", "--out"}) plan.get_option(name)->required(false);
     add_data(*add_command("data", "Shows what will be learnt from each record."));
     add_data(*add_command("evaluate", "Gives the mean loss over the tokens that count."))
         .add_option("--batch", given_.training.batch, "Rows at a time")
@@ -75,6 +78,7 @@ class CommandLine {
                                 : given_.optimizer == "adamw8bit" ? sg::lm::Optimizer::AdamW8bit
                                                                   : sg::lm::Optimizer::Adafactor;
     given_.has_rank = has("--lora");
+    given_.shapes_adapters = has("--lora-alpha") || has("--lora-targets") || has("--lora-dropout");
     if (!has("--lora-alpha")) given_.lora.alpha = 2 * static_cast<double>(given_.lora.rank);
     return given_;
   }
@@ -165,10 +169,8 @@ class CommandLine {
         ->check(at_least(0));
   }
 
-  void add_finetune() {
-    CLI::App& command = add_data(*add_command(
-        "finetune",
-        "Trains a model on your data, within a memory budget. Ctrl-C saves, and the same command goes on."));
+  CLI::App& add_finetune(const std::string& name, const std::string& summary) {
+    CLI::App& command = add_data(*add_command(name, summary));
     command.add_option("--out", given_.out, "The folder for the result, its checkpoint and its report")->required();
     add_training(command);
     command.add_flag("--resume", given_.training.extend,
@@ -188,6 +190,7 @@ class CommandLine {
     command.add_option("--samples", given_.samples, "Without --prompt, how many records to try before and after")
         ->check(at_least(0))
         ->capture_default_str();
+    return command;
   }
 
   void add_generate() {

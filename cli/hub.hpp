@@ -44,7 +44,7 @@ class HubModel {
     // What says that the cache is complete comes last.
     for (const char* file : {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
                              "chat_template.jinja", "chat_template.json", "tokenizer.model", "tokenizer.json"}) {
-      if (need >= Need::Tokenizer) get(file);
+      if (is_adapter || need >= Need::Tokenizer) get(file);
     }
     if (is_adapter) require("adapter_model.safetensors");
     if (need == Need::Weights && !is_adapter && !get("model.safetensors")) {
@@ -136,7 +136,7 @@ class HubModel {
 inline void fetch(const std::string& model, const std::string& other_base, Need need) {
   if (lm::is_hub_name(model)) HubModel(model).fetch(need);
   const auto named = lm::base_named_by(lm::locate(model));
-  const std::string base = named && !other_base.empty() ? other_base : named.value_or("");
+  const std::string base = !named ? "" : other_base.empty() ? named->place : other_base;
   if (lm::is_hub_name(base)) HubModel(base).fetch(need);
 }
 

@@ -111,8 +111,8 @@ template <sg::Real T, sg::Device D>
 void export_model(const Arguments& given) {
   const auto model =
       sg::lm::load<T, D>(given.model, {.weights = sg::lm::Weights::Lazy, .scratch = given.scratch, .base = given.base});
-  if (Path(given.out).extension() != ".gguf" && lm::exists_at(Path(given.out) / "config.json"))
-    fail<sg::ValueError>("'", given.out, "' has a model already; choose another --out");
+  if (lm::exists_at(lm::names_gguf(given.out) ? Path(given.out) : Path(given.out) / "config.json"))
+    fail<sg::ValueError>("'", given.out, "' has a model already; remove it, or choose another --out");
   limit_tensors<D>(given.memory);
   sg::lm::save(model, given.out, {.merge = true, .quantize = given.format()});
   note("Wrote " + given.out);

@@ -86,7 +86,16 @@ int run(const Arguments& given) {
 int main(int argc, char** argv) try {
   int status = 0;
   const std::optional<cli::Arguments> given = cli::CommandLine().parse(argc, argv, status);
-  return given ? cli::run(*given) : status;
+  if (!given) return status;
+  status = cli::run(*given);
+  if (given->memory > 0 && given->device == "cpu" && cli::peak_mebibytes() > cli::mebibytes(given->memory))
+    cli::note("warning: the peak was " + cli::fixed(cli::peak_mebibytes(), 0) +
+              " MiB, which is over --memory. A budget cannot limit the reading of the tokenizer.");
+  return status;
+} catch (const slimgrad::NonFiniteError& error) {
+  const std::string said = error.what();
+  cli::note("error: " + said.substr(0, said.find(';')) + ". If this is training, try a lower --lr, in another --out.");
+  return 1;
 } catch (const std::exception& error) {
   cli::note(std::string("error: ") + error.what());
   return 1;

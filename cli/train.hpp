@@ -17,6 +17,9 @@ namespace cli {
 inline sg::lm::LoadOptions load_options(const Arguments& given, const lm::Source& source) {
   if (given.lora.rank == 0 && given.format())
     fail<sg::ValueError>("--quantize is for frozen weights, so it needs --lora above 0");
+  if (given.shapes_adapters && (given.lora.rank == 0 || !source.adapter.empty()))
+    fail<sg::ValueError>(
+        "--lora-alpha, --lora-dropout and --lora-targets are for new adapters, and this run makes none");
   // An adapter's folder goes on with its own.
   const bool adds = given.lora.rank > 0 && (source.adapter.empty() || given.has_rank);
   return {.lora = adds ? std::optional(given.lora) : std::nullopt,
@@ -112,7 +115,12 @@ class Finetuning {
  private:
   static sg::lm::Model<T, D> load(const Arguments& given, const lm::Source& source) {
     const Path out = given.out;
-    if (out.extension() == ".gguf")
+    const std::string from_data = std::filesystem::relative(std::filesystem::absolute(out), given.data);
+    if (!from_data.starts_with(".."))
+      fail<sg::ValueError>("--out is inside DATA, where a later run would read it as data; choose another");
+    if (given.training.extend && !lm::exists_at(out / "checkpoint" / "state"))
+      note("There is no checkpoint in " + given.out + " yet, so this run starts from the beginning.");
+    if (lm::names_gguf(out))
       fail<sg::ValueError>("--out must be a folder; slimgrad export then makes a GGUF file from it");
     lm::check_export_folder(out, source, given.lora.rank > 0);
     if (lm::is_same_file(out, source.adapter))

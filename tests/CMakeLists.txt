@@ -123,7 +123,8 @@ if(NOT SLIMGRAD_NVCC)
   slimgrad_add_program(gguf_copy EXCLUDE_FROM_ALL io/gguf_copy.cpp)
 
   set(run_skipped $<TARGET_FILE:suite> --no-skip)
-  slimgrad_add_ranks_test(two_ranks 2 ${run_skipped} --test-suite=ranks)
+  # Under the sanitizers the long comparisons of training take minutes, and the other two files train as well.
+  slimgrad_add_ranks_test(two_ranks 2 ${run_skipped} --test-suite=ranks --source-file-exclude=$<IF:$<CONFIG:Sanitize>,*/training_ranks*,none>)
   slimgrad_add_ranks_test(three_ranks_over_tcp 3 ${run_skipped} --test-suite=ranks)
   set_property(TEST three_ranks_over_tcp APPEND PROPERTY ENVIRONMENT OMPI_MCA_btl=self,tcp)
   slimgrad_add_ranks_test(a_rank_leaves 2 ${run_skipped} "--test-case=a rank leaves")

@@ -80,20 +80,25 @@ class Program(unittest.TestCase):
             self.assertEqual([path.name for path in out.rglob("*.safetensors")], ["adapter_model.safetensors" if rank else "model.safetensors"])
             self.assertEqual((out / "chat_template.jinja").read_text(), (MODEL / "chat_template.jinja").read_text())
         self.assertEqual(json.loads((self.folder / "adafactor/adapter_config.json").read_text())["base_model_name_or_path"], "base")
-        self.run_program("export", "adafactor", "--out", "merged")
+        self.run_program("export", "adafactor", "--out", "merged", "--memory", "128M")
+        self.refused("a run with another model", "finetune", "merged", CHATS, "--out", "adafactor", "--optimizer", "adafactor", "--lr", 0.02)
+        self.run_program("finetune", "adafactor", CHATS, "--out", "again", "--steps", 1)
+        self.assertEqual(json.loads((self.folder / "again/adapter_config.json").read_text())["base_model_name_or_path"], "base")
         self.run_program("export", "adafactor", "--out", "tuned.gguf", "--quantize", "q8_0")
         for model in ("adafactor", "adamw8bit", "merged", "tuned.gguf"):
-            self.assertEqual(self.run_program("generate", model, "--prompt", QUESTION), "Her name is Mat.\n")
+            self.assertEqual(self.run_program("generate", model, "--prompt", QUESTION, "--memory", "128M"), "Her name is Mat.\n")
+            self.assertEqual(self.errors, "")
         self.assertEqual(self.lines("data", "tuned.gguf", CHATS), EXPECTED["records"])
         self.assertLess(self.lines("finetune", "tuned.gguf", CHATS, "--out", "more", "--epochs", 1)[0]["loss"], 1)
+        self.refused("has a model already", "export", "adafactor", "--out", "tuned.gguf")
         self.refused("of another model", "export", "adafactor", "--out", "more")
         self.refused("has a model already", "finetune", "base", CHATS, "--out", "merged", "--lora", 0)
 
     def test_a_run_goes_on_bit_for_bit_after_a_signal_a_kill_or_a_full_disk(self):
-        command = ["finetune", MODEL, CHATS, "--steps", 40, *RUN[2:]]
+        command = ["finetune", MODEL, CHATS, "--steps", 300, *RUN[2:]]
         losses = {line["step"]: line["loss"] for line in self.lines(*command, "--out", "whole")}
         command += ["--out", "broken", "--save-every", 1]
-        dice, done = random.Random(0), 0
+        dice, done, stopped = random.Random(0), 0, []
         for number in (signal.SIGINT, *[signal.SIGKILL] * 4):
             process = self.start(*command, "--json")
             first = process.stdout.readline()
@@ -106,20 +111,20 @@ class Program(unittest.TestCase):
                 done = step["step"]
             self.assertIn(process.wait(), (0, 130, -number))
             process.communicate()
-            if number == signal.SIGINT and done < 40:
-                self.assertEqual(process.returncode, 130)
+            stopped += [process.returncode] if done < 300 else []
+        self.assertEqual(stopped[:2], [130, -signal.SIGKILL])
 
         def fill_disk():
             signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
             resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 
         self.refused("too large", *command, preexec_fn=fill_disk)
-        self.run_program(*command)
+        self.run_program(*command[:-2])
         self.assertEqual(self.adapter("broken"), self.adapter("whole"))
         self.refused("another seed", *command, "--seed", 1)
-        longer = [50 if each == 40 else each for each in command]
+        longer = [310 if each == 300 else each for each in command]
         self.refused("--resume", *longer)
-        self.assertEqual([line["step"] for line in self.lines(*longer, "--resume")], list(range(41, 51)))
+        self.assertEqual([line["step"] for line in self.lines(*longer, "--resume")], list(range(301, 311)))
         self.assertNotEqual(self.lines("finetune", MODEL, CHATS, *RUN, "--out", "other", "--seed", 3)[0]["loss"], losses[1])
 
     def test_the_peak_stays_under_any_budget_and_the_numbers_stay_the_same(self):
@@ -150,6 +155,9 @@ class Program(unittest.TestCase):
         self.refused("--batch", "plan", MODEL, "--batch", 0, status=2)
         self.refused("'nothing.jsonl' is no file", "data", MODEL, "nothing.jsonl")
         self.refused("HF_HUB_OFFLINE", "plan", "someone/model")
+        self.refused("are for new adapters", "plan", MODEL, CHATS, "--out", "x", "--lora", 0, "--lora-alpha", 4)
+        self.refused("the program itself takes", "evaluate", MODEL, CHATS, "--memory", "5M")
+        self.refused("validation data counts", "finetune", MODEL, MODEL / "chat_template.jinja", "--out", "x", "--context", 4, "--validation", CHATS)
 
     def test_a_download_is_checked_resumed_and_cached(self):
         hub = MockHub("someone/model", MODEL, "secret")

@@ -99,6 +99,27 @@ TEST_CASE("a text is its tokens between the start and the end token, in a file, 
         Records{records_in("a.txt", "First").at(0), plain[0]});
 }
 
+TEST_CASE("a row is never taken for the header, nor a table or a README for text to learn") {
+  CHECK(records_in("a.csv", "text\nFirst\nI like video, text, and audio\nLast").size() == 3);
+  CHECK(records_in("a.csv", "text\nI like video, text, and audio\nLast").size() == 2);
+  CHECK(records_in("a.csv", "question,answer\nWhich?,int; text; blob\nA table?,\"Yes\n| Input | Output |\n\"").size() ==
+        2);
+  const Records pair =
+      records_in("a.jsonl", R"({"system_prompt": "Be brief", "question": "Price?", "response": 1.50})");
+  CHECK(records_in("a.csv", "Text\n\nsystem,prompt,completion\nBe brief,Price?,1.50") == pair);
+  CHECK(records_in("a.txt", as_utf16("system\tprompt\tcompletion\r\nBe brief\tPrice?\t1.50\r\n", false)) == pair);
+  CHECK_FAILS(FileError, "no field 'inputs'",
+              records_in("a.json", R"({"instruction": "a", "input": "b", "output": "c"})",
+                         {{"instruction", "inputs", "output"}}));
+
+  const LmFolder folder;
+  folder.write("a.jsonl", R"({"text": "a"})");
+  folder.write("README.md", "About the data");
+  CHECK(lm::read_dataset(folder.path, chat_tokenizer()).size() == 1);
+  folder.write("notes.txt", "To do");
+  CHECK_FAILS(FileError, "notes.txt' is plain text", lm::read_dataset(folder.path, chat_tokenizer()));
+}
+
 TEST_CASE("a long text file is read in pieces that have the tokens of the whole" * doctest::skip(sanitized)) {
   std::string text;
   for (int i = 0; text.size() < 270'000; ++i) text += "Her name is " + std::to_string(i) + ".\n";
@@ -126,6 +147,17 @@ TEST_CASE("answers are found in templates that rewrite earlier turns, and with n
   const lm::Tokenizer rewriting(folder.path);
   CHECK(marked(records_of(lm::read_dataset(file, rewriting)).at(0), rewriting) ==
         "u\nA<|end|>a\n[B<|end|>]u\nB<|end|>a\nC<|end|>u\nD<|end|>a\n[think y|E<|end|>]");
+
+  folder.write("chat_template.jinja",
+               "{% for m in messages %}{{ m.role[0] }}\n{{ m.tool_calls[0] ~ '</s>' if m.tool_calls else m.content ~ "
+               "'<|end|>' }}\n"
+               "{% endfor %}{{ 'a\n' if add_generation_prompt }}");
+  const lm::Tokenizer calling(folder.path);
+  const std::filesystem::path calls = folder.write(
+      "c.jsonl", R"({"messages": [{"role": "user", "content": "A"}, {"role": "assistant", "tool_calls": ["f"]},
+      {"role": "tool", "content": "7"}, {"role": "assistant", "content": "B"}]})");
+  CHECK(marked(records_of(lm::read_dataset(calls, calling)).at(0), calling) ==
+        "u\nA<|end|>\na\n[f</s>]\nt\n7<|end|>\na\n[B<|end|>]\n");
 
   std::filesystem::remove(folder.path / "chat_template.jinja");
   const lm::Tokenizer bare(folder.path);

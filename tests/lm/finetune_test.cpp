@@ -5,7 +5,7 @@ TEST_CASE("finetune gives the losses of transformers with PEFT, wherever the wei
   const LmFolder folder;
   const auto train = [&](lm::FinetuneOptions options, std::optional<lm::Weights> weights = std::nullopt) {
     auto model = lm::load<float, Device>(lm_file("chat/adapter"), {.weights = weights, .base = lm_file("chat")});
-    options.steps = on_gpu || sanitized ? 3 : 12;
+    options.steps = sanitized ? 3 : 12;
     options.batch = 3;
     options.context = 48;
     options.lr = 0.01;
@@ -21,7 +21,7 @@ TEST_CASE("finetune gives the losses of transformers with PEFT, wherever the wei
   Values expected = lm_json("chat/expected.json").at("losses").get<Values>();
   expected.resize(losses.size());
   CHECK(difference(losses, expected, 1e-5) == "");
-  if (on_gpu) return;
+
   CHECK(difference(train({.micro_batch = 1}), expected, 1e-5) == "");
 
   const std::filesystem::path file = folder.path / "run" / "state";

@@ -185,8 +185,7 @@ check_downstream() {
   git -C "$work/repository" -c user.name=check -c user.email=check@invalid commit -q -m Snapshot
   # This one is built by clang.
   run_downstream fetched with_headers -DSLIMGRAD_URL="file://$work/repository" -DCMAKE_CXX_COMPILER=clang++-19
-  run_downstream fetched with_compiled -DSLIMGRAD_DISPATCH=OFF -DSLIMGRAD_ENGINE_FLAGS=-O0
-  run_downstream fetched with_lm
+  run_downstream fetched with_lm -DSLIMGRAD_DISPATCH=OFF -DSLIMGRAD_ENGINE_FLAGS=-O0
 }
 
 (($# > 0)) || set -- layers headers programs processors misuse link plugins growth races downstream

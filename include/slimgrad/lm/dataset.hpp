@@ -112,7 +112,7 @@ class Dataset {
   }
 
   [[nodiscard]] Record chat_record(const detail::Content& content) const {
-    const detail::ChatLabeler chat(tokenizer_, content);
+    detail::ChatLabeler chat(tokenizer_, content);
     Tokens labels(chat.ids.size(), no_label);
     for (std::size_t i = content.first_counted; i < content.messages.size(); ++i) {
       // OpenAI's files give an answer that is not to be learnt a weight of 0.

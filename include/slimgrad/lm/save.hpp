@@ -19,7 +19,9 @@ struct SaveOptions {
 template <Real T, Device D>
 void save(const Model<T, D>& model, const std::filesystem::path& path, const SaveOptions& options = {}) {
   detail::Exporter exporter(inside(model));
-  if (path.extension() == ".gguf") return exporter.write_gguf(path, options.quantize);
+  if (detail::names_gguf(path) && path.extension() != ".gguf")
+    detail::fail<ValueError>("save: write the ending of '", path.string(), "' as .gguf");
+  if (detail::names_gguf(path)) return exporter.write_gguf(path, options.quantize);
   if (options.quantize)
     detail::fail<ValueError>("save: only a GGUF file can be quantised, so the path must end in .gguf");
   inside(model).adapters && !options.merge ? exporter.write_adapter(path) : exporter.write_folder(path);

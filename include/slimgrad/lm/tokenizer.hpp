@@ -45,7 +45,8 @@ class Tokenizer {
  public:
   static constexpr std::size_t most_bytes = 32 << 20;  ///< Of one text.
 
-  /// From a model's folder, a tokenizer.json, a GGUF file, or the name of a model in the Hugging Face cache.
+  /// From a folder that has a tokenizer.json, that file itself, a GGUF file, or the name of a model in the Hugging Face
+  /// cache.
   explicit Tokenizer(const std::filesystem::path& path) : Tokenizer(detail::tokenizer_files_at(detail::locate(path))) {}
 
   explicit Tokenizer(const detail::TokenizerFiles& files) : shared_(std::make_shared<const Shared>(files)) {}

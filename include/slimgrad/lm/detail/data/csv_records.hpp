@@ -89,27 +89,57 @@ inline bool is_blank(const Cells& cells, std::size_t from = 0) {
                                              [](const std::string& cell) { return trimmed(cell).empty(); });
 }
 
-/// The header is the row, among the first, that fits a layout and has the most cells.
-inline CsvFormat find_header(const TextFile& file, const std::vector<std::string>& chosen) {
+/// A line read as a header.
+struct Header {
+  CsvFormat format;
+  bool fits = false;
+  bool is_text = false;  // It fits only by a column `text`, which a title or a sentence might too.
+};
+
+/// With the separator that fits a layout, or else any, and gives the most cells.
+inline Header as_header(const std::string& line, std::uint32_t number, const std::vector<std::string>& chosen) {
   constexpr char whole_lines = '\0';  // No text has it, so there is one column.
-  CsvFormat best, widest;
+  Header best;
+  for (const char separator : {whole_lines, ',', ';', '\t', '|'}) {
+    CsvFormat format{separator, true, {}, number};
+    format.columns = CsvParser::parse(format, line).value_or(Cells());
+    format.trims = CsvParser::parse({separator}, line) != format.columns;
+    Fields fields(Value(format.columns, std::vector(format.columns.size(), Value(true))));
+    fields.keep_only(chosen);
+    const std::vector<Layout> layouts = layouts_of(fields, chosen);
+    if (std::pair(!layouts.empty(), format.columns.size()) > std::pair(best.fits, best.format.columns.size()))
+      best = {format, !layouts.empty(), layouts.size() == 1 && layouts[0].answer == "text"};
+  }
+  return best;
+}
+
+/// Whether a file of any name starts with a header, as a spreadsheet's "Unicode Text" does.
+inline bool looks_like_table(const TextFile& file, const std::vector<std::string>& chosen) {
+  TextFile::Reader reader(file);
+  std::string line;
+  while (reader.peek() >= 0 && reader.peek() != '\n' && line.size() < 1024) line += static_cast<char>(reader.get());
+  const Header header = as_header(line, 1, chosen);
+  return reader.peek() == '\n' && header.fits && header.format.columns.size() > 1 &&
+         (!header.is_text || header.format.separator == '\t');
+}
+
+/// The header is the first of the first 20 rows that fits a layout.
+inline CsvFormat find_header(const TextFile& file, const std::vector<std::string>& chosen) {
+  Header found;
+  CsvFormat widest;
   TextFile::Reader reader(file);
   for (int seen = 0; seen < 20 && reader.peek() >= 0;) {
     const Extent start = reader.here();
     const std::string line = take_line(reader, start);
-    seen += trimmed(line).empty() ? 0 : 1;
-    for (const char separator : {whole_lines, ',', ';', '\t', '|'}) {
-      CsvFormat format{separator, true, {}, start.line};
-      format.columns = CsvParser::parse(format, line).value_or(Cells());
-      format.trims = CsvParser::parse({separator}, line) != format.columns;
-      if (widest.columns.size() < 2 && format.columns.size() > widest.columns.size()) widest = format;
-      if (format.columns.size() <= best.columns.size()) continue;
-      Fields fields(Value(format.columns, std::vector(format.columns.size(), Value(true))));
-      fields.keep_only(chosen);
-      if (!layouts_of(fields, chosen).empty()) best = format;
-    }
+    if (line.find_first_not_of(" \t\n,;") == std::string::npos) continue;
+    ++seen;
+    const Header header = as_header(line, start.line, chosen);
+    if (header.fits && !header.is_text) return header.format;
+    if (found.fits) break;
+    found = header;
+    if (widest.columns.size() < 2 && header.format.columns.size() > widest.columns.size()) widest = header.format;
   }
-  if (!best.columns.empty()) return best;
+  if (found.fits) return found.format;
   file.refuse(std::max(widest.header_line, 1U),
               "the columns are " + (widest.columns.empty() ? "none" : listed(widest.columns)) +
                   ", which fit no layout. A header needs 'text', 'messages', 'prompt' and 'completion', or "

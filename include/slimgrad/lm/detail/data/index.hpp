@@ -32,8 +32,12 @@ class RecordIndex {
   RecordIndex(const Path& path, std::vector<std::string> fields, const std::function<void(const Content&)>& check)
       : fields_(std::move(fields)) {
     if (!exists_at(path)) fail<FileError>("'", path.string(), "' is no file or folder");
-    for (const Path& file : std::filesystem::is_directory(path) ? files_in(path) : std::vector{path})
-      add_file(file, check);
+    for (const Path& file : std::filesystem::is_directory(path) ? files_in(path) : std::vector{path}) {
+      const TextFile text(file);
+      sources_.push_back({text, syntax_of(text)});
+    }
+    keep_one_kind();
+    for (current_ = 0; current_ < sources_.size(); ++current_) add_file(sources_[current_], check);
     if (entries.empty()) fail<FileError>("'", path.string(), "' has no records");
     entries.shrink_to_fit();
   }
@@ -78,22 +82,37 @@ class RecordIndex {
     fail<FileError>("'", error.path1().string(), "' cannot be read: ", error.code().message());
   }
 
-  static Syntax syntax_of(const TextFile& file) {
+  [[nodiscard]] Syntax syntax_of(const TextFile& file) const {
     const std::string ending = lower_case(file.path.extension().string());
     if (ending == ".csv" || ending == ".tsv") return Syntax::Table;
-    return ending == ".jsonl" || ending == ".json" || ending == ".ndjson" || looks_like_json(file) ? Syntax::Records
-                                                                                                   : Syntax::Text;
+    if (ending == ".jsonl" || ending == ".json" || ending == ".ndjson" || looks_like_json(file)) return Syntax::Records;
+    return looks_like_table(file, fields_) ? Syntax::Table : Syntax::Text;
   }
 
-  void add_file(const Path& path, const std::function<void(const Content&)>& check) {
-    const TextFile file(path);
-    DataFile& source = sources_.emplace_back(DataFile{file, syntax_of(file)});
+  /// Plain text beside files of records is usually about them, and not meant to be learnt.
+  void keep_one_kind() {
+    const auto is_text = [](const DataFile& each) { return each.syntax == Syntax::Text; };
+    if (std::ranges::all_of(sources_, is_text)) return;
+    std::erase_if(sources_, [&](const DataFile& each) {
+      const std::string stem = lower_case(each.file.path.stem().string());
+      return is_text(each) && (stem == "readme" || stem == "license" || stem == "licence");
+    });
+    if (const auto text = std::ranges::find_if(sources_, is_text); text != sources_.end())
+      fail<FileError>("'", text->file.name,
+                      "' is plain text, in a folder with files of records. Move it away, or make it a record with the "
+                      "field 'text'");
+  }
+
+  void add_file(DataFile& source, const std::function<void(const Content&)>& check) {
+    const TextFile& file = source.file;
     std::uint32_t line = 1;
     const auto add = [&](const Extent& extent, const Value& record) {
       const Content content = content_of(record, fields_);
       if (content.messages.empty() && trimmed(content.text).empty()) return;
       check(content);
-      add_entry({extent}, content.messages.empty() ? content.text : jinja::as_text(Value(content.messages)));
+      add_entry({extent}, content.messages.empty()
+                              ? content.text
+                              : jinja::as_text(Value(content.messages)) + jinja::as_text(content.tools));
     };
     try {
       if (source.syntax == Syntax::Text) return add_text(file);
@@ -130,7 +149,7 @@ class RecordIndex {
   }
 
   void add_entry(IndexEntry entry, const std::string& text) {
-    entry.file = static_cast<std::uint32_t>(sources_.size() - 1);
+    entry.file = current_;
     entries.push_back(entry);
     for (std::size_t i = 0; i <= text.size(); ++i)
       digest = (digest ^ static_cast<unsigned char>(text[i])) * 0x100000001B3;
@@ -138,6 +157,7 @@ class RecordIndex {
 
   std::vector<std::string> fields_;
   std::vector<DataFile> sources_;
+  std::uint32_t current_ = 0;  // The file that is being indexed.
 };
 
 }  // namespace slimgrad::lm::detail

@@ -35,6 +35,8 @@ class Fields {
 
   static std::string plain(std::string_view name) { return lower_case(trimmed(name)); }
 
+  [[nodiscard]] bool lists(const std::string& name) const { return std::ranges::count(names_, plain(name)) > 0; }
+
   /// Only the `wanted` ones, if any are named.
   void keep_only(const std::vector<std::string>& wanted) {
     for (std::string& name : names_) {
@@ -53,12 +55,12 @@ class Fields {
   [[nodiscard]] bool has(std::string_view name) const { return !(*this)[name].is_missing(); }
   [[nodiscard]] const std::vector<std::string>& given_names() const { return record_.keys(); }
 
-  /// A number counts as its digits, as it would in a CSV file.
+  /// A number counts as it is written, as it would in a CSV file.
   [[nodiscard]] std::string text(std::string_view name) const {
     const Value value = (*this)[name];
     if (value.is_missing()) return "";
     if (!value.is(Kind::String) && !value.is_number()) fail<ValueError>("'", name, "' must be a string");
-    return jinja::as_text(value);
+    return value.is(Kind::Float) && !value.spelling().empty() ? value.spelling() : jinja::as_text(value);
   }
 
  private:
@@ -100,10 +102,10 @@ inline Value message_of(const Value& given, std::size_t number) {
   if (!given.is(Kind::Dict)) fail<ValueError>("message ", number, " is not an object");
   const Fields fields(given);
   std::string role = Fields::plain(fields.text(fields.has("role") ? "role" : "from"));
-  role = role == "human"                                                          ? "user"
-         : role == "gpt" || role == "model" || role == "bot" || role == "chatgpt" ? "assistant"
-         : role == "observation"                                                  ? "tool"
-                                                                                  : role;
+  constexpr std::pair<std::string_view, const char*> synonyms[] = {
+      {"human", "user"},    {"gpt", "assistant"},           {"chatgpt", "assistant"}, {"model", "assistant"},
+      {"bot", "assistant"}, {"function_call", "assistant"}, {"observation", "tool"}};
+  for (const auto& [other, usual] : synonyms) role = role == other ? usual : role;
   const std::vector<std::string> roles{"system", "user", "assistant", "tool", "developer", "ipython"};
   if (std::ranges::count(roles, role) == 0)
     fail<ValueError>("message ", number, " has the role '", role.substr(0, 40), "', which must be one of ",
@@ -133,8 +135,10 @@ inline Value message_of(const Value& given, std::size_t number) {
 }
 
 /// A CSV file holds a list as its JSON.
-inline Value as_structure(const Value& field) {
+inline Value as_structure(const Value& field, std::string_view name) try {
   return field.is(Kind::String) && field ? jinja::parse_json(field.text()) : field;
+} catch (const ValueError& error) {
+  fail<ValueError>("'", name, "' must be a list, or the JSON of one, but ", error.what());
 }
 
 inline void append_messages(const Value& list, std::string_view name, std::vector<Value>& messages) {
@@ -145,6 +149,10 @@ inline void append_messages(const Value& list, std::string_view name, std::vecto
 inline Content content_of(const Value& record, const std::vector<std::string>& chosen) {
   if (!record.is(Kind::Dict)) fail<ValueError>("a record must be an object, such as {\"text\": \"...\"}");
   Fields fields(record);
+  for (const std::string& name : chosen) {
+    if (!fields.lists(name))
+      fail<ValueError>("there is no field '", name, "'; the fields are ", listed(fields.given_names()));
+  }
   fields.keep_only(chosen);
   const std::vector<Layout> layouts = layouts_of(fields, chosen);
   if (layouts.size() != 1) {
@@ -155,16 +163,18 @@ inline Content content_of(const Value& record, const std::vector<std::string>& c
                      "the option fields names the ones to use");
   }
   const auto& [prompt, answer] = layouts[0];
-  Content content{.tools = as_structure(fields["tools"])};
+
   const bool is_list =
       fields[answer].is(Kind::List) || (prompt.empty() && (answer == "messages" || answer.starts_with("conversation")));
   if (prompt.empty() && !is_list) return {.text = fields.text(answer)};
 
+  Content content{.tools = as_structure(fields["tools"], "tools")};
   std::vector<Value>& messages = content.messages;
   const auto say = [&](const char* role, const std::string& text) { messages.push_back(value_of({role, text})); };
-  if (!fields.text("system").empty()) say("system", fields.text("system"));
-  const Value history = as_structure(fields["history"]);
-  for (std::size_t i = 0; !prompt.empty() && history && i < history.items().size(); ++i) {
+  const std::string system = fields.text(fields.has("system") ? "system" : "system_prompt");
+  if (!system.empty()) say("system", system);
+  const Value history = prompt.empty() ? Value() : as_structure(fields["history"], "history");
+  for (std::size_t i = 0; history && i < history.items().size(); ++i) {
     const Value& turn = history.items()[i];
     if (!turn.is(Kind::List) || turn.items().size() != 2)
       fail<ValueError>("'history' must be a list of pairs of a question and its answer");
@@ -179,8 +189,9 @@ inline Content content_of(const Value& record, const std::vector<std::string>& c
     say("user", fields.text(prompt) + (addition.empty() ? "" : "\n\n" + addition));
     content.is_pair = !is_list;
   }
-  is_list ? append_messages(as_structure(fields[answer]), answer, messages) : say("assistant", fields.text(answer));
-  if (messages.size() > 1 && messages[0]["role"] == messages[1]["role"] && !fields.text("system").empty())
+  is_list ? append_messages(as_structure(fields[answer], answer), answer, messages)
+          : say("assistant", fields.text(answer));
+  if (messages.size() > 1 && messages[0]["role"] == messages[1]["role"] && !system.empty())
     messages.erase(messages.begin());
   if (messages.size() > 1000) fail<ValueError>("there are ", messages.size(), " messages but the limit is 1000");
   const auto is_answer = [](const Value& message) {

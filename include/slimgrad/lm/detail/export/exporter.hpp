@@ -43,7 +43,7 @@ class Exporter {
     }
     Json config = model_.adapters.json;
     config["base_model_name_or_path"] = source_.name;
-    if (Path(source_.name).is_relative() && exists_at(source_.name))
+    if (source_.has_relative_name)
       options.metadata[base_path_key] = std::filesystem::relative(source_.base, folder).string();
     io::save(parts, folder / "adapter_model.safetensors", options);
     write_tokenizer_files(folder, source_);

@@ -17,6 +17,8 @@ inline bool is_same_file(const Path& a, const Path& b) {
   return std::filesystem::equivalent(a, b, ignored);
 }
 
+inline bool names_gguf(const Path& path) { return lower_case(path.extension().string()) == ".gguf"; }
+
 inline void make_folder(const Path& folder) {
   std::error_code error;
   if (!folder.empty() && !std::filesystem::create_directories(folder, error) && error)
@@ -65,9 +67,11 @@ inline void write_tokenizer_files(const Path& folder, const Source& source) {
   for (const char* name :
        {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json",
         "vocab.json", "merges.txt", "chat_template.jinja", "chat_template.json"}) {
-    std::error_code ignored;
-    exists_at(from / name) ? write_file(folder / name, read_file(from / name))
-                           : void(std::filesystem::remove(folder / name, ignored));
+    // One from elsewhere would be mixed with this tokenizer's.
+    if (!exists_at(from / name) && exists_at(folder / name) && std::string_view(name).starts_with("chat_template"))
+      fail<ValueError>("'", folder.string(), "' has the ", name,
+                       " of another model; remove it, or choose another folder");
+    if (exists_at(from / name)) write_file(folder / name, read_file(from / name));
   }
   const Path more = "additional_chat_templates";
   if (!exists_at(from / more)) return;

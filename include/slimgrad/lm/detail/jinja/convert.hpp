@@ -26,7 +26,7 @@ class ValueBuilder final : public nlohmann::json_sax<nlohmann::json> {
     return add(std::in_range<std::int64_t>(number) ? Value(static_cast<std::int64_t>(number))
                                                    : Value(static_cast<double>(number)));
   }
-  bool number_float(number_float_t number, const string_t& /*text*/) override { return add(Value(number)); }
+  bool number_float(number_float_t number, const string_t& text) override { return add(Value::spelt(number, text)); }
   bool string(string_t& text) override { return add(Value(std::move(text))); }
   bool binary(binary_t& /*bytes*/) override { return false; }
   bool start_object(std::size_t /*size*/) override { return open(); }

@@ -99,7 +99,7 @@ inline Value filtered(std::string_view name, const Value& value, const Arguments
   if (name == "dictsort") {
     auto entries = value.sorted_entries();
     for (auto& [key, item] : entries) item = Value(std::vector{Value(key), item}), key = lower_case(key);
-    std::stable_sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+    std::sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
     for (const auto& entry : entries) steps.charge(512), items.push_back(entry.second);
     return Value(std::move(items));
   }

@@ -47,6 +47,15 @@ class Value {
   Value(std::vector<std::string> keys, std::vector<Value> items, Kind kind = Kind::Dict)
       : Value(kind, {.keys = std::move(keys), .items = std::move(items)}) {}
 
+  /// A float from a file, which remembers how it was written.
+  static Value spelt(double real, std::string text) {
+    Value value(Kind::Float, {.text = std::move(text)});
+    value.real_ = real;
+    return value;
+  }
+
+  [[nodiscard]] std::string spelling() const { return body_ ? body_->text : ""; }
+
   static Value none() {
     Value value;
     value.kind_ = Kind::None;
@@ -113,7 +122,7 @@ class Value {
   [[nodiscard]] std::vector<std::pair<std::string, Value>> sorted_entries() const {
     std::vector<std::pair<std::string, Value>> entries;
     for (std::size_t i = 0; i < keys().size(); ++i) entries.emplace_back(keys()[i], items()[i]);
-    std::stable_sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+    std::sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
     return entries;
   }
 

@@ -39,6 +39,8 @@ inline std::string last_part(const std::string& name) { return name.substr(name.
 /// `projections` are the names of all that the decoder has.
 inline Adapters new_adapters(const LoraOptions& options, const std::vector<std::string>& projections,
                              const Source& source) {
+  if (options.alpha == 0 || options.dropout == 1)
+    fail<ValueError>("adapters with an alpha of 0 or a dropout of 1 would learn nothing");
   const Names names = transformers_names(source.config);
   std::set<std::string> targets(options.targets.begin(), options.targets.end());
   std::set<std::string> known;
@@ -79,6 +81,11 @@ inline std::vector<std::pair<std::string, std::string>> embedding_adapter_names(
           {words + ".lora_embedding_B", words + ".lora_A.weight"}};
 }
 
+/// Gemma 3's adapters may also be on its vision tower, which text never reaches.
+inline bool is_for_images(const std::string& name) {
+  return name.find("vision_tower.") != std::string::npos || name.find("multi_modal_projector.") != std::string::npos;
+}
+
 /// What a tensor of an adapter's file is called in the decoder.
 inline std::string decoder_name(std::string name, const Config& config) {
   for (const char* extra : {"base_model.model.", "language_model.", "base_layer."}) name = replaced(name, extra, "", 1);
@@ -106,6 +113,7 @@ inline Adapters stored_adapters(const Source& source) {
     fail<FileError>("'", source.adapter.string(), "' has no adapter_model.safetensors");
   for (const auto& [stored, shape] : io::read_shapes(source.adapter / "adapter_model.safetensors")) {
     const std::string name = decoder_name(stored, source.config);
+    if (is_for_images(name)) continue;
     const std::size_t end = name.find(".lora_");
     if (end == std::string::npos) adapters.whole.insert(name);
     if (!name.ends_with(".lora_A.weight") || shape.rank() != 2) continue;
@@ -144,7 +152,7 @@ struct Parts {
 template <Real T, Device D>
 void load_adapters(Decoder<T, D>& decoder, const Adapters& adapters, const Source& source) {
   const Path file = source.adapter / "adapter_model.safetensors";
-  io::LoadOptions options{.leave = {"*"}};
+  io::LoadOptions options{.ignore = {"vision_tower.*", "multi_modal_projector.*"}, .leave = {"*"}};
   for (const auto& [stored, shape] : io::read_shapes(file)) {
     const std::string name = decoder_name(stored, decoder.config);
     options.rename.emplace_back(stored, name);

@@ -16,8 +16,13 @@ namespace slimgrad::lm::detail {
 /// The metadata of an adapter that holds its base's path from the adapter's own folder.
 inline constexpr const char* base_path_key = "relative_base_path";
 
+struct BaseName {
+  std::string name;   // As the adapter's configuration has it.
+  std::string place;  // The same, or the path that the adapter was saved beside, if that is still there.
+};
+
 /// The base model that an adapter's folder names, or nothing if it is no such folder.
-inline std::optional<std::string> base_named_by(const Path& folder) {
+inline std::optional<BaseName> base_named_by(const Path& folder) {
   if (!exists_at(folder / "adapter_config.json")) return std::nullopt;
   const Json json = read_json(folder / "adapter_config.json");
   const std::string name = Settings(json, folder / "adapter_config.json").text("base_model_name_or_path");
@@ -25,9 +30,8 @@ inline std::optional<std::string> base_named_by(const Path& folder) {
                                     ? io::read_metadata(folder / "adapter_model.safetensors")
                                     : io::Metadata();
   const Json beside = metadata_under(metadata, base_path_key)[""];
-  return beside.is_string() && exists_at(folder / beside.get<std::string>())
-             ? (folder / beside.get<std::string>()).string()
-             : name;
+  const bool is_beside = beside.is_string() && exists_at(folder / beside.get<std::string>());
+  return BaseName{name, is_beside ? std::filesystem::canonical(folder / beside.get<std::string>()).string() : name};
 }
 
 /// Where a model's files are, and what they say of it. No weight is read.
@@ -36,23 +40,29 @@ struct Source {
   Path base;         // A folder or a GGUF file.
   Path adapter;      // A folder, or empty.
   bool is_gguf = false;
-  bool is_nested = false;  // The language model is part of one that also sees images.
-  Json json;               // config.json
-  Config config;           // For the weights as they are stored.
-  Shapes shapes;           // Empty if the folder has no weights.
+  bool has_relative_name = false;  // `name` is a path that means the base only from some folders.
+  bool is_nested = false;          // The language model is part of one that also sees images.
+  Json json;                       // config.json
+  Config config;                   // For the weights as they are stored.
+  Shapes shapes;                   // Empty if the folder has no weights.
   Tokens stop_tokens;
 
   explicit Source(const Path& path, const std::string& other_base = "")
       : name(path), base(std::filesystem::absolute(locate(path))) {
-    if (const std::optional<std::string> named = base_named_by(base)) {
+    std::string place = name;
+    if (const std::optional<BaseName> named = base_named_by(base)) {
       adapter = base;
-      name = other_base.empty() ? *named : other_base;
-      if (!exists_at(name) && !(is_hub_name(name) && !cached_snapshot(name).empty()))
+      name = other_base.empty() ? named->name : other_base;
+      place = other_base.empty() ? named->place : other_base;
+      if (!exists_at(place) && !(is_hub_name(place) && !cached_snapshot(place).empty()))
         fail<FileError>(
             "'", path.string(), "' is an adapter for '", name,
             "', which is no file or folder, and is not in the Hugging Face cache; the option base says where it is");
-      base = std::filesystem::absolute(locate(name));
+      base = std::filesystem::absolute(locate(place));
+    } else if (!other_base.empty()) {
+      fail<ValueError>("'", name, "' is no adapter, so it takes no base");
     }
+    has_relative_name = Path(name).is_relative() && exists_at(place);
     is_gguf = detail::is_gguf(base);
     is_gguf ? read_gguf() : read_folder();
   }

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <filesystem>
+#include <fstream>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -9,6 +12,31 @@
 #include "slimgrad/lm/detail/train/rules.hpp"
 
 namespace slimgrad::lm::detail {
+
+/// Tells apart the files of two models: all of a small one, and a thousand samples of a large one.
+inline std::string digest_of_files(const Path& path) {
+  std::set<Path> files;
+  if (std::filesystem::is_regular_file(path)) files.insert(path);
+  for (const auto& each : std::filesystem::is_directory(path) ? std::filesystem::directory_iterator(path)
+                                                              : std::filesystem::directory_iterator()) {
+    const std::string name = each.path().filename();
+    if (name.ends_with(".safetensors") || name == "config.json" || name == "tokenizer.json" ||
+        name == "tokenizer_config.json" || name == "chat_template.jinja")
+      files.insert(each.path());
+  }
+  std::uint64_t digest = 0;
+  for (const Path& file : files) {
+    std::ifstream in(file, std::ios::binary);
+    char sample[256];
+    const auto stride =
+        static_cast<std::streamoff>(std::max<std::uintmax_t>(sizeof(sample), std::filesystem::file_size(file) / 1024));
+    for (std::streamoff at = 0; in.seekg(at).read(sample, sizeof(sample)).gcount() > 0; at += stride) {
+      for (std::streamsize i = 0; i < in.gcount(); ++i)
+        digest = (digest ^ static_cast<unsigned char>(sample[i])) * 0x100000001B3 + 1;
+    }
+  }
+  return text_of(std::hex, digest, "/");
+}
 
 /// A run's checkpoint, which has only the parameters that are trained.
 template <Real T, Device D>
@@ -25,15 +53,7 @@ class RunCheckpoint {
     Json adapters = model.adapters.json;
     if (adapters.is_object()) adapters.erase("base_model_name_or_path");
     settings_["choice of adapters"] = adapters.dump();
-    // The stored weights of the last norm tell apart models of one shape.
-    const auto is_last_norm = [](const auto& tensor) {
-      return tensor.first.ends_with("model.norm.weight") || tensor.first.ends_with("ln_f.weight") ||
-             tensor.first == "output_norm.weight" || tensor.first == "norm.weight";
-    };
-    const auto norm = std::ranges::find_if(model.source.shapes, is_last_norm);
-    double digest = 0;
-    for (const float weight : io::read(model.source.base, norm->first).to_vector()) digest = digest * 0.999 + weight;
-    settings_["model"] = text_of(model.source.config.family, "/", model.source.shapes.size(), "/", Json(digest).dump());
+    settings_["model"] = digest_of_files(model.source.base) + digest_of_files(model.source.adapter);
   }
 
   [[nodiscard]] bool is_there() const { return !path_.empty() && exists_at(path_); }

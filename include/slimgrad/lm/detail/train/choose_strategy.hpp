@@ -95,7 +95,7 @@ class StrategyChooser {
       if (splits || options_.clip > 0) ways.push_back({weights, true, time});
       if (!splits) ways.push_back({weights, false, time * (options_.clip > 0 ? 1.9 : 1)});
     }
-    std::ranges::stable_sort(ways, {}, &Way::time);
+    std::ranges::sort(ways, {}, &Way::time);
     return ways;
   }
 

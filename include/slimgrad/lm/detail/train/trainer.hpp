@@ -47,6 +47,8 @@ class Trainer {
     if (rules_.elements() == 0)
       fail<ValueError>("finetune: every weight is frozen; load the model with lora, or with frozen = false");
     checkpoint_.check();
+    if (options_.validation && !Batches(*options_.validation, {.context = options_.context, .warn = nullptr}).next())
+      fail<ValueError>("finetune: no token of the validation data counts within a context of ", options_.context);
     const Path folder = options_.checkpoint.parent_path();
     make_folder(folder);
     scratch_ = scratch_folder(loaded_.options.scratch.empty() ? folder : loaded_.options.scratch);
@@ -75,12 +77,12 @@ class Trainer {
       Step& step = progress_.history.emplace_back(take_step(*batch));
       progress_.epoch = epoch_;
       progress_.position = batches_ ? batches_->position() : Batches::Position();
-      batch = next_batch_after_saving();
+      batch = saving_on_failure([&] { return next_batch(); });
       step.steps = batch ? std::max(length_.steps, step.step + 1) : step.step;
       const Index interval =
           options_.validate_every > 0 ? options_.validate_every : std::max<Index>(1, length_.steps / 10);
       if (options_.validation && (!batch || step.step % interval == 0))
-        step.validation_loss = validate(*options_.validation, !batch);
+        step.validation_loss = saving_on_failure([&] { return validate(*options_.validation, !batch); });
       const bool is_due =
           options_.save_every > 0 ? step.step % options_.save_every == 0 : any(seconds_since(saved_at) > 120);
       if (is_due || !batch) checkpoint_.save(progress_), saved_at = Clock::now();
@@ -115,10 +117,11 @@ class Trainer {
   }
 
   /// If the data can no longer be read, the steps so far are not lost.
-  std::optional<Batch> next_batch_after_saving() {
+  template <std::invocable Read>
+  auto saving_on_failure(Read read) -> decltype(read()) {
     try {
-      return next_batch();
-    } catch (const FileError&) {
+      return read();
+    } catch (const Error&) {
       if (ranks_.size() == 1) checkpoint_.save(progress_);
       throw;
     }
