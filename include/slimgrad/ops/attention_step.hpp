@@ -39,7 +39,7 @@ class AttentionStep {
     const View<const std::int64_t> segments =
         plan_.form.has_segments ? call.ids(plan_.form.labels) : View<const std::int64_t>();
     const Index count = plan_.result[0] * plan_.key_heads * runs_;
-    const double work = static_cast<double>(plan_.rows() * (plan_.keys - first_) * plan_.head_size);
+    const auto work = static_cast<double>(plan_.rows() * (plan_.keys - first_) * plan_.head_size);
     const int tasks = static_cast<int>(std::min<Index>(count, cpu::tasks_for(work, 32 << 10)));
     cpu::run_tasks(tasks, [&](int task) {
       const Range mine = even_part(count, 1, task, tasks);

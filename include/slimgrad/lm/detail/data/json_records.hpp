@@ -55,7 +55,7 @@ void scan_json(const TextFile& file, Visit visit) {
       continue;
     }
     const Extent start = reader.here();
-    if (next != '{') file.refuse(start.line, "a record must be a JSON object, such as {\"text\": \"...\"}");
+    if (next != '{') file.refuse(start.line, R"(a record must be a JSON object, such as {"text": "..."})");
     const std::string text = take_object(file, reader);
     visit(reader.since(start), text);
   }

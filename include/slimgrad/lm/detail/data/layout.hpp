@@ -147,7 +147,7 @@ inline void append_messages(const Value& list, std::string_view name, std::vecto
 }
 
 inline Content content_of(const Value& record, const std::vector<std::string>& chosen) {
-  if (!record.is(Kind::Dict)) fail<ValueError>("a record must be an object, such as {\"text\": \"...\"}");
+  if (!record.is(Kind::Dict)) fail<ValueError>(R"(a record must be an object, such as {"text": "..."})");
   Fields fields(record);
   for (const std::string& name : chosen) {
     if (!fields.lists(name))

@@ -159,8 +159,8 @@ class Exporter {
     try {
       if (const auto end = end_of_turn(tokenizer))
         metadata["tokenizer.ggml.eot_token_id"] = static_cast<std::uint32_t>(*end);
-    } catch (
-        const ValueError&) {  // NOLINT(bugprone-empty-catch): without a template that can be run there are no turns
+    } catch (const ValueError&) {  // NOLINT(bugprone-empty-catch)
+      // Without a template that can be run, there are no turns.
     }
     trim();
     return settings.factors;

@@ -92,6 +92,7 @@ class GgufSettings {
       set("rope.scaling.yarn_beta_slow", rope.number("beta_slow"));
     } else if (type == "llama3" || type == "longrope") {
       std::vector<float> divisors;
+      divisors.reserve(c.rope.frequencies.size());
       for (const double frequency : c.rope.frequencies)
         divisors.push_back(
             static_cast<float>(std::pow(c.rope.theta, -static_cast<double>(divisors.size()) /

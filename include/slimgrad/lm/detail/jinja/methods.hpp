@@ -123,6 +123,7 @@ inline Value method(std::string_view name, const Value& object, const Arguments&
   const Value names = as_list(object, steps);
   if (name != "items") return name == "keys" ? names : Value(object.items());
   std::vector<Value> pairs;
+  pairs.reserve(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i) pairs.emplace_back(std::vector{names.items()[i], object.items()[i]});
   return Value(std::move(pairs));
 }

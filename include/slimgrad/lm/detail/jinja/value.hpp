@@ -121,6 +121,7 @@ class Value {
 
   [[nodiscard]] std::vector<std::pair<std::string, Value>> sorted_entries() const {
     std::vector<std::pair<std::string, Value>> entries;
+    entries.reserve(keys().size());
     for (std::size_t i = 0; i < keys().size(); ++i) entries.emplace_back(keys()[i], items()[i]);
     std::sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
     return entries;
