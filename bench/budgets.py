@@ -88,7 +88,7 @@ def picture(ours: list[Point], theirs: list[Point]) -> str:
     places = [at(mib, seconds) for _, mib, seconds in ours]
     parts.append(f'<polyline points="{" ".join(f"{x},{y}" for x, y in places)}" fill="none" stroke="#1f6fb2" stroke-width="2"/>')
     parts += [f'<circle cx="{x}" cy="{y}" r="4" fill="#1f6fb2"/>' for x, y in places]
-    parts.append(text(places[0][0] + 10, places[0][1] - 8, "slimgrad, under each budget", "start", "#1f6fb2"))
+    parts.append(text(places[0][0] + 10, places[0][1] + 24, "slimgrad, under each budget", "start", "#1f6fb2"))
     for name, mib, seconds in theirs:
         x, y = at(mib, seconds)
         parts += [f'<circle cx="{x}" cy="{y}" r="5" fill="#c8501e"/>', text(x - 10, y - 6, name, "end", "#c8501e")]
