@@ -30,7 +30,9 @@ check_layers() {
   local allowed="" entry folder
   for entry in "${order[@]}"; do
     for folder in $entry; do
-      if grep -rE '#include .slimgrad/' "include/slimgrad/$folder" | grep -vE "#include .slimgrad/($allowed$folder)/"; then
+      # lm/ is built on the rest as a user's program is.
+      [[ $folder != lm ]] || allowed+='slimgrad.hpp|io.hpp|'
+      if grep -rE '#include .slimgrad/' "include/slimgrad/$folder" | grep -vE "#include .slimgrad/($allowed$folder)[/>]"; then
         fail "$folder/ includes a folder that comes after it"
       fi
     done
