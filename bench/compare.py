@@ -1,113 +1,175 @@
 #!/usr/bin/env python3
 """Runs each workload in PyTorch and in slimgrad in turn, and prints a table of times, ratios and peak memory.
 
-Start it through bench/run.sh, which builds the programs and finds a Python that has PyTorch.
+Start it through bench/run.sh, which builds the programs and installs both of PyTorch's builds.
 """
 
 import argparse
+import itertools
 import json
 import os
-import pathlib
 import statistics
 import subprocess
 import sys
+from pathlib import Path
+from typing import Any, NamedTuple
 
-ALL_MODES = ["eager", "lean", "compiled"]
-BOTH = ["keep", "recompute"]
+ALL_MODES = ("eager", "lean", "compiled")
+BOTH = ("keep", "recompute")
 
-# Timed steps in one run, PyTorch's modes, our save policies, and what a step cannot do without: the floating-point
-# operations of its products (none redone, and half of causal attention's), and the bytes that it must read and write.
+
+class Workload(NamedTuple):
+    steps: int  # That are timed in one run.
+    modes: tuple[str, ...]  # PyTorch's.
+    policies: tuple[str, ...]
+    operations: int = 0  # Of its products, with none redone, half of causal attention's, and direct convolutions.
+    traffic: int = 0  # The bytes that it must read and write.
+    type: str = "float32"
+
+
+GPT2 = 6 * 2048 * 768 * (50257 + 12 * (12 * 768 + 512))
+RESNET18 = 32 * (6 * 1_814_073_344 - 2 * 118_013_952)
 WORKLOADS = {
-    "wide": (5, ALL_MODES, BOTH, 2 * 2 * 128 * 256 * 2**19, 0),
-    "head": (1, ["eager", "lean"], BOTH, 6 * 2048 * 768 * 50257, 0),
-    "gpt2": (2, ALL_MODES, BOTH, 6 * 2048 * 768 * (50257 + 12 * (12 * 768 + 512)), 0),
-    "convnet": (7, ALL_MODES, BOTH, 6 * 256 * 6_108_624, 0),
-    "resnet18": (2, ALL_MODES, BOTH, 32 * (6 * 1_814_073_344 - 2 * 118_013_952), 0),
-    "swish": (9, ALL_MODES, ["keep"], 0, 3 * 4 * 2**26),
-    "tiny": (5000, ALL_MODES, ["keep"], 0, 0),
-    "batch1": (15, ["eager", "lean"], ["keep"], 0, 7 * 4 * 8 * 768 * 3072),
-    "odd": (50, ["eager", "lean"], ["keep"], 6 * 37 * 8 * 333 * 1001, 0),
-    "thin": (7, ["eager", "lean"], ["keep"], 0, 0),
-    "lstm": (7, ["eager"], BOTH, 16_000 * 512 * (6 * 128 + 4 * 32), 0),
+    "lora": Workload(1, ALL_MODES, BOTH, 2048 * (4 * 134_479_872 + 6 * 2_442_240 + 6 * 30 * 576 * 512), type="bfloat16"),
+    "gpt2_bf16": Workload(1, ALL_MODES, BOTH, GPT2, type="bfloat16"),
+    "gpt2": Workload(1, ALL_MODES, BOTH, GPT2),
+    "wide": Workload(3, ALL_MODES, BOTH, 2 * 2 * 128 * 256 * 2**19),
+    "head": Workload(1, ("eager", "lean"), BOTH, 6 * 2048 * 768 * 50257),
+    "convnet": Workload(7, ALL_MODES, BOTH, 6 * 256 * 6_108_624),
+    "resnet18": Workload(1, ALL_MODES, BOTH, RESNET18),
+    "resnet18_bf16": Workload(1, ALL_MODES, ("keep",), RESNET18, type="bfloat16"),
+    "lstm": Workload(7, ("eager",), ("keep",), 16_000 * 512 * (6 * 128 + 4 * 32)),
+    "swish": Workload(9, ALL_MODES, ("keep",), traffic=3 * 4 * 2**26),
+    "tiny": Workload(5000, ALL_MODES, ("keep",)),
+    "batch1": Workload(15, ("eager", "lean"), ("keep",), traffic=7 * 4 * 8 * 768 * 3072),
+    "odd": Workload(50, ("eager", "lean"), ("keep",), 6 * 37 * 8 * 333 * 1001),
+    "thin": Workload(7, ("eager", "lean"), ("keep",)),
 }
-# The operations of the product probe, and the bytes of the copy probe.
-PROBES = {"product": 2 * 2048**3, "copy": 2 * 4 * 2**26}
+# After the first round, a set-up of PyTorch goes on only if it is this close to the fastest.
+CONTENDER = 1.25
 
 
-def measure(command, environment):
-    """The JSON line that the command prints, or None if it fails."""
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    if result.returncode == 0:
-        return json.loads(result.stdout.splitlines()[-1])
-    print(f"failed: {' '.join(command)}\n{result.stderr[-500:]}", file=sys.stderr)
-    return None
+class Job(NamedTuple):
+    command: list[str]
+    environment: dict[str, str]
+
+    def run(self) -> dict[str, Any] | None:
+        """The line of JSON that it prints, or None if it fails."""
+        result = subprocess.run(self.command, env=self.environment, capture_output=True, text=True, check=False)
+        if result.returncode == 0:
+            return json.loads(result.stdout.splitlines()[-1])
+        print(f"failed: {' '.join(self.command)}\n{result.stderr[-500:]}", file=sys.stderr)
+        return None
 
 
-def duration(seconds):
+def our_job(args: argparse.Namespace, program: str, *options: str) -> Job:
+    return Job([str(args.program.with_name(program)), *options], dict(os.environ, OMP_NUM_THREADS=str(args.threads)))
+
+
+def pytorch_job(args: argparse.Namespace, python: Path, *options: str) -> Job:
+    """PyTorch is at its best with huge pages, with tcmalloc, and with OpenBLAS left to pick its own kernels."""
+    environment = {name: value for name, value in os.environ.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    environment |= {"OMP_NUM_THREADS": str(args.threads), "THP_MEM_ALLOC_ENABLE": "1", "USE_HUB_KERNELS": "0"}
+    if (tcmalloc := python.parents[1] / "lib/libtcmalloc_minimal.so").exists():
+        environment["LD_PRELOAD"] = str(tcmalloc)
+    return Job([str(python), str(Path(__file__).with_name("pytorch_steps.py")), *options], environment)
+
+
+def peer_of(name: str, args: argparse.Namespace) -> tuple[str, str]:
+    """PyTorch's workload and type. On a processor without bfloat16 products it is far faster in float32."""
+    return name.removesuffix("_bf16"), WORKLOADS[name].type if args.has_bfloat16 else "float32"
+
+
+def jobs_of(names: list[str], args: argparse.Namespace) -> dict[str, Job]:
+    """The workloads have one peer. Each job is under the first two cells of its row."""
+    workload = WORKLOADS[names[0]]
+    on_gpu = args.device == "cuda"
+    steps = ["--steps", str(max(workload.steps, 20) if on_gpu else workload.steps)]
+    theirs, their_type = peer_of(names[0], args)
+    jobs = {}
+    for python in args.python:
+        for mode in (mode for mode in workload.modes if mode in args.modes):
+            options = [theirs, mode, "--type", their_type, *steps, "--device", args.device]
+            jobs[f"{theirs} | PyTorch {python.parents[1].name}, {mode}, {their_type}"] = pytorch_job(args, python, *options)
+    for name in names:
+        policies = WORKLOADS[name].policies
+        program = ["bench_lora"] if name == "lora" else [args.program.name, "--workload", name, "--device", args.device]
+        for save in policies + ("offload",) * (on_gpu and "recompute" in policies):
+            jobs[f"{name} | slimgrad {save}"] = our_job(args, *program, "--save", save, *steps)
+    return jobs
+
+
+def limit_rate(workload: Workload, args: argparse.Namespace) -> float:
+    """Bytes a second in a copy, or else operations a second: the processor's peak, or on a GPU those of a large product."""
+    if args.device == "cpu" and not workload.traffic:
+        return our_job(args, "bench_peak").run()[workload.type]
+    probe, amount = ("copy", 2 * 4 * 2**26) if workload.traffic else ("product", 2 * 2048**3)
+    timed = our_job(args, args.program.name, "--workload", probe, "--device", args.device).run()
+    return amount / timed["step_seconds"] if timed else float("nan")
+
+
+def duration(seconds: float) -> str:
     if seconds < 1e-3:
         return f"{seconds * 1e6:.1f} us"
-    return f"{seconds * 1e3:.2f} ms" if seconds < 0.1 else f"{seconds:.3f} s"
+    return f"{seconds * 1e3:.1f} ms" if seconds < 0.1 else f"{seconds:.3f} s"
 
 
-def compare(workload, args):
-    """Prints the workload's rows, and returns whether every run succeeded."""
-    steps, modes, policies, operations, traffic = WORKLOADS[workload]
-    if args.device == "cuda":
-        steps, policies = max(steps, 20), policies + ["offload"] * ("recompute" in policies)
-    ours = dict(os.environ, OMP_NUM_THREADS=str(args.threads))
-    # Huge pages, and OpenBLAS left to pick its own kernels, are PyTorch's best.
-    theirs = {name: value for name, value in ours.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
-    theirs["THP_MEM_ALLOC_ENABLE"] = "1"
-    script = str(pathlib.Path(__file__).with_name("pytorch_steps.py"))
-    jobs = {f"PyTorch {mode}": ([sys.executable, script, workload, mode], theirs) for mode in modes}
-    jobs |= {f"slimgrad {save}": ([args.program, "--workload", workload, "--save", save], ours) for save in policies}
-    if workload == "gpt2":  # gpt2_bf16 is set against the same runs of PyTorch.
-        jobs |= {f"slimgrad {save}, gpt2_bf16": ([args.program, "--workload", "gpt2_bf16", "--save", save], ours) for save in policies}
-
-    runs = {name: [] for name in jobs}
-    probe = "copy" if traffic else "product"
+def compare(names: list[str], args: argparse.Namespace) -> bool:
+    """Prints the rows of workloads that have one peer, and returns whether every run succeeded."""
+    workload, jobs = WORKLOADS[names[0]], jobs_of(names, args)
+    runs = {label: [] for label in jobs}
     rates = []
     for _ in range(args.rounds):
-        for name, (command, environment) in jobs.items():
-            if timed := measure([args.program, "--workload", probe, "--device", args.device], ours):
-                rates.append(PROBES[probe] / timed["step_seconds"])
-            runs[name].append(measure([*command, "--steps", str(steps), "--device", args.device], environment))
-    seconds = {name: statistics.median(run["step_seconds"] for run in each) for name, each in runs.items() if all(each)}
-    fastest = min((time for name, time in seconds.items() if name.startswith("PyTorch")), default=float("nan"))
-    rate = statistics.median(rates or [float("nan")])
-    limit = (operations + traffic) / rate
+        rates.append(limit_rate(workload, args))
+        for label, job in jobs.items():
+            runs[label].append(job.run())
+        seconds = {label: statistics.median(run["step_seconds"] for run in each) for label, each in runs.items() if all(each)}
+        theirs = [time for label, time in seconds.items() if "| PyTorch" in label]
+        fastest = min(theirs, default=float("nan"))
+        jobs = {label: job for label, job in jobs.items()
+                if label in seconds and ("| slimgrad" in label or seconds[label] <= CONTENDER * fastest)}
+    rate = statistics.median(rates)
+    limit = (workload.operations + workload.traffic) / rate
     if limit:
-        print(f"| {workload} | Limit, at {rate / 1e9:.0f} {'GB' if traffic else 'GFLOP'}/s | {duration(limit)} | | | |")
-    for name, each in runs.items():
-        if name not in seconds:
-            print(f"| {workload} | {name} | failed | | | |", flush=True)
+        print(f"| {peer_of(names[0], args)[0]} | Limit, at {rate / 1e9:.0f} {'GB' if workload.traffic else 'GFLOP'}/s | {duration(limit)} | | | |")
+    for label, each in runs.items():
+        if label not in seconds:
+            print(f"| {label} | failed | | | |", flush=True)
             continue
-        share = f"{limit / seconds[name]:.0%}" if limit else ""
-        peak = max(run["peak_mib"] for run in each)
-        print(f"| {workload} | {name} | {duration(seconds[name])} | {fastest / seconds[name]:.2f}x | {share} | {peak:,.0f} |", flush=True)
+        time, peak = seconds[label], max(run["peak_mib"] for run in each)
+        share = f"{limit / time:.0%}" if limit else ""
+        print(f"| {label} | {duration(time)} | {fastest / time:.2f}x | {share} | {peak:,.0f} |", flush=True)
     return len(seconds) == len(runs)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run.sh", description=__doc__.splitlines()[0])
     parser.add_argument("workloads", nargs="*", help=f"some of {', '.join(WORKLOADS)}; by default all")
-    parser.add_argument("--program", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--program", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--python", type=Path, action="append", help=argparse.SUPPRESS)
+    parser.add_argument("--modes", type=lambda text: text.split(","), default=ALL_MODES, help=f"PyTorch's, some of {','.join(ALL_MODES)}")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each row, taken in turn; the median counts")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help=argparse.SUPPRESS)
     args = parser.parse_args()
+    args.python = [python.absolute() for python in args.python or [Path(sys.executable)]]
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}")
+    if unknown := set(args.modes) - set(ALL_MODES):
+        parser.error(f"there is no mode {unknown.pop()}")
     if min(args.rounds, args.threads) < 1:
         parser.error("--rounds and --threads must be at least 1")
 
-    print("Speed is relative to PyTorch's fastest mode.")
+    print("Speed is relative to PyTorch's fastest set-up.")
     if args.device == "cuda":
         print("Memory is the peak of the bytes that tensors hold on the GPU.\n")
     else:
         print("Memory is the peak resident set: slimgrad's whole process, and PyTorch's less what it holds at the start.\n")
     print("| Workload | Run | Step | Speed | Of the limit | Peak MiB |\n|---|---|---|---|---|---|")
-    sys.exit(0 if all([compare(workload, args) for workload in args.workloads or WORKLOADS]) else 1)
+    names = args.workloads or [name for name in WORKLOADS if name != "lora" or args.device == "cpu"]
+    args.has_bfloat16 = args.device == "cuda" or our_job(args, "bench_peak").run()["has_bfloat16_products"]
+    groups = itertools.groupby(names, lambda name: peer_of(name, args))
+    sys.exit(0 if all([compare(list(group), args) for _, group in groups]) else 1)
 
 
 if __name__ == "__main__":

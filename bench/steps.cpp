@@ -1,6 +1,5 @@
 // Times one workload, and prints the same JSON line as pytorch_steps.py.
 
-#include <cstdio>
 #include <optional>
 #include <slimgrad/slimgrad.hpp>
 #include <string>
@@ -38,9 +37,8 @@ void report(const examples::Options& options) {
     std::optional<sg::MemoryProfile<D>> profile;
     if (std::same_as<D, sg::Cuda>) profile.emplace();
     const double seconds = measure<D>(options);
-    std::printf("{\"workload\": \"%s\", \"mode\": \"%s\", \"step_seconds\": %.9f, \"peak_mib\": %.1f}\n",
-                options.text("--workload").c_str(), options.text("--save").c_str(), seconds,
-                profile ? examples::mebibytes(profile->peak_bytes()) : examples::peak_resident_mib());
+    bench::print_run(options.text("--workload"), options.text("--save"), seconds,
+                     profile ? examples::mebibytes(profile->peak_bytes()) : examples::peak_resident_mib());
   });
 }
 

@@ -6,35 +6,20 @@
 #include <slimgrad/slimgrad.hpp>
 #include <stdexcept>
 #include <string>
-#include <vector>
 
 #include "support/convnet.hpp"
 #include "support/gpt2.hpp"
 #include "support/lstm.hpp"
-#include "support/measure.hpp"
 #include "support/models.hpp"
 #include "support/resnet.hpp"
+#include "timing.hpp"
 
 namespace bench {
 
 namespace sg = slimgrad;
 
 inline constexpr const char* workload_names =
-    "wide, head, gpt2, gpt2_bf16, convnet, resnet18, swish, tiny, batch1, odd, thin or lstm";
-
-/// The median of `steps` timed steps, after two that warm up.
-template <sg::Device D, std::invocable Start>
-double time_steps(int steps, Start start) {
-  const auto step = [&] {
-    start();
-    sg::synchronize<D>();
-  };
-  step();
-  step();
-  std::vector<double> seconds(steps);
-  for (double& each : seconds) each = examples::seconds_of(step);
-  return examples::median(seconds);
-}
+    "wide, head, gpt2, gpt2_bf16, convnet, resnet18, resnet18_bf16, swish, tiny, batch1, odd, thin or lstm";
 
 template <sg::Device D>
 sg::Tensor<std::int64_t, D> random_ids(const sg::Shape& shape, sg::Index count) {
@@ -61,8 +46,9 @@ class Workloads {
     if (name == "head") return head();
     if (name == "gpt2") return gpt2<float, sg::AdamW>();
     if (name == "gpt2_bf16") return gpt2<sg::bfloat16, sg::AdamW8bit>();
-    if (name == "convnet") return classifier(examples::ConvNet<float, D>(), {256 * scale_, 28, 28, 1});
-    if (name == "resnet18") return classifier(examples::ResNet18<float, D>(), {32 * scale_, 224, 224, 3});
+    if (name == "convnet") return classifier<float>(examples::ConvNet<float, D>(), {256 * scale_, 28, 28, 1});
+    if (name == "resnet18") return resnet18<float>();
+    if (name == "resnet18_bf16") return resnet18<sg::bfloat16>();
     if (name == "swish") return swish();
     if (name == "tiny") return tiny();
     if (name == "batch1") return regression(Mlp(4, 768, 3072), {scale_, 768}, 768);
@@ -118,9 +104,14 @@ class Workloads {
     return train(Rule{.lr = 1e-4}, [&] { return model.loss(tokens); });
   }
 
-  template <sg::Module Model>
+  template <sg::Real T>
+  [[nodiscard]] double resnet18() const {
+    return classifier<T>(examples::ResNet18<T, D>(), {32 * scale_, 224, 224, 3});
+  }
+
+  template <sg::Real T, sg::Module Model>
   [[nodiscard]] double classifier(const Model& model, const sg::Shape& shape) const {
-    const Tensor images = Tensor::randn(shape);
+    const auto images = sg::Tensor<T, D>::randn(shape);
     const auto labels = random_ids<D>({shape[0]}, 10);
     return train(sg::AdamW{}, [&] { return sg::cross_entropy(model(images), labels); });
   }

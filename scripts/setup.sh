@@ -41,9 +41,11 @@ use_build_tools() {
   fi
 }
 
-# build PRESET [TARGET]
+# build PRESET [TARGET...]
 build() {
+  local targets=("${@:2}")
+  (($# > 1)) || targets=(all)
   use_build_tools
   cmake --preset "$1" --log-level=WARNING >/dev/null
-  cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}" --target "${2:-all}" >&2
+  cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}" --target "${targets[@]}" >&2
 }

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 sys.dont_write_bytecode = True
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "bench"))
-from pytorch_steps import ResNet18  # noqa: E402
+from pytorch_models import ResNet18  # noqa: E402
 
 subprocess.run(["bash", "-c", "source scripts/setup.sh && install_missing doctest-dev && build release resnet_logits"], cwd=ROOT, check=True)
 weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
