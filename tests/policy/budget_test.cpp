@@ -99,6 +99,7 @@ TEST_CASE("Budget searches once for each shape of graph, and again only if the s
       return {held.total + 100 * kept(), 20 - static_cast<double>(kept()), 0};
     }
     [[nodiscard]] std::uint64_t fingerprint() const override { return shape; }
+    [[nodiscard]] std::size_t resident_bytes() const override { return 0; }
     [[nodiscard]] bool is_region() const override { return false; }
     [[nodiscard]] bool has_store() const override { return false; }
     [[nodiscard]] const Usage& live() const override { return held; }

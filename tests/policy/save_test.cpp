@@ -63,7 +63,10 @@ TEST_CASE("Recompute's peak grows as the square root of the depth, for one more 
     std::vector<int> runs(depth);
     Tensor x = Tensor::randn({64, 32});
     for (int i = 0; i < depth; ++i) x = host_op(Counted{&runs[i]}, model.blocks[i](x));
-    const std::size_t peak = activations_of(sg::sum(x), save).peak;
+    // With stored gradients the peak would be at the end, whatever is saved.
+    const Profile profile;
+    sg::backward(sg::sum(x), save, sg::update::InBackward{sg::Sgd{.lr = 1e-9}});
+    const std::size_t peak = profile.peak_bytes(Category::Activation);
     CHECK(*std::max_element(runs.begin(), runs.end()) <= (std::is_same_v<decltype(save), const Keep&> ? 1 : 2));
     return static_cast<double>(peak);
   };

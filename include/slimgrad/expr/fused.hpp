@@ -164,6 +164,7 @@ class FusedOp final : public Op {
         .gradient_over_value = in_place,
         .columns = fold == Fold::None && result.rank() > 0 ? Columns::Local : Columns::None,
         .reduces_columns = Real<T> && (fold == Fold::Sum || fold == Fold::Mean) && reduces_last_axis(domain, result),
+        .is_activation = fold == Fold::None && operands.size() == 1,
         .backward_scratch = fold == Fold::Max ? (domain.elements() + result.elements()) * sizeof(T) : 0};
   }
 

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
-#include "slimgrad/ops/attention_op.hpp"
+#include "slimgrad/ops/attention_fused.hpp"
 #include "slimgrad/ops/cast.hpp"
 #include "slimgrad/ops/views.hpp"
 
@@ -99,7 +100,12 @@ inline namespace engine {
 template <Real T, Device D>
 Edge attention(std::vector<Edge> operands, const AttentionExtras& extras, const AttentionOptions& options) {
   const AttentionPartition plan = partition_attention<T, D>(operands, extras, options);
-  return with_shape(make_edge<Attention<T, D>>(plan, std::move(operands)), plan.result);
+  Edge made = make_edge<Attention<T, D>>(plan, std::move(operands));
+  if constexpr (std::same_as<T, float> && std::same_as<D, Cpu>) {
+    auto& op = static_cast<Attention<T, D>&>(*made.node);
+    if (FusedAttention<T>::suits(op)) op.use_native_kernel(std::make_unique<FusedAttention<T>>(op));
+  }
+  return with_shape(std::move(made), plan.result);
 }
 SLIMGRAD_ENTRY_FOR_FLOATING_POINT(attention);
 

@@ -35,11 +35,7 @@ class Attention : public Op {
   }
 
   void forward(const Call& call) const override {
-    if (form().labels > 0 && !form().has_segments && call.checks != nullptr && plan_.rows() > 0) {
-      const Region<const T> mask = call.input<T>(form().labels);
-      map<T, D>(CheckMask{call.checks->expect_values(*this)}, mask.shape(), {mask},
-                {call.scratch_piece<T>(0, Shape())});
-    }
+    check_mask(call);
     for_each_unit(call, {plan_.workers}, false,
                   [&](AttentionTiles<T, D>& tiles, const AttentionViews<T>& views, Unit& unit) {
                     tiles.forward();
@@ -80,8 +76,35 @@ class Attention : public Op {
     if (bias && plan_.bias_sums > 0) copy<T, D>(bias_sums.shape(), bias_sums, bias);
   }
 
- protected:
   [[nodiscard]] const AttentionPartition& partition() const { return plan_; }
+
+  void check_mask(const Call& call) const {
+    if (form().labels > 0 && !form().has_segments && call.checks != nullptr && plan_.rows() > 0) {
+      const Region<const T> mask = call.input<T>(form().labels);
+      map<T, D>(CheckMask{call.checks->expect_values(*this)}, mask.shape(), {mask},
+                {call.scratch_piece<T>(0, Shape())});
+    }
+  }
+
+  /// Reads the segments on the host, and uploads their labels to `room`.
+  [[nodiscard]] std::vector<SegmentIndex> index_segments(const Call& call, T* room) const {
+    std::vector<SegmentIndex> sequences;
+    if (!form().has_segments) return sequences;
+    const std::vector<std::int64_t> ids = ids_on_host<D>(call.ids(form().labels));
+    std::vector<T> labels;
+    labels.reserve(ids.size());
+    for (Index row = 0; row < plan_.result[0]; ++row) {
+      const SegmentIndex& index = sequences.emplace_back(std::span(ids).subspan(row * plan_.keys, plan_.keys));
+      for (Index i = 0; i < plan_.keys; ++i) labels.push_back(static_cast<T>(index.label(i)));
+    }
+    Backend<D>::upload(labels.data(), room, labels.size() * sizeof(T));
+    return sequences;
+  }
+
+  /// Whether different units never write one element of the gradients of q, k and v.
+  static bool gradients_are_apart(const Call& call) {
+    return gradients_disjoint(call, 0, 1) && gradients_disjoint(call, 0, 2) && gradients_disjoint(call, 1, 2);
+  }
 
  private:
   /// How the units are given to the workers. Units that add to the same elements go to one worker.
@@ -94,7 +117,7 @@ class Attention : public Op {
   [[nodiscard]] const AttentionForm& form() const { return plan_.form; }
 
   [[nodiscard]] Order order_for(const Call& call, const Target<T>& bias, const Target<T>& sinks) const {
-    bool apart = gradients_disjoint(call, 0, 1) && gradients_disjoint(call, 0, 2) && gradients_disjoint(call, 1, 2);
+    bool apart = gradients_are_apart(call);
     for (int i = 0; bias && i < 3; ++i) apart = apart && call.inputs[i].gradient != call.inputs[form().bias].gradient;
     const bool over_batch = plan_.result[0] > 1 && (sinks || (bias && bias.view.shape()[0] == 1));
     const bool over_heads = plan_.unit_heads < plan_.key_heads && bias && bias.view.shape()[1] == 1;
@@ -152,21 +175,6 @@ class Attention : public Op {
 
   [[nodiscard]] static Region<const T> optional_input(const Call& call, int input) {
     return input > 0 ? call.input<T>(input) : Region<const T>();
-  }
-
-  /// Reads the segments on the host, and uploads their labels to `room`.
-  [[nodiscard]] std::vector<SegmentIndex> index_segments(const Call& call, T* room) const {
-    std::vector<SegmentIndex> sequences;
-    if (!form().has_segments) return sequences;
-    const std::vector<std::int64_t> ids = ids_on_host<D>(call.ids(form().labels));
-    std::vector<T> labels;
-    labels.reserve(ids.size());
-    for (Index row = 0; row < plan_.result[0]; ++row) {
-      const SegmentIndex& index = sequences.emplace_back(std::span(ids).subspan(row * plan_.keys, plan_.keys));
-      for (Index i = 0; i < plan_.keys; ++i) labels.push_back(static_cast<T>(index.label(i)));
-    }
-    Backend<D>::upload(labels.data(), room, labels.size() * sizeof(T));
-    return sequences;
   }
 
   /// Whether different units never write one element of two gradients, as for slices of one projection.

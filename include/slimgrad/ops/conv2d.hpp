@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -7,6 +8,7 @@
 
 #include "slimgrad/ops/depthwise.hpp"
 #include "slimgrad/ops/im2col.hpp"
+#include "slimgrad/ops/winograd.hpp"
 
 namespace slimgrad {
 
@@ -64,7 +66,15 @@ Edge convolve(std::string_view op, Edge x, const Edge& weight, const std::option
   if (bias) operands.push_back(*bias);
   if (depthwise) return make_edge<Depthwise<T, D>>(window, shape, cast_to_storage<T, D>(std::move(operands)));
   const Im2colTiling tiling(window, operands[0].shape(), filters, type_of<T>, Backend<D>::slab_limits());
-  return make_edge<Im2colConvolution<T, D>>(window, tiling, false, shape, cast_to_storage<T, D>(std::move(operands)));
+  Edge made =
+      make_edge<Im2colConvolution<T, D>>(window, tiling, false, shape, cast_to_storage<T, D>(std::move(operands)));
+  if constexpr (std::same_as<Computed<T>, float> && std::same_as<D, Cpu>) {
+    Op& convolution = static_cast<Op&>(*made.node);
+    const Layout& images = convolution.inputs[0].layout;
+    if (WinogradConvolution<T>::suits(window, images, convolution.inputs[1].layout, shape))
+      convolution.use_native_kernel(std::make_unique<WinogradConvolution<T>>(window, images.shape, shape));
+  }
+  return made;
 }
 SLIMGRAD_ENTRY_FOR_REAL(convolve);
 
@@ -73,7 +83,7 @@ SLIMGRAD_ENTRY_FOR_REAL(convolve);
 }  // namespace detail
 
 /// The 2-D convolution of channels-last images, with the weight in PyTorch's layout. It runs as im2col and matmul, a
-/// tile at a time, unless it is 1 x 1 or depthwise.
+/// tile at a time, unless it is 1 x 1 or depthwise. On the CPU, most of 3 x 3 with a stride of 1 use Winograd's method.
 /// x: [batch, height, width, inputs], weight: [outputs, inputs / groups, kernel_height, kernel_width]
 /// -> [batch, out_height, out_width, outputs]
 template <TensorLike X, TensorLike W>

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "slimgrad/detail/backend/cpu/patches.hpp"
 #include "slimgrad/detail/backend/taps.hpp"
 #include "slimgrad/detail/graph/tiling.hpp"
 #include "slimgrad/ops/matmul.hpp"
@@ -161,6 +162,13 @@ class Im2colConvolution final : public Op {
   [[nodiscard]] Region<C> gather_patches(const Call& call, const Region<const C>& images, const Tile& tile) const {
     const Region<C> patches =
         by_group(room<T>(call, tiling_.patches_at(tile.worker)), tile, tiling_.groups * tiling_.depth);
+    if constexpr (std::same_as<D, Cpu>) {
+      if (tiling_.groups == 1 && images.stride(3) == 1) {
+        cpu::gather_patches(window_, stored_as<T>(sliced(images, 0, tile.image, tile.image_end)),
+                            {tile.row, tile.row_end}, stored_as<T>(patches).data());
+        return patches;
+      }
+    }
     // Tiles of whole images all have their padding in the same places.
     const bool padded = window_.down.padding + window_.across.padding > 0;
     if (padded && (tile.opens || tiling_.rows < outputs_[1])) fill<C, D>({patches.data(), Shape(patches.size())}, 0);

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "slimgrad/ops/moments.hpp"
+#include "slimgrad/ops/batch_norm_activation.hpp"
 #include "slimgrad/ops/views.hpp"
 
 namespace slimgrad {
@@ -20,40 +20,6 @@ struct RmsNormOptions {
 };
 
 namespace detail {
-
-struct InverseDeviation {
-  double eps;
-
-  template <Lane V>
-  SLIMGRAD_FN V operator()(V variance) const {
-    return V(1) / sqrt(variance + V(eps));
-  }
-};
-
-struct NormalizeKernel {
-  template <Lane V>
-  SLIMGRAD_FN V operator()(V x, V mean, V scale, V weight, V bias) const {
-    return fma((x - mean) * scale, weight, bias);
-  }
-};
-
-/// The terms of four sums: two that the input's gradient needs, then the weight's gradient and the bias's.
-struct NormalizeSums {
-  template <Lane V>
-  SLIMGRAD_FN Lanes<V, 4> operator()(V gradient, V x, V mean, V scale, V weight) const {
-    const V along = gradient * ((x - mean) * scale);
-    return {gradient * weight, along * weight, along, gradient};
-  }
-};
-
-struct NormalizeGradient {
-  double inverse_count;  // 1 / the number of terms in a moment
-
-  template <Lane V>
-  SLIMGRAD_FN V operator()(V gradient, V x, V mean, V scale, V weight, V total, V total_along) const {
-    return scale * (gradient * weight - V(inverse_count) * fma((x - mean) * scale, total_along, total));
-  }
-};
 
 /// Inputs: a matrix, its Moments, a weight and an optional bias.
 template <Real T, Device D>
@@ -94,6 +60,11 @@ class Normalize final : public Op {
 
   [[nodiscard]] int cut_axis(Cut /*cut*/, int input) const override { return inputs[input].shape().rank() - 1; }
 
+  [[nodiscard]] Edge fused_with([[maybe_unused]] const Op& activation) const override {
+    if constexpr (std::same_as<D, Cpu>) return make_edge<BatchNormActivation<T>>(*this, eps_, activation);
+    return {};
+  }
+
  private:
   static Traits describe(std::string_view name, Norm norm, const Shape& matrix) {
     const std::size_t moment_bytes = moment_shape(norm, matrix).elements() * sizeof(T);
@@ -103,6 +74,7 @@ class Normalize final : public Op {
             .in_place = input_bit(0),
             .gradient_over_value = input_bit(0),
             .columns = columns_of(norm),
+            .takes_activation = std::same_as<D, Cpu> && norm == Norm::Batch && BatchNormActivation<T>::suits(matrix),
             .forward_scratch = moment_bytes,
             .backward_scratch = 3 * moment_bytes};
   }

@@ -78,14 +78,15 @@ class Pool2d final : public Op {
   }
   [[nodiscard]] int cut_axis(Cut /*cut*/, int /*input*/) const override { return 3; }
 
-  /// Windows overlap, so a low-precision gradient is summed in scratch.
+  /// Windows overlap, so a gradient that is rounded, or that may take the place of the input, is summed in scratch.
   void backward(const Call& call) const override {
     const Source<T> divisor = count_terms(call);
+    const bool sums_apart = traits.gradient_over_value != 0 || is_low_precision(type);
     const Target<T> whole = call.input_gradient<T>(0);
     for_each_run(call, [&](auto own, const Region<T>& left) {
       const Target<T> result(own(whole.view), whole.write);
       const Region<T> sums = ready_to_add<T, D>(
-          is_low_precision(type) ? Target<T>(Region<T>(left.data() + left.size(), result.view.shape())) : result);
+          sums_apart ? Target<T>(Region<T>(left.data() + left.size(), result.view.shape())) : result);
       map<T, D>(Quotient{}, left.shape(), {own(call.output_gradient<T>()), divisor}, {left});
       for_each_tap(window_, [&](const Tap& tap) {
         const Region<T> part = tap.outputs(left);
@@ -94,11 +95,17 @@ class Pool2d final : public Op {
         map<T, D>(RouteGradient{}, part.shape(),
                   {tap.inputs(own(call.input<T>(0))), tap.outputs(own(call.output<T>())), part}, {to, part});
       });
-      if (is_low_precision(type)) copy<T, D>(sums.shape(), sums, result);
+      if (sums_apart) copy<T, D>(sums.shape(), sums, result);
     });
   }
 
  private:
+  /// Whether the gradient may take the place of the input. That costs scratch for whole images, so they must be small
+  /// beside the batch.
+  static bool overwrites(Pooling pooling, const Shape& x) {
+    return pooling == Pooling::Max && 8 * images_at_once(x) <= x[0];
+  }
+
   static Index images_at_once(const Shape& x) {
     return items_per_tile(x[0], column_bytes(x, 0, type_of<T>), Backend<D>::slab_limits().most_bytes / 8);
   }
@@ -111,10 +118,12 @@ class Pool2d final : public Op {
     const std::size_t outputs = (images + 1) * column_bytes(result, 0, type_of<T>);
     return {.name = name,
             .cost = cost_of_passes(result, 2) * static_cast<double>(window.taps()),
+            .gradient_over_value = overwrites(pooling, x.shape()) ? input_bit(0) : 0,
             .columns = Columns::Local,
             .forward_scratch = pooling == Pooling::Max ? 0 : outputs,
-            .backward_scratch =
-                outputs + (is_low_precision(x.node->type) ? images * column_bytes(x.shape(), 0, type_of<T>) : 0)};
+            .backward_scratch = outputs + (overwrites(pooling, x.shape()) || is_low_precision(x.node->type)
+                                               ? images * column_bytes(x.shape(), 0, type_of<T>)
+                                               : 0)};
   }
 
   /// What each output is divided by.

@@ -151,10 +151,20 @@ struct Backend<Cpu> {
     cpu::fastest_primitive<Primitive::Decode, cpu::decode<T>, T>()(from, runs, ids, to);
   }
 
-  /// Only the CPU has this.
+  /// Only the CPU has these three.
   template <Real T>
   static void attend(const cpu::AttentionRun<T>& run) {
     cpu::fastest_primitive<Primitive::Attend, cpu::attend_to_run<T>, T>()(run);
+  }
+
+  template <std::same_as<float> T>
+  static void attend(const cpu::AttentionChunk& chunk) {
+    cpu::fastest_primitive<Primitive::AttendChunk, cpu::attend_to_chunk<T>, T>()(chunk);
+  }
+
+  template <Real T>
+  static void winograd(const cpu::WinogradTask<T>& task) {
+    cpu::fastest_primitive<Primitive::Winograd, cpu::run_winograd<T>, T>()(task);
   }
 
   /// Records in `bad` an id that is neither ignored nor from 0 to `limit - 1`, if there is one. `bad` is pinned.

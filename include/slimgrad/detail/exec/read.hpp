@@ -5,6 +5,7 @@
 #include "slimgrad/detail/exec/dense_value.hpp"
 #include "slimgrad/detail/exec/executor.hpp"
 #include "slimgrad/detail/exec/history.hpp"
+#include "slimgrad/detail/plan/fuse_activations.hpp"
 #include "slimgrad/detail/plan/group_chains.hpp"
 #include "slimgrad/detail/plan/join_sinks.hpp"
 #include "slimgrad/detail/plan/plan_windows.hpp"
@@ -20,6 +21,7 @@ void read(std::span<const Edge> roots) {
   if (roots.size() == 1 && roots[0].node->is_leaf()) return static_cast<Leaf&>(*roots[0].node).materialize();
   if (roots.size() == 1 && roots[0].node->value) return;
   Graph graph = Tracer::trace(roots, false, {}, [](const ParameterImpl&) { return UpdateIntent{.wanted = false}; });
+  ActivationFuser::rewrite(graph);
   SinkJoiner<D>::rewrite(graph);
   ChainGrouper::rewrite(graph, Backend<D>::slab_limits());
   WindowPlanner::rewrite(graph, Backend<D>::slab_limits());

@@ -60,7 +60,9 @@ struct Traits {
   InputSet gradient_over_value = 0;  // Inputs whose gradients may be written over their own values.
   bool separate_gradients = false;   // Backward runs once per input, last first, so operands die sooner.
   Columns columns = Columns::None;
-  bool reduces_columns = false;  // It can run with Cut::Terms.
+  bool reduces_columns = false;   // It can run with Cut::Terms.
+  bool is_activation = false;     // It is an element-wise function of one input, and runs on operands of any shape.
+  bool takes_activation = false;  // See `Op::fused_with`.
   InputSet weights = 0;  // Matrices that it multiplies by. It can read them in any Format, and a slab of one by itself.
   /// Its result is the rows of input 0 that input 1 names. With Cut::Terms its backward makes a slab of those rows.
   bool looks_up_rows = false;
@@ -154,6 +156,10 @@ class Op : public Node {
   /// With Cut::Groups, prepares the scratch for all the slabs. Returns how many rows come before each group, and then
   /// their total.
   [[nodiscard]] virtual std::vector<Index> sort_into_groups(const Call& /*call*/) const { return {}; }
+
+  /// With Traits::takes_activation, a new op that has this one's inputs and applies `activation` to its result. It must
+  /// not outlive `activation`.
+  [[nodiscard]] virtual Edge fused_with(const Op& /*activation*/) const { return {}; }
 
   /// Whether it is a log_softmax, whose readers may go to its input instead.
   [[nodiscard]] virtual bool normalizes_logits() const { return false; }

@@ -159,7 +159,7 @@ class Placer final : Estimator {
   }
 
   [[nodiscard]] std::uint64_t fingerprint() const override {
-    Digest digest = fingerprint_of(graph_).add(clipping_, has_store(), is_region());
+    Digest digest = fingerprint_of(graph_).add(clipping_, has_store(), is_region(), resident_bytes());
     for (int i = 0; i < values_.size(); ++i)
       digest.add(order_[first_ + i], values_[i].exported).add(values_[i].operands);
     return digest.value;
@@ -169,6 +169,14 @@ class Placer final : Estimator {
   [[nodiscard]] bool has_store() const override { return store_ >= 0; }
 
   [[nodiscard]] const Usage& live() const override { return live_; }
+
+  [[nodiscard]] std::size_t resident_bytes() const override {
+    std::size_t bytes = 0;
+    for (const Vertex& vertex : graph_.vertices) {
+      if (vertex.resident && !(vertex.is_parameter() && vertex.parameter().is_remote())) bytes += vertex.bytes;
+    }
+    return bytes;
+  }
 
   Graph& graph_;
   const DeviceInfo* device_;

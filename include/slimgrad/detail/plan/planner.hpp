@@ -3,6 +3,7 @@
 #include <span>
 
 #include "slimgrad/detail/backend/allocators.hpp"
+#include "slimgrad/detail/plan/fuse_activations.hpp"
 #include "slimgrad/detail/plan/group_chains.hpp"
 #include "slimgrad/detail/plan/hoist.hpp"
 #include "slimgrad/detail/plan/join_sinks.hpp"
@@ -35,6 +36,7 @@ template <Device D>
   Graph graph = Tracer::trace(roots, true, requirements.extra, intend);
   BranchHoister::rewrite(graph);
   stage_gradients(graph);
+  ActivationFuser::rewrite(graph);
   SinkJoiner<D>::rewrite(graph);
   ChainGrouper::rewrite(graph, Backend<D>::slab_limits(), refusals);
   WindowPlanner::rewrite(graph, Backend<D>::slab_limits());

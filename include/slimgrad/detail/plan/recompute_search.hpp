@@ -51,16 +51,44 @@ namespace slimgrad::detail {
   if (make_large_values_transient(values, largest / 2, true)) judge();
   if (!make_large_values_transient(values, largest / 2, false)) return;
   judge();
-  // Without the large values, the segments of the others are too long.
-  segments.place(2 * count);
+  // The others need cuts of their own.
+  const Segments others(values, largest / 2);
+  others.place(2 * others.best_count());
   make_large_values_transient(values, largest / 2, false);
   judge();
+  if (values.size() > 1024) return;
+  others.place_unevenly();
+  make_large_values_transient(values, largest / 2, false);
+  judge();
+}
+
+/// Shorter segments store more values, but redo fewer: backward never reads the last product of a segment. It takes
+/// them if they save a larger share of the step's work than they add to its memory, with the weights. `best` and
+/// `chosen` start as the lowest placement, and the step may add at most `most_growth`.
+[[gnu::cold]] inline void try_shorter_segments(std::span<save::Value> values, const Segments& segments,
+                                               std::size_t count, Estimator& estimator, Estimate chosen,
+                                               std::size_t most_growth, Placement& best) {
+  double forward = 0;
+  for (const save::Value& value : values) forward += value.streamed ? 0 : value.cost;
+  const auto growth = [&](const Estimate& estimate) { return estimate.peak_bytes - estimator.live().total; };
+  // Backward is taken as twice forward.
+  const auto price = [&](const Estimate& estimate) {
+    return static_cast<double>(estimator.resident_bytes() + growth(estimate)) * (estimate.cost + 2 * forward);
+  };
+  for (const std::size_t more : {count + (count + 1) / 2, 2 * count + count / 4}) {
+    segments.place(more);
+    const Estimate estimate = estimator.estimate();
+    if (growth(estimate) > most_growth || price(estimate) >= price(chosen)) continue;
+    best.take_from(values);
+    chosen = estimate;
+  }
 }
 
 inline namespace engine {
 
 /// Recompute's search. It schedules each placement exactly, Keep's first, and takes the one with the lowest peak. Going
-/// beyond plain segments must save a twentieth of what the step adds, for at most a quarter more forward work.
+/// beyond plain segments must save a twentieth of what the step adds, for at most a quarter more forward work. If plain
+/// segments win, shorter ones may add up to a quarter more.
 template <OnDemand = OnDemand{}>
 void place_lowest(std::span<save::Value> values, Estimator& estimator) {
   const std::uint64_t key = Digest().add(estimator.fingerprint(), 'R').value;
@@ -72,18 +100,26 @@ void place_lowest(std::span<save::Value> values, Estimator& estimator) {
   lowest +=
       estimator.is_region() ? 1 : 0;  // The user asked to recompute a region, so Keep must be better to win there.
 
-  std::optional<double> plain_cost;
+  const std::size_t kept = lowest;
+
+  double cost = 0;  // Of the best, unless that is Keep.
+  std::optional<Estimate> plain;
   const Segments segments(values);
-  for_each_recomputation(values, segments, segments.best_count(), [&] {
+  const std::size_t count = segments.best_count();
+  for_each_recomputation(values, segments, count, [&] {
     const Estimate estimate = estimator.estimate();
     const std::size_t growth = estimate.peak_bytes - estimator.live().total;
-    if (growth < (plain_cost ? lowest - lowest / 20 : lowest) &&
-        estimate.cost <= 1.25 * plain_cost.value_or(estimate.cost)) {
+    const bool is_lower = growth < (plain ? lowest - lowest / 20 : lowest);
+    if ((is_lower && estimate.cost <= 1.25 * plain.value_or(estimate).cost) ||
+        (growth <= lowest && estimate.cost < cost)) {
       best.take_from(values);
       lowest = growth;
+      cost = estimate.cost;
     }
-    plain_cost = plain_cost.value_or(estimate.cost);
+    plain = plain.value_or(estimate);
   });
+  if (plain && cost == plain->cost && lowest < kept && !estimator.is_region())
+    try_shorter_segments(values, segments, count, estimator, *plain, std::min(kept - 1, lowest + lowest / 4), best);
   best.give_to(values);
   PlacementCache::all().remember(key, {}, values);
 }

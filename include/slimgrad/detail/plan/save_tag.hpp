@@ -62,6 +62,8 @@ class Estimator {
   [[nodiscard]] virtual bool is_region() const = 0;
   [[nodiscard]] virtual bool has_store() const = 0;
   [[nodiscard]] virtual const Usage& live() const = 0;
+  /// Of the weights and data that the step reads, as far as they are in memory.
+  [[nodiscard]] virtual std::size_t resident_bytes() const = 0;
 
  protected:
   ~Estimator() = default;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <limits>
+#include <numeric>
 #include <span>
 
 #include "slimgrad/detail/core/list.hpp"
@@ -14,8 +15,15 @@ namespace slimgrad::detail {
 /// stored, and backward recomputes one segment at a time.
 class Segments {
  public:
-  [[gnu::cold]] explicit Segments(std::span<save::Value> values)
-      : values_(values), count_(std::ssize(values)), last_reader_(count_), crossing_(count_ + 1), spared_(count_) {
+  /// Values of at least `transient_bytes` will not stay with their segment, and so take no room in it.
+  [[gnu::cold]] explicit Segments(std::span<save::Value> values,
+                                  std::size_t transient_bytes = std::numeric_limits<std::size_t>::max())
+      : values_(values),
+        transient_bytes_(transient_bytes),
+        count_(std::ssize(values)),
+        last_reader_(count_),
+        crossing_(count_ + 1),
+        spared_(count_) {
     for (Index v = 0; v < count_; ++v) {
       last_reader_[v] = v;
       for (const int operand : values[v].operands) {
@@ -27,7 +35,8 @@ class Segments {
       crossing_[v] += values[v].bytes + (v > 0 ? crossing_[v - 1] : 0);
       crossing_[last_reader_[v]] -= values[v].bytes;
       needed_bytes_ += weight(v);
-      spared_[v] = (values[v].streamed ? 0 : values[v].cost) + (v > 0 && weight(v - 1) == 0 ? spared_[v - 1] : 0);
+      const bool goes_on = v > 0 && (weight(v - 1) == 0 || is_small(v - 1));
+      spared_[v] = (values[v].streamed ? 0 : values[v].cost) + (goes_on ? spared_[v - 1] : 0);
     }
   }
 
@@ -68,11 +77,52 @@ class Segments {
     }
   }
 
+  /// Places the values for the cuts that give the lowest estimate of the peak, which suits values of very different
+  /// sizes. The time grows as the square of their number.
+  [[gnu::cold]] void place_unevenly() const {
+    List<Index> starts(count_);
+    std::size_t low = 0;
+    std::size_t high = 3 * needed_bytes_;
+    while (high - low > high / 128) {
+      const std::size_t middle = std::midpoint(low, high);
+      cut_within(middle, starts) ? high = middle : low = middle + 1;
+    }
+    cut_within(high, starts);
+    for (Index last = count_ - 1; last >= 0; last = starts[last] - 1) {
+      for (Index v = starts[last]; v <= last; ++v) {
+        values_[v].place = is_stored(v, last) ? save::Place::Keep : save::Place::Recompute;
+        values_[v].tier = is_stored(v, last) ? 0 : 1;
+      }
+    }
+  }
+
  private:
+  /// Finds for each position the segments up to it that store the least, and leaves where the last of them starts. What
+  /// is stored before a segment, its own values and two gradients must fit in `peak`. False if no segments do.
+  [[gnu::cold]] bool cut_within(std::size_t peak, List<Index>& starts) const {
+    constexpr std::size_t never = std::numeric_limits<std::size_t>::max();
+    List<std::size_t> stored(count_, never);
+    for (Index last = 0; last < count_; ++last) {
+      std::size_t own = 0;
+      std::size_t largest = 0;
+      std::size_t handed_on = 0;
+      for (Index first = last; first >= 0 && own <= peak; --first) {
+        own += weight(first);
+        largest = std::max(largest, weight(first));
+        handed_on += last_reader_[first] > last ? values_[first].bytes : 0;
+        const std::size_t before = first > 0 ? stored[first - 1] : 0;
+        if (before == never || before + own + 2 * largest > peak || before + handed_on >= stored[last]) continue;
+        stored[last] = before + handed_on;
+        starts[last] = first;
+      }
+    }
+    return stored[count_ - 1] != never;
+  }
+
   /// The bytes that a value takes in backward. A streamed value is recomputed a slab at a time, which takes almost
   /// none.
   [[nodiscard]] std::size_t weight(Index v) const {
-    return values_[v].needed && !values_[v].streamed ? values_[v].bytes : 0;
+    return values_[v].needed && !values_[v].streamed && values_[v].bytes < transient_bytes_ ? values_[v].bytes : 0;
   }
 
   [[nodiscard]] bool is_stored(Index v, Index end) const {
@@ -132,10 +182,11 @@ class Segments {
   }
 
   std::span<save::Value> values_;
+  std::size_t transient_bytes_;
   Index count_;
   List<Index> last_reader_;
   List<std::size_t> crossing_;  // The bytes that are made up to a position and read after it.
-  List<double> spared_;         // The work since the last needed value, which a cut at a position saves recomputing.
+  List<double> spared_;         // The work since the last value to be redone, which a cut at a position saves redoing.
   std::size_t needed_bytes_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #include "slimgrad/detail/backend/cpu/gemm_blocks.hpp"
 #include "slimgrad/detail/backend/cpu/gemm_methods.hpp"
 #include "slimgrad/detail/backend/cpu/gemm_pairs.hpp"
+#include "slimgrad/detail/backend/cpu/gemm_thin.hpp"
 #include "slimgrad/detail/backend/operands.hpp"
 #include "slimgrad/detail/core/list.hpp"
 #include "slimgrad/detail/platform/workspace.hpp"
@@ -65,27 +66,20 @@ void multiply_with(Method<S> method, const Gemm<S>& p) {
   method(p);
 }
 
-/// For a bfloat16 `c`: one block at a time is accumulated in float, and rounded when it is complete.
+/// For a bfloat16 `c`. Sums that take several passes are kept in float, a block at a time, and the last pass rounds
+/// them.
 template <std::same_as<bfloat16> S>
 void multiply_with(Method<S> method, const Gemm<S, S>& whole) {
+  if (whole.depth <= method.depth(whole.depth)) return method(whole.into({}, {whole.start, whole.c}));
   constexpr Index room = 256 << 10;
   auto* const sums = reinterpret_cast<float*>(workspace<"gemm sums">(room * sizeof(float)));
   const Index rows = round_up(ceil_div(whole.rows, ceil_div(whole.rows, 1020)), tile_rows);
-  const Index columns = room / rows / 256 * 256;
+  const Index columns = round_up(ceil_div(whole.columns, ceil_div(whole.columns, room / rows / 256 * 256)), 64);
   for (Index top = 0; top < whole.rows; top += rows) {
     for (Index left = 0; left < whole.columns; left += columns) {
       const auto p =
           whole.part({top, std::min(whole.rows, top + rows)}, {left, std::min(whole.columns, left + columns)});
-      const Matrix<float> block{sums, p.columns, 1};
-      const Matrix<const float> start{p.start.data ? sums : nullptr, p.columns, 1};
-      for (Index i = 0; p.start.data && i < p.rows; ++i) {
-        upcast_run<float>(&p.start(i, 0), p.columns, p.start.column_stride, &block(i, 0));
-      }
-      method(p.into(start, block));
-      for (Index i = 0; i < p.rows; ++i) {
-        if (i + 4 < p.rows && p.c.column_stride == 1) prefetch_run(&p.c(i + 4, 0), std::min<Index>(p.columns, 256));
-        round_run<float>(&block(i, 0), static_cast<int>(p.columns), &p.c(i, 0), p.c.column_stride);
-      }
+      method(p.into({sums, p.columns, 1}, {p.start, p.c}));
     }
   }
 }
@@ -99,7 +93,7 @@ void multiply_in_runs(Method<S> method, const Gemm<S, T>& p, int tasks) {
   List<C> parts(tasks * size);
   run_tasks(tasks, [&](int task) {
     const Range mine = even_part(p.depth, 16, task, tasks);
-    method(p.terms(mine.begin, mine.end).into({}, {&parts[task * size], p.columns, 1}));
+    method(p.terms(mine.begin, mine.end).into({&parts[task * size], p.columns, 1}));
   });
   for (Index i = 0; i < p.rows * p.columns; ++i) {
     C sum = p.start.data ? static_cast<C>(p.start(i / p.columns, i % p.columns)) : C{0};

@@ -3,32 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "slimgrad/detail/backend/cpu/low_precision.hpp"
+#include "slimgrad/detail/backend/cpu/gemm_tile.hpp"
 
-// The register-level pieces of GEMM: packing, the tile kernel (microkernel), and kernels for thin matrices.
+// The register-level pieces of GEMM beside the tile kernel: packing, and kernels for thin matrices.
 
 namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
-
-template <class T>
-struct Matrix {
-  T* data;
-  Index row_stride;
-  Index column_stride;
-
-  [[nodiscard]] T& operator()(Index row, Index column) const { return data[row * row_stride + column * column_stride]; }
-  [[nodiscard]] Matrix<const T> constant() const { return {data, row_stride, column_stride}; }
-  [[nodiscard]] Matrix transposed() const { return {data, column_stride, row_stride}; }
-
-  [[nodiscard]] Matrix from(Index row, Index column) const {
-    return {data ? &(*this)(row, column) : nullptr, row_stride, column_stride};
-  }
-};
-
-inline constexpr int tile_rows = 6;
-inline constexpr int tile_packets = vector_registers / 8;
-
-template <Real T>
-inline constexpr Index tile_columns = Index{tile_packets} * Simd<T>::width;
 
 /// For runs that are too short and too far apart for the hardware prefetcher.
 template <Real T>
@@ -131,50 +110,6 @@ class Strips {
   Index depth_;
   T* room_;
 };
-
-/// c = start + a * panel for one tile, whose sums stay in registers. `start` may be null, and both it and `c` have
-/// dense rows. With `Pairs`, each element of the operands is the bits of two bfloat16s.
-template <Real T, int Rows, bool Pairs, int Packets = tile_packets>
-[[gnu::noinline]] void multiply_tile(Index depth, const Matrix<const T>& a, const T* panel,
-                                     const Matrix<const T>& start, const Matrix<T>& c) {
-  using V = Simd<T>;
-  V sums[Rows][Packets];
-  SLIMGRAD_UNROLL(8)
-  for (int i = 0; i < Rows; ++i) {
-    __builtin_prefetch(c.data + i * c.row_stride, 1);
-    __builtin_prefetch(c.data + i * c.row_stride + Packets * V::width - 1, 1);
-    SLIMGRAD_UNROLL(4)
-    for (int j = 0; j < Packets; ++j) sums[i][j] = V(0);
-  }
-  const T* left = a.data;
-  const Index row_stride = a.row_stride;
-  const Index step = a.column_stride;
-  SLIMGRAD_UNROLL(2)
-  for (Index l = 0; l < depth; ++l, left += step, panel += tile_columns<T>) {
-    SLIMGRAD_UNROLL(8)
-    for (int i = 0; i < Rows; ++i) {
-      const V factor(left[i * row_stride]);
-      SLIMGRAD_UNROLL(4)
-      for (int j = 0; j < Packets; ++j) {
-        if constexpr (Pairs) {
-          sums[i][j] = dot_pairs(factor, V::load(panel + j * V::width), sums[i][j]);
-        } else {
-          sums[i][j] = fma(factor, V::load(panel + j * V::width), sums[i][j]);
-        }
-      }
-    }
-  }
-  const Matrix<const T> from = start;
-  const Matrix<T> to = c;
-  SLIMGRAD_UNROLL(8)
-  for (int i = 0; i < Rows; ++i) {
-    SLIMGRAD_UNROLL(4)
-    for (int j = 0; j < Packets; ++j) {
-      if (from.data) sums[i][j] += V::load(from.data + i * from.row_stride + j * V::width);
-      sums[i][j].store(to.data + i * to.row_stride + j * V::width);
-    }
-  }
-}
 
 /// How many bytes beyond the rows in use a thin product asks for. The hardware's prefetcher stops at the end of each
 /// page.

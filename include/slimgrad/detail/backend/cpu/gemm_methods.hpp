@@ -12,24 +12,10 @@
 
 namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
 
-/// c = start + sums of `depth` terms, where `start` is null, `c` itself, or a bias that repeats along one axis.
-template <Real T>
-struct Sums {
-  Index rows;
-  Index columns;
-  Index depth;
-  Matrix<const T> start;
-  Matrix<T> c;
-
-  [[gnu::noinline]] void finish(Index row, Index column, const T* sums, Index count) const {
-    for (Index j = 0; j < count; ++j) c(row, column + j) = start.data ? T(start(row, column + j) + sums[j]) : sums[j];
-  }
-};
-
 /// c = start + a * b.
 template <Real S, Real T = Computed<S>>
 struct Gemm : Sums<T> {
-  using Sums<T>::rows, Sums<T>::columns, Sums<T>::depth, Sums<T>::start, Sums<T>::c;
+  using Sums<T>::rows, Sums<T>::columns, Sums<T>::depth, Sums<T>::start, Sums<T>::c, Sums<T>::rounded;
 
   Matrix<const S> a;
   Matrix<const S> b;
@@ -38,7 +24,7 @@ struct Gemm : Sums<T> {
   bool coded_is_left = false;
 
   [[nodiscard]] Gemm transposed() const {
-    return {{columns, rows, depth, start.transposed(), c.transposed()},
+    return {{columns, rows, depth, start.transposed(), c.transposed(), rounded.transposed()},
             b.transposed(),
             a.transposed(),
             coded,
@@ -47,7 +33,7 @@ struct Gemm : Sums<T> {
 
   [[nodiscard]] Gemm part(Range down, Range across) const {
     return {{down.end - down.begin, across.end - across.begin, depth, start.from(down.begin, across.begin),
-             c.from(down.begin, across.begin)},
+             c.from(down.begin, across.begin), rounded.from(down.begin, across.begin)},
             a.from(down.begin, 0),
             b.from(0, across.begin),
             coded_from(down.begin, across.begin, 0),
@@ -56,7 +42,7 @@ struct Gemm : Sums<T> {
 
   /// The terms from `first` to `end` of every sum. Later parts add to what earlier ones wrote.
   [[nodiscard]] Gemm terms(Index first, Index end) const {
-    return {{rows, columns, end - first, first == 0 ? start : c.constant(), c},
+    return {{rows, columns, end - first, first == 0 ? start : c.constant(), c, end == depth ? rounded : Rounded{}},
             a.from(0, first),
             b.from(first, 0),
             coded_from(0, 0, first),
@@ -64,8 +50,8 @@ struct Gemm : Sums<T> {
   }
 
   /// The same product, written elsewhere.
-  [[nodiscard]] Gemm<S> into(const Matrix<const Computed<S>>& other_start, const Matrix<Computed<S>>& other_c) const {
-    return {{rows, columns, depth, other_start, other_c}, a, b, coded, coded_is_left};
+  [[nodiscard]] Gemm<S> into(const Matrix<Computed<S>>& sums, const Rounded& result = {}) const {
+    return {{rows, columns, depth, {}, sums, result}, a, b, coded, coded_is_left};
   }
 
  private:
@@ -83,46 +69,6 @@ inline Index packed_depth(Index whole) {
 }
 inline constexpr Index dots_depth = 16 << 10;
 inline constexpr Index rows_depth = 1024;
-
-/// The narrowest kernel of full height that covers `packets`.
-template <Real T, bool Pairs, int Packets = tile_packets>
-constexpr auto tile_kernel(Index packets) {
-  if constexpr (Packets > 1) {
-    if (packets < Packets) return tile_kernel<T, Pairs, Packets - 1>(packets);
-  }
-  return multiply_tile<T, tile_rows, Pairs, Packets>;
-}
-
-template <Real T, bool Pairs>
-[[gnu::noinline]] void multiply_edge(const Sums<T>& p, Index first, Index j, const Matrix<const T>& a, const T* panel,
-                                     bool dense) {
-  constexpr Index wide = tile_columns<T>;
-  const Index end = std::min(p.rows, first + tile_rows);
-  const Index columns = std::min(wide, p.columns - j);
-  for (Index i = first, rows = 0; i < end; i += rows) {
-    rows = std::max<Index>(1, (end - i) / 2 * 2);
-    const auto kernel = rows == 6   ? tile_kernel<T, Pairs>(ceil_div(columns, Simd<T>::width))
-                        : rows == 4 ? multiply_tile<T, 4, Pairs>
-                        : rows == 2 ? multiply_tile<T, 2, Pairs>
-                                    : multiply_tile<T, 1, Pairs>;
-    if (dense && (rows == tile_rows ? columns % Simd<T>::width == 0 : columns == wide)) {
-      kernel(p.depth, a.from(i - first, 0), panel, p.start.from(i, j), p.c.from(i, j));
-      continue;
-    }
-    T sums[tile_rows * wide];
-    kernel(p.depth, a.from(i - first, 0), panel, {}, {sums, wide, 1});
-    for (Index row = 0; row < rows; ++row) p.finish(i + row, j, sums + row * wide, columns);
-  }
-}
-
-/// The tile of `p.c` at (i, j), or what there is of it. `a` starts at row i.
-template <Real T, bool Pairs = false>
-SLIMGRAD_HOST_FN void multiply_at(const Sums<T>& p, Index i, Index j, const Matrix<const T>& a, const T* panel) {
-  const bool dense = p.c.column_stride == 1 && (!p.start.data || p.start.column_stride == 1);
-  if (dense && i + tile_rows <= p.rows && j + tile_columns<T> <= p.columns)
-    return multiply_tile<T, tile_rows, Pairs>(p.depth, a, panel, p.start.from(i, j), p.c.from(i, j));
-  multiply_edge<T, Pairs>(p, i, j, a, panel, dense);
-}
 
 /// For an `a` that fits in the second-level cache and a `b` that is dense along the depth. Each panel of `b` is packed
 /// just before its use, and the next one is prefetched meanwhile.
@@ -171,14 +117,17 @@ template <Real S, Real T = Computed<S>>
   // Dense rows are taken one strip at a time, and others by whole cache lines.
   const bool by_rows = p.a.column_stride <= 1;
   const Index block_rows = by_rows ? tile_rows : Index{tile_rows} * 48 / Index{sizeof(T)};
+  const Index rows_per_tile = ceil_div(tile_rows, ceil_div(p.columns, tile_columns<T>));
   pack_panels(p.b, p.depth, p.columns, panels);
   for (Range run = queue.take(); run.begin < run.end; run = queue.take()) {
     for (Index i = run.begin, first = 0; i < run.end; i += tile_rows) {
       if ((i - run.begin) % block_rows == 0) strips.pack(first = i, std::min(i + block_rows, run.end));
       const Matrix<const T> a = strips.at(first, i);
-      // A row of the next strip is prefetched during each of the first tiles.
-      for (Index j = 0, ahead = i + tile_rows; j < p.columns; j += tile_columns<T>, ++ahead) {
-        if (by_rows && ahead < std::min(p.rows, i + 2 * tile_rows)) prefetch_run(&p.a(ahead, 0), p.depth);
+      // The rows of the next strip are prefetched during the first tiles.
+      const Index last = by_rows ? std::min(p.rows, i + 2 * tile_rows) : 0;
+      for (Index j = 0, ahead = i + tile_rows; j < p.columns; j += tile_columns<T>) {
+        for (const Index stop = std::min(last, ahead + rows_per_tile); ahead < stop; ++ahead)
+          prefetch_run(&p.a(ahead, 0), p.depth);
         multiply_at<T>(p, i, j, a, panels + j * p.depth);
       }
     }
@@ -206,57 +155,6 @@ template <Real S, Real T = Computed<S>>
         T* room = reinterpret_cast<T*>(workspace());
         small_a ? multiply_by_panels<S>(block, room) : multiply_by_blocks<S>(block, room, block_size, queue);
       });
-    }
-  }
-}
-
-template <Real S>
-void multiply_packed(const Gemm<S>& whole) {
-  multiply_packed_on<S>(1, whole);
-}
-
-/// Few rows, with `a` and `b` both dense along the depth: `b` is read once, without packing.
-template <Real S, Real T = Computed<S>>
-void multiply_by_dots(const Gemm<S>& whole) {
-  for (Index l = 0; l < whole.depth; l += dots_depth) {
-    const Gemm<S> p = whole.terms(l, std::min(whole.depth, l + dots_depth));
-    for (Index j = 0, count = 0; j < p.columns; j += count) {
-      count = j + 4 <= p.columns ? 4 : 1;
-      for (Index i = 0; i < p.rows; ++i) {
-        T sums[4];
-        if (count == 4) {
-          dot_rows<S, 4>(p.depth, &p.a(i, 0), &p.b(0, j), p.b.column_stride, sums);
-        } else {
-          dot_rows<S, 1>(p.depth, &p.a(i, 0), &p.b(0, j), p.b.column_stride, sums);
-        }
-        p.finish(i, j, sums, count);
-      }
-    }
-  }
-}
-
-/// Few rows, with the rows of `b` dense: `b` is read once, without packing.
-template <Real S, Real T = Computed<S>>
-void multiply_by_rows(const Gemm<S>& whole) {
-  constexpr Index most_columns = 2048;
-
-  T* sums = reinterpret_cast<T*>(workspace());
-  for (Index j = 0; j < whole.columns; j += most_columns) {
-    const Index columns = std::min(most_columns, whole.columns - j);
-    for (Index first = 0; first < whole.depth; first += rows_depth) {
-      const Gemm<S> p = whole.terms(first, std::min(whole.depth, first + rows_depth));
-      std::fill_n(sums, p.rows * columns, T{0});
-      for (Index l = 0, count = 0; l < p.depth; l += count) {
-        count = l + 4 <= p.depth ? 4 : 1;
-        for (Index i = 0; i < p.rows; ++i) {
-          if (count == 4) {
-            add_rows<S, 4>(columns, &p.a(i, l), p.a.column_stride, &p.b(l, j), p.b.row_stride, sums + i * columns);
-          } else {
-            add_rows<S, 1>(columns, &p.a(i, l), p.a.column_stride, &p.b(l, j), p.b.row_stride, sums + i * columns);
-          }
-        }
-      }
-      for (Index i = 0; i < p.rows; ++i) p.finish(i, j, sums + i * columns, columns);
     }
   }
 }

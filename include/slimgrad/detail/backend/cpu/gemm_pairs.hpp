@@ -91,7 +91,7 @@ void multiply_by_pairs(const Gemm<S>& whole) {
     for (Index l = 0; l < whole.depth; l += depth) {
       const Gemm<S> p = whole.part({0, whole.rows}, {left, std::min(whole.columns, left + most_columns)})
                             .terms(l, std::min(whole.depth, l + depth));
-      const Sums<float> sums{p.rows, p.columns, ceil_div(p.depth, 2), p.start, p.c};
+      const Sums<float> sums{p.rows, p.columns, ceil_div(p.depth, 2), p.start, p.c, p.rounded};
       pack_pairs<wide>(p.b, p.depth, p.columns, panels);
       for (Index first = 0; first < p.rows; first += block_rows) {
         const Index end = std::min(p.rows, first + block_rows);

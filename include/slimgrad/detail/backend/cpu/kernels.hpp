@@ -1,10 +1,12 @@
 #pragma once
 
+#include "slimgrad/detail/backend/cpu/attention_chunk.hpp"
 #include "slimgrad/detail/backend/cpu/attention_step.hpp"
 #include "slimgrad/detail/backend/cpu/depthwise.hpp"
 #include "slimgrad/detail/backend/cpu/gemm.hpp"
 #include "slimgrad/detail/backend/cpu/indexing.hpp"
 #include "slimgrad/detail/backend/cpu/map_driver.hpp"
+#include "slimgrad/detail/backend/cpu/winograd.hpp"
 
 namespace slimgrad::detail::cpu {
 
@@ -19,7 +21,9 @@ enum class Primitive : std::uint8_t {
   Argmax,
   Convert,
   Decode,
-  Attend
+  Attend,
+  AttendChunk,
+  Winograd
 };
 
 template <Primitive Which, Element... Types>
