@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "slimgrad/detail/backend/cpu/gemm_tile.hpp"
-#include "slimgrad/detail/core/view.hpp"
+#include "slimgrad/detail/backend/operands.hpp"
 
 namespace slimgrad::detail::cpu {
 

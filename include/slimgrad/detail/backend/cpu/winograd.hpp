@@ -8,6 +8,7 @@
 
 #include "slimgrad/detail/backend/cpu/gemm_methods.hpp"
 #include "slimgrad/detail/backend/cpu/winograd_transforms.hpp"
+#include "slimgrad/detail/core/view.hpp"
 
 namespace slimgrad::detail::cpu {
 
