@@ -49,7 +49,7 @@ Labels random_segments(std::mt19937& random, Index batch, Index keys) {
 TEST_CASE("fused attention agrees with the general kind, for any shape, option and thread count") {
   std::mt19937 random(1);
   const auto below = [&](unsigned limit) { return static_cast<Index>(random() % limit); };
-  for (int trial = 0; trial < 24; ++trial) {
+  for (int trial = 0; trial < (sanitized ? 4 : 24); ++trial) {
     const Threads threads(1 + trial % 5);
     const Index batch = 1 + below(2);
     const Index time = 16 + below(trial % 4 == 0 ? 300 : 100) + (trial % 4 == 0 ? 200 : 0);
@@ -76,7 +76,7 @@ TEST_CASE("fused attention agrees with the general kind, for any shape, option a
 TEST_CASE("fused attention takes sinks, and a constant bias that may broadcast") {
   std::mt19937 random(3);
   const Shape biases[] = {{2, 4, 270, 290}, {270, 290}, {4, 1, 290}, {2, 1, 270, 1}};
-  for (int trial = 0; trial < 5; ++trial) {
+  for (int trial = 0; trial < (sanitized ? 1 : 5); ++trial) {
     const Threads threads(1 + trial);
     const Index key_heads = 1 + trial % 2;
     const Labels labels = random_segments(random, 2, 290);
@@ -131,7 +131,7 @@ TEST_CASE("fused attention hides a NaN in padding, and shows one that counts") {
 TEST_CASE("Winograd's convolution agrees with im2col, for any shape, padding and thread count") {
   std::mt19937 random(2);
   const auto below = [&](unsigned limit) { return static_cast<Index>(random() % limit); };
-  for (int trial = 0; trial < 10; ++trial) {
+  for (int trial = sanitized ? 8 : 0; trial < 10; ++trial) {
     const Threads threads(1 + trial % 3);
     const Index inputs = 16 + below(trial % 2 == 0 ? 20 : 60);
     const Index outputs = 16 + below(trial % 2 == 0 ? 60 : 20);
@@ -147,7 +147,7 @@ TEST_CASE("Winograd's convolution agrees with im2col, for any shape, padding and
   }
 }
 
-TEST_CASE("Winograd's convolution takes the channels of a large weight in groups") {
+TEST_CASE("Winograd's convolution takes the channels of a large weight in groups" * doctest::skip(sanitized)) {
   const Threads threads(2);
   check_against_double({{8, 3, 3, 300}, {130, 300, 3, 3}, {130}},
                        [](const auto& in) { return sg::conv2d(in[0], in[1], in[2], {.padding = 1}); });

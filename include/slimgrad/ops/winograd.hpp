@@ -83,8 +83,7 @@ class WinogradConvolution final : public NativeKernel {
     };
     const Index tiles = WinogradPartition::tiles_of(result);
     const SlabLimits limits = Backend<Cpu>::slab_limits();
-    if (3 * WinogradPartition::most_workers(std::max<Index>({x.shape[3], result[3], 1}), 64, limits) < limits.workers)
-      return false;
+    if (3 * WinogradPartition::most_workers(std::max(x.shape[3], result[3]), 64, limits) < limits.workers) return false;
     return is_plain(window.down) && is_plain(window.across) && weight.shape[1] == x.shape[3] && x.strides[3] == 1 &&
            weight.strides[2] == 3 && weight.strides[3] == 1 && std::min(x.shape[3], result[3]) >= 16 && tiles >= 8 &&
            drop_last(result).elements() >= 8 * tiles && forced_tile_length() == 0;
