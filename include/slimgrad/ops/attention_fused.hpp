@@ -52,7 +52,7 @@ class FusedAttention final : public NativeKernel {
       for (Index i = next++; i < units_ * items_; i = next++) {
         Range seen[Chunk::most_queries];
         T sink = 0;
-        Backend<Cpu>::attend<T>(chunk_of(pass, worker, i, seen, sink));
+        attend(chunk_of(pass, worker, i, seen, sink));
       }
     });
   }
@@ -95,6 +95,10 @@ class FusedAttention final : public NativeKernel {
     Index head;
     Range rows;
   };
+
+  void attend(const Chunk& chunk) const {
+    plan_.type == Type::Bfloat16 ? Backend<Cpu>::attend<bfloat16>(chunk) : Backend<Cpu>::attend<T>(chunk);
+  }
 
   /// Items are numbered unit by unit. The last queries come first, since they may see the most keys.
   [[nodiscard]] Item item_at(Index number) const {
@@ -187,7 +191,7 @@ class FusedAttention final : public NativeKernel {
       chunk.of_k = of_k;
       chunk.of_v = of_v;
       chunk.of_sink = part == 0 && pass.of_sinks != nullptr ? pass.of_sinks + number : nullptr;
-      Backend<Cpu>::attend<T>(chunk);
+      attend(chunk);
     });
     if (count == 1 || !of_q) return;
     for (int part = 1; part < count; ++part) copy<T, Cpu>(of_q.shape(), term(part), {term(0), Write::Add});

@@ -157,7 +157,8 @@ struct Backend<Cpu> {
     cpu::fastest_primitive<Primitive::Attend, cpu::attend_to_run<T>, T>()(run);
   }
 
-  template <std::same_as<float> T>
+  /// `T` is the type in which the operands are stored.
+  template <Real T>
   static void attend(const cpu::AttentionChunk& chunk) {
     cpu::fastest_primitive<Primitive::AttendChunk, cpu::attend_to_chunk<T>, T>()(chunk);
   }

@@ -2,6 +2,7 @@
 
 // Fused attention for a chunk of one head's queries, forward and backward. Scores are held transposed, with a query in
 // each lane, so the softmax never reduces across lanes. Operands of any precision and strides are staged as float.
+// With `Pairs`, they are then packed two terms to a float for the products, which rounds the weights to bfloat16.
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +10,7 @@
 #include <span>
 #include <utility>
 
-#include "slimgrad/detail/backend/cpu/gemm_tile.hpp"
+#include "slimgrad/detail/backend/cpu/staged.hpp"
 #include "slimgrad/detail/backend/operands.hpp"
 
 namespace slimgrad::detail::cpu {
@@ -53,7 +54,8 @@ struct AttentionChunk {
     return both + round_up(size, 16) * pitch(block_queries) + block_queries * (pitch(size) + pitch(value_size));
   }
   static constexpr Index key_scratch(Index size, Index value_size, bool backward) {
-    return (backward ? 2 : 1) * block_keys * (pitch(size) + pitch(value_size) + pitch(block_queries));
+    const Index operands = block_keys * (pitch(size) + pitch(value_size) + pitch(block_queries));
+    return backward ? 2 * operands + block_keys / 2 * (pitch(size) + pitch(block_queries)) : operands;
   }
   static constexpr Index bias_scratch() {
     return block_queries * pitch(block_keys) + block_keys * pitch(block_queries);
@@ -62,7 +64,7 @@ struct AttentionChunk {
 
 inline namespace SLIMGRAD_BUILD {
 
-template <std::same_as<float> T>
+template <std::same_as<float> T, bool Pairs>
 class ChunkAttention {
  public:
   explicit ChunkAttention(const AttentionChunk& chunk)
@@ -79,6 +81,8 @@ class ChunkAttention {
       of_keys_ = take(block_keys, size_);
       of_values_ = take(block_keys, value_size_);
       of_scores_ = take(block_keys, block_queries);
+      paired_keys_ = take(block_keys / 2, size_);
+      paired_of_scores_ = take(block_keys / 2, block_queries);
     }
     if (chunk.bias) {
       bias_rows_ = take(block_queries, block_keys);
@@ -89,13 +93,15 @@ class ChunkAttention {
 
   void forward() {
     for_each_block_of_keys([&] {
+      Staged::pair_columns(keys_, {0, count_}, size_);
+      Staged::pair_rows(values_, {0, count_}, value_size_, values_);
       for (const Block& block : blocks()) {
         for (Index j = 0; j < block.lanes; j += wide) {
           const Panel panel = panel_of(block, j);
           if (panel.keys.begin >= panel.keys.end) continue;
           score(block, panel);
           for (Index lane = j; lane < j + panel.lanes; lane += V::width) weigh(block, panel.keys, lane);
-          add_weighted(values_, value_size_, weights_, panel, block.sums);
+          add_weighted(values_, value_size_, weights_, weights_, panel, block.sums);
         }
       }
     });
@@ -104,21 +110,25 @@ class ChunkAttention {
 
   void backward() {
     for_each_block_of_keys([&] {
+      if (chunk_.of_q) key_terms_ = Staged::pair_rows(keys_, {0, count_}, size_, paired_keys_);
+      Staged::pair_columns(keys_, {0, count_}, size_);
+      Staged::pair_columns(values_, {0, count_}, value_size_);
       std::fill_n(of_keys_.data, count_ * of_keys_.row_stride, T{0});
       std::fill_n(of_values_.data, count_ * of_values_.row_stride, T{0});
       for (const Block& block : blocks()) differentiate(block);
-      if (chunk_.of_k) add_rows_to(of_keys_, chunk_.of_k, first_key_, count_);
-      if (chunk_.of_v) add_rows_to(of_values_, chunk_.of_v, first_key_, count_);
+      if (chunk_.of_k) Staged::add_rows_to(of_keys_, chunk_.of_k, first_key_, count_);
+      if (chunk_.of_v) Staged::add_rows_to(of_values_, chunk_.of_v, first_key_, count_);
     });
     for (const Block& block : blocks()) {
       if (!chunk_.of_q) break;
-      transpose(block.sums, size_, block.lanes, keys_);
-      add_rows_to(keys_, chunk_.of_q, block.first, block.count);
+      Staged::transpose(block.sums, size_, block.lanes, keys_);
+      Staged::add_rows_to(keys_, chunk_.of_q, block.first, block.count);
     }
   }
 
  private:
   using V = Simd<T>;
+  using Staged = StagedMatrices<T, Pairs>;
   static constexpr Index wide = tile_columns<T>;
   static constexpr Index block_queries = AttentionChunk::block_queries;
   static constexpr Index block_keys = AttentionChunk::block_keys;
@@ -156,78 +166,22 @@ class ChunkAttention {
     return {take(round_up(rows, 16) * AttentionChunk::pitch(columns)), AttentionChunk::pitch(columns), 1};
   }
 
-  /// Copies rows, and pads each to whole packets. A row whose label is 0 becomes zeros, because a weight of 0 would not
-  /// hide a NaN there.
-  [[gnu::noinline]] static void stage(const Region<const T>& from, Index first, Index count, const T* labels,
-                                      const Matrix<T>& to) {
-    const Index columns = from.shape()[1];
-    for (Index i = 0; i < round_up(count, V::width); ++i) {
-      const Index shown = i < count && (labels == nullptr || labels[i] != 0) ? columns : 0;
-      if (shown > 0) load_run(from.data() + (first + i) * from.stride(0), shown, from.stride(1), &to(i, 0));
-      std::fill(&to(i, shown), &to(i, round_up(columns, V::width)), T{0});
-    }
-  }
-
-  static void load_run(Address<const T> from, Index count, Index step, T* to) {
-    step == 1 && from.type == Type::Float ? upcast_dense(from.as(), count, to) : upcast_run<T>(from, count, step, to);
-  }
-
-  static void store_run(const T* from, Index count, Address<T> to, Index step) {
-    if (step == 1 && to.type == Type::Float) return upcast_dense(from, count, to.as());
-    round_run<T>(from, static_cast<int>(count), to, step);
-  }
-
-  [[gnu::noinline]] static void add_rows_to(const Matrix<T>& rows, const Region<T>& to, Index first, Index count) {
-    constexpr Index most = 128;
-    T sums[most] = {};
-    for (Index i = 0; i < count; ++i) {
-      for (Index j = 0; j < to.shape()[1]; j += most) {
-        const Index length = std::min(most, to.shape()[1] - j);
-        const Address<T> run = to.data() + ((first + i) * to.stride(0) + j * to.stride(1));
-        load_run(run, length, to.stride(1), sums);
-        for (Index l = 0; l < length; l += V::width) (V::load(sums + l) + V::load(&rows(i, j + l))).store(sums + l);
-        store_run(sums, length, run, to.stride(1));
-      }
-    }
-  }
-
-  /// It moves whole packets both ways.
-  [[gnu::noinline, gnu::flatten]] static void transpose(const Matrix<T> from, Index rows, Index columns,
-                                                        const Matrix<T> to) {
-    for (Index i = 0; i < rows; i += V::width) {
-      for (Index j = 0; j < columns; j += V::width) {
-        V square[V::width];
-        SLIMGRAD_UNROLL(16)
-        for (int l = 0; l < V::width; ++l) square[l] = V::load(from.data + (i + l) * from.row_stride + j);
-        V::transpose(square);
-        SLIMGRAD_UNROLL(16)
-        for (int l = 0; l < V::width; ++l) square[l].store(to.data + (j + l) * to.row_stride + i);
-      }
-    }
-  }
-
-  /// c = a * b, or c += a * b, for a `b` and a `c` with dense rows of whole packets.
-  [[gnu::noinline]] static void multiply(Index rows, Index columns, Index depth, const Matrix<T>& a, const Matrix<T>& b,
-                                         const Matrix<T>& c, bool adds) {
-    const Sums<T> sums{rows, columns, depth, adds ? c.constant() : Matrix<const T>{}, c};
-    for (Index j = 0; j < columns; j += wide) {
-      for (Index i = 0; i < rows; i += tile_rows)
-        multiply_at<T>(sums, i, j, a.from(i, 0).constant(), b.data + j, b.row_stride);
-    }
-  }
-
   /// A row for each of the panel's keys, of its products with the panel's `columns`.
   static void dot(const Matrix<T>& rows, Index depth, const Matrix<T>& columns, const Panel& panel,
                   const Matrix<T>& to) {
-    multiply(panel.keys.end - panel.keys.begin, panel.lanes, depth, rows.from(panel.keys.begin, 0),
-             columns.from(0, panel.first), to.from(panel.keys.begin, panel.first), false);
+    Staged::multiply(panel.keys.end - panel.keys.begin, panel.lanes, depth, rows.from(panel.keys.begin, 0),
+                     columns.from(0, panel.first), to.from(panel.keys.begin, panel.first), false);
   }
 
-  /// Adds to each of the panel's columns of `sums` the `rows` of its keys, each times its factor.
-  static void add_weighted(const Matrix<T>& rows, Index size, const Matrix<T>& factors, const Panel& panel,
-                           const Matrix<T>& sums) {
-    multiply(size, panel.lanes, panel.keys.end - panel.keys.begin, rows.from(panel.keys.begin, 0).transposed(),
-             factors.from(panel.keys.begin, panel.first), sums.from(0, panel.first), true);
+  /// Adds to each of the panel's columns of `sums` the `rows` of its keys, each times its factor. The rows are paired
+  /// already, and the factors are paired into `room`.
+  static void add_weighted(const Matrix<T>& rows, Index size, const Matrix<T>& factors, const Matrix<T>& room,
+                           const Panel& panel, const Matrix<T>& sums) {
+    const Index first = panel.keys.begin / Staged::terms;
+    const Matrix<T> paired =
+        Staged::pair_rows(factors.from(0, panel.first), panel.keys, panel.lanes, room.from(0, panel.first));
+    Staged::multiply(size, panel.lanes, panel.keys.end - panel.keys.begin, rows.from(first, 0).transposed(),
+                     paired.from(first, 0), sums.from(0, panel.first), true);
   }
 
   void open_block(Index first, bool backward) {
@@ -245,8 +199,9 @@ class ChunkAttention {
     std::fill(block.sums.data, block.bounds, T{0});
     if (chunk_.query_labels != nullptr) std::copy_n(chunk_.query_labels + first, count, block.labels);
     block.query_rows = backward ? take(block_queries, size_) : keys_;
-    stage(chunk_.q, first, count, chunk_.query_labels != nullptr ? block.labels : nullptr, block.query_rows);
-    transpose(block.query_rows, count, size_, block.queries);
+    Staged::stage(chunk_.q, first, count, chunk_.query_labels != nullptr ? block.labels : nullptr, block.query_rows);
+    Staged::transpose(block.query_rows, count, size_, block.queries);
+    Staged::pair_rows(block.queries, {0, size_}, block.lanes, block.queries);
     // A sink is a score with no value, from which the softmax starts.
     const T lowest = std::numeric_limits<T>::lowest();
     const T sink = chunk_.sink != nullptr ? std::max(*chunk_.sink / scale_, lowest) : lowest;
@@ -260,9 +215,9 @@ class ChunkAttention {
     std::copy_n(chunk_.inverse_totals + first, count, block.totals);
     block.incoming = take(value_size_, block_queries);
     block.incoming_rows = take(block_queries, value_size_);
-    stage(chunk_.incoming, first, count, nullptr, block.incoming_rows);
-    transpose(block.incoming_rows, count, value_size_, block.incoming);
-    stage(chunk_.result, first, count, nullptr, values_);
+    Staged::stage(chunk_.incoming, first, count, nullptr, block.incoming_rows);
+    Staged::transpose(block.incoming_rows, count, value_size_, block.incoming);
+    Staged::stage(chunk_.result, first, count, nullptr, values_);
     for (Index i = 0; i < count; ++i) {
       V sum(0);
       for (Index l = 0; l < value_size_; l += V::width)
@@ -271,6 +226,9 @@ class ChunkAttention {
       if (chunk_.of_sink == nullptr || block.deltas[i] == 0) continue;
       *chunk_.of_sink -= block.deltas[i] * std::exp((sink - block.maxima[i]) * scale_) * block.totals[i];
     }
+    Staged::pair_rows(block.incoming, {0, value_size_}, block.lanes, block.incoming);
+    Staged::pair_rows(block.incoming_rows, {0, count}, value_size_, block.incoming_rows);
+    Staged::pair_rows(block.query_rows, {0, count}, size_, block.query_rows);
   }
 
   template <std::invocable Visit>
@@ -280,9 +238,10 @@ class ChunkAttention {
     for (first_key_ = all.begin; first_key_ < all.end; first_key_ += block_keys) {
       count_ = std::min(block_keys, all.end - first_key_);
       const Region<const T>& labels = chunk_.labels;
-      if (labels) load_run(labels.data() + first_key_ * labels.stride(0), count_, labels.stride(0), key_labels_);
-      stage(chunk_.k, first_key_, count_, labels ? key_labels_ : nullptr, keys_);
-      stage(chunk_.v, first_key_, count_, labels ? key_labels_ : nullptr, values_);
+      if (labels)
+        Staged::load_run(labels.data() + first_key_ * labels.stride(0), count_, labels.stride(0), key_labels_);
+      Staged::stage(chunk_.k, first_key_, count_, labels ? key_labels_ : nullptr, keys_);
+      Staged::stage(chunk_.v, first_key_, count_, labels ? key_labels_ : nullptr, values_);
       visit();
     }
   }
@@ -298,6 +257,8 @@ class ChunkAttention {
       panel.keys = AttentionChunk::hull(panel.keys, own);
       panel.common_keys = {std::max(panel.common_keys.begin, own.begin), std::min(panel.common_keys.end, own.end)};
     }
+    if (panel.keys.begin < panel.keys.end)
+      panel.keys = {panel.keys.begin / Staged::terms * Staged::terms, round_up(panel.keys.end, Staged::terms)};
     return panel;
   }
 
@@ -305,9 +266,9 @@ class ChunkAttention {
   [[gnu::noinline]] void score(const Block& block, const Panel& panel) const {
     dot(keys_, size_, block.queries, panel, weights_);
     if (chunk_.bias) {
-      stage(sliced(chunk_.bias, 1, first_key_, first_key_ + count_), block.first + panel.first,
-            std::min(panel.lanes, block.count - panel.first), nullptr, bias_rows_);
-      transpose(bias_rows_, panel.lanes, count_, biases_.from(0, panel.first));
+      Staged::stage(sliced(chunk_.bias, 1, first_key_, first_key_ + count_), block.first + panel.first,
+                    std::min(panel.lanes, block.count - panel.first), nullptr, bias_rows_);
+      Staged::transpose(bias_rows_, panel.lanes, count_, biases_.from(0, panel.first));
     }
     for (Index i = panel.keys.begin; i < panel.keys.end; ++i) {
       const bool is_common = i >= panel.common_keys.begin && i < panel.common_keys.end;
@@ -351,14 +312,14 @@ class ChunkAttention {
 
   /// A row that may see no key has a total of 0, and gives zeros.
   void finish(const Block& block) const {
-    transpose(block.sums, value_size_, block.lanes, values_);
+    Staged::transpose(block.sums, value_size_, block.lanes, values_);
     for (Index i = 0; i < block.count; ++i) {
       const T inverse = block.totals[i] == 0 ? 0 : 1 / block.totals[i];
       chunk_.maxima[block.first + i] = block.maxima[i];
       chunk_.inverse_totals[block.first + i] = inverse;
       for (Index l = 0; l < value_size_; l += V::width) (V::load(&values_(i, l)) * V(inverse)).store(&values_(i, l));
       const Region<T>& to = chunk_.result;
-      store_run(&values_(i, 0), value_size_, to.data() + (block.first + i) * to.stride(0), to.stride(1));
+      Staged::store_run(&values_(i, 0), value_size_, to.data() + (block.first + i) * to.stride(0), to.stride(1));
     }
   }
 
@@ -403,11 +364,12 @@ class ChunkAttention {
       score(block, panel);
       dot(values_, value_size_, block.incoming, panel, of_scores_);
       for (Index j = 0; j < panel.lanes; j += V::width) weigh_backward(block, panel.keys, panel.first + j);
-      if (chunk_.of_q) add_weighted(keys_, size_, of_scores_, panel, block.sums);
+      if (chunk_.of_q) add_weighted(key_terms_, size_, of_scores_, paired_of_scores_, panel, block.sums);
     }
     const auto add = [&](const Matrix<T>& factors, const Matrix<T>& rows, Index size, const Matrix<T>& sums) {
-      multiply(all.end - all.begin, round_up(size, V::width), block.count, factors.from(all.begin, 0), rows,
-               sums.from(all.begin, 0), true);
+      Staged::pair_columns(factors, all, block.lanes);
+      Staged::multiply(all.end - all.begin, round_up(size, V::width), block.count, factors.from(all.begin, 0), rows,
+                       sums.from(all.begin, 0), true);
     };
     if (chunk_.of_v) add(weights_, block.incoming_rows, value_size_, of_values_);
     if (chunk_.of_k) add(of_scores_, block.query_rows, size_, of_keys_);
@@ -423,13 +385,16 @@ class ChunkAttention {
   // The current block of keys, with a row for each.
   Index first_key_ = 0;
   Index count_ = 0;
-  T key_labels_[block_keys];
+  T key_labels_[block_keys]{};
   Matrix<T> keys_{}, values_{}, weights_{}, of_keys_{}, of_values_{}, of_scores_{}, bias_rows_{}, biases_{};
+  Matrix<T> key_terms_{};  // The keys with their rows paired.
+  Matrix<T> paired_keys_{}, paired_of_scores_{};
 };
 
-template <std::same_as<float> T>
+/// `S` is the type of the operands.
+template <Real S>
 void attend_to_chunk(const AttentionChunk& chunk) {
-  ChunkAttention<T> attention(chunk);
+  ChunkAttention<Computed<S>, has_bfloat16_dots && std::same_as<S, bfloat16>> attention(chunk);
   chunk.incoming ? attention.backward() : attention.forward();
 }
 

@@ -114,10 +114,13 @@ void multiply(Gemm<S, T> p) {
   const bool is_thin = std::min(p.rows, p.columns) <= thin;
   if (is_thin ? p.columns < p.rows : p.c.column_stride > p.c.row_stride) p = p.transposed();
   Method<S> method{};
+  void (*shared)(int threads, const Gemm<S>&) = nullptr;
   if constexpr (has_bfloat16_dots && std::same_as<S, bfloat16>) {
     method = {multiply_by_pairs<S>, pairs_depth};
+    shared = multiply_by_pairs_on<S>;
   } else {
     method = {multiply_packed<S>, packed_depth};
+    shared = multiply_packed_on<S>;
   }
   if (is_thin && p.b.column_stride == 1) method = {multiply_by_rows<S>, [](Index) { return rows_depth; }};
   if (is_thin && p.b.row_stride == 1 && p.a.column_stride == 1)
@@ -127,9 +130,13 @@ void multiply(Gemm<S, T> p) {
   const int tasks = tasks_for(work, 256 << 10);
   if (tasks == 1) return multiply_with<S>(method, p);
   if (p.rows * p.columns <= 16 << 10 && p.depth >= Index{1024} * tasks) return multiply_in_runs<S>(method, p, tasks);
-  if constexpr (std::same_as<T, Computed<S>> && !(has_bfloat16_dots && std::same_as<S, bfloat16>)) {
-    // Packing a block takes as long as a few dozen of its rows.
-    if (!is_thin && !p.coded && p.rows >= Index{768} * tasks) return multiply_packed_on<S>(tasks, p);
+  // Packing a block takes as long as a few dozen of its rows.
+  if (!is_thin && !p.coded && p.rows >= Index{768} * tasks) {
+    if constexpr (std::same_as<T, Computed<S>>) {
+      return shared(tasks, p);
+    } else if (p.depth <= method.depth(p.depth)) {
+      return shared(tasks, p.into({}, {p.start, p.c}));
+    }
   }
   // Each task packs its columns of `b` and reads its rows of `a`, so the squarest grid moves the least data.
   int down = 1;

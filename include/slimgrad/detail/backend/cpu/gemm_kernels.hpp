@@ -9,21 +9,16 @@
 
 namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
 
-/// For runs that are too short and too far apart for the hardware prefetcher.
-template <Real T>
-SLIMGRAD_HOST_FN void prefetch_run(const T* first, Index count) {
-  for (Index i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(first + i, 0, 2);
-}
-
-/// Copies `depth` x `columns` of `b` into one panel of `depth` x tile_columns, padded with zeros.
+/// Copies `depth` x `columns` of `b` into one panel of `depth` x tile_columns, padded with zeros to whole packets.
 template <Real S, std::same_as<Computed<S>> T>
 [[gnu::noinline, gnu::flatten]] void pack_panel(Matrix<const S> b, Index depth, Index columns, T* panel) {
   using V = Simd<T>;
   constexpr Index wide = tile_columns<T>;
   Index done = 0;
-  if (columns == wide && b.row_stride == 1) {
+  const Index whole = columns / V::width * V::width;
+  if (whole == columns && b.row_stride == 1) {
     for (; done + V::width <= depth; done += V::width) {
-      for (Index first = 0; first < wide; first += V::width) {
+      for (Index first = 0; first < columns; first += V::width) {
         V block[V::width];
         SLIMGRAD_UNROLL(16)
         for (int j = 0; j < V::width; ++j) block[j] = V::load(b.data + done + (first + j) * b.column_stride);
@@ -33,9 +28,12 @@ template <Real S, std::same_as<Computed<S>> T>
       }
     }
   }
-  if (columns < wide) std::fill_n(panel, depth * wide, T{0});
-  for (; done < depth && b.column_stride == 1; ++done) upcast_dense(&b(done, 0), columns, panel + done * wide);
+  for (; done < depth && b.column_stride == 1; ++done) {
+    upcast_dense(&b(done, 0), whole, panel + done * wide);
+    if (whole < columns) V::load_first(&b(done, whole), columns - whole).store(panel + done * wide + whole);
+  }
   for (; done < depth; ++done) {
+    if (whole < columns) V(0).store(panel + done * wide + whole);
     for (Index j = 0; j < columns; ++j) panel[done * wide + j] = b(done, j);
   }
 }

@@ -13,7 +13,7 @@ template <std::floating_point T>
 void multiply_unpacked(const Gemm<T>& p, T* panel) {
   constexpr Index wide = tile_columns<T>;
   for (Index j = 0; j < p.columns; j += wide) {
-    const bool whole = j + wide <= p.columns;
+    const bool whole = j + wide <= p.columns || p.columns % Simd<T>::width == 0;
     if (!whole) pack_panel(p.b.from(0, j), p.depth, p.columns - j, panel);
     for (Index i = 0; i < p.rows; i += tile_rows)
       multiply_at<T>(p, i, j, p.a.from(i, 0), whole ? &p.b(0, j) : panel, whole ? p.b.row_stride : wide);

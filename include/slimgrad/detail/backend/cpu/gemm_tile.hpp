@@ -51,6 +51,7 @@ struct Sums {
   }
 
   [[gnu::noinline]] void finish(Index row, Index column, const T* sums, Index count) const {
+    if (is_dense()) return finish_dense(row, column, sums, count);
     for (Index j = column; j < column + count; ++j, ++sums) {
       const T sum = start.data ? T(start(row, j) + *sums) : *sums;
       if (rounded) {
@@ -59,6 +60,27 @@ struct Sums {
       } else {
         c(row, j) = sum;
       }
+    }
+  }
+
+  SLIMGRAD_HOST_FN void finish_dense(Index row, Index column, const T* sums, Index count) const {
+    using V = Simd<T>;
+    const auto finish_packet = [&](Index j, auto load, auto store) {
+      V sum = load(sums + j);
+      if (start.data) sum += load(&start(row, column + j));
+      if constexpr (std::same_as<T, float>) {
+        if (rounded.start.data) sum += load(&rounded.start(row, column + j));
+        if (rounded) return store(sum, &rounded.c(row, column + j));
+      }
+      store(sum, &c(row, column + j));
+    };
+    Index j = 0;
+    for (; j + V::width <= count; j += V::width)
+      finish_packet(j, [](const auto* from) { return V::load(from); }, [](V sum, auto* to) { sum.store(to); });
+    if (const Index rest = count - j; rest > 0) {
+      finish_packet(
+          j, [&](const auto* from) { return V::load_first(from, rest); },
+          [&](V sum, auto* to) { sum.store_first(to, rest); });
     }
   }
 };
@@ -98,7 +120,8 @@ SLIMGRAD_HOST_FN void prefetch_tile(const Matrix<T>& matrix, Index row, Index co
   const T* first = matrix.data + row * matrix.row_stride + column;
   SLIMGRAD_UNROLL(8)
   for (int i = 0; i < Rows; ++i, first += matrix.row_stride) {
-    __builtin_prefetch(first, 1);
+    SLIMGRAD_UNROLL(4)
+    for (Index j = 0; j < Columns; j += 64 / sizeof(T)) __builtin_prefetch(first + j, 1);
     __builtin_prefetch(first + Columns - 1, 1);
   }
 }
@@ -139,13 +162,13 @@ template <Real T, int Rows, bool Pairs, int Packets = tile_packets>
   finish_packets(p, row, column, sums);
 }
 
-/// The narrowest kernel of full height that covers `packets`.
-template <Real T, bool Pairs, int Packets = tile_packets>
+/// The narrowest kernel that covers `packets`.
+template <Real T, int Rows, bool Pairs, int Packets = tile_packets>
 constexpr auto tile_kernel(Index packets) {
   if constexpr (Packets > 1) {
-    if (packets < Packets) return tile_kernel<T, Pairs, Packets - 1>(packets);
+    if (packets < Packets) return tile_kernel<T, Rows, Pairs, Packets - 1>(packets);
   }
-  return multiply_tile<T, tile_rows, Pairs, Packets>;
+  return multiply_tile<T, Rows, Pairs, Packets>;
 }
 
 template <Real T, bool Pairs>
@@ -154,13 +177,14 @@ template <Real T, bool Pairs>
   constexpr Index wide = tile_columns<T>;
   const Index end = std::min(p.rows, first + tile_rows);
   const Index columns = std::min(wide, p.columns - j);
+  const Index packets = ceil_div(columns, Simd<T>::width);
   for (Index i = first, rows = 0; i < end; i += rows) {
     rows = std::max<Index>(1, (end - i) / 2 * 2);
-    const auto kernel = rows == 6   ? tile_kernel<T, Pairs>(ceil_div(columns, Simd<T>::width))
-                        : rows == 4 ? multiply_tile<T, 4, Pairs>
-                        : rows == 2 ? multiply_tile<T, 2, Pairs>
-                                    : multiply_tile<T, 1, Pairs>;
-    if (p.is_dense() && (rows == tile_rows ? columns % Simd<T>::width == 0 : columns == wide)) {
+    const auto kernel = rows == 6   ? tile_kernel<T, 6, Pairs>(packets)
+                        : rows == 4 ? tile_kernel<T, 4, Pairs>(packets)
+                        : rows == 2 ? tile_kernel<T, 2, Pairs>(packets)
+                                    : tile_kernel<T, 1, Pairs>(packets);
+    if (p.is_dense() && columns % Simd<T>::width == 0) {
       kernel(p, i, j, a.from(i - first, 0), panel, pitch);
       continue;
     }

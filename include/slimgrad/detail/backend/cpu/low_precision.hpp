@@ -9,6 +9,17 @@
 
 namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
 
+/// For runs that are too short and too far apart for the hardware prefetcher.
+template <class T>
+SLIMGRAD_HOST_FN void prefetch_run(const T* first, Index count) {
+  for (Index i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(first + i, 0, 2);
+}
+
+template <Element T>
+SLIMGRAD_HOST_FN void prefetch_run(Address<const T> first, Index count) {
+  prefetch_run(static_cast<const char*>(first.raw), count * size_of(first.type));
+}
+
 /// It is a plain copy if the types are the same.
 template <Real S>
 SLIMGRAD_HOST_FN void upcast_dense(const S* from, Index count, Computed<S>* to) {

@@ -20,6 +20,7 @@
 #endif
 
 #include <Eigen/Core>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <concepts>
@@ -118,6 +119,31 @@ struct Simd {
     for (int i = 0; i < width; ++i) values[i] = from[i];
     return load(values);
 #endif
+  }
+
+  /// The first `count` lanes, from 1 to `width`. The others are 0.
+  template <Element U>
+  SLIMGRAD_HOST_FN static Simd load_first(const U* from, Index count) {
+#if defined(EIGEN_VECTORIZE_AVX512) && defined(__AVX512BW__) && defined(__AVX512VL__)
+    if constexpr (single && std::same_as<U, float>) return of(_mm512_maskz_loadu_ps((1U << count) - 1, from));
+    if constexpr (single && std::same_as<U, bfloat16>)
+      return load(std::bit_cast<std::array<U, width>>(_mm256_maskz_loadu_epi16((1U << count) - 1, from)).data());
+#endif
+    U values[width] = {};
+    for (Index i = 0; i < count; ++i) values[i] = from[i];
+    return load(values);
+  }
+
+  template <Element U>
+  SLIMGRAD_HOST_FN void store_first(U* to, Index count) const {
+    std::array<U, width> values;
+    store(values.data());
+#if defined(EIGEN_VECTORIZE_AVX512) && defined(__AVX512BW__) && defined(__AVX512VL__)
+    if constexpr (single && std::same_as<U, float>) return _mm512_mask_storeu_ps(to, (1U << count) - 1, packet);
+    if constexpr (single && std::same_as<U, bfloat16>)
+      return _mm256_mask_storeu_epi16(to, (1U << count) - 1, std::bit_cast<__m256i>(values));
+#endif
+    for (Index i = 0; i < count; ++i) to[i] = values[i];
   }
 
   /// The same as `store`, for numbers that are not subnormal.
@@ -350,6 +376,17 @@ struct Simd {
 inline constexpr bool has_bfloat16_dots = true;
 #else
 inline constexpr bool has_bfloat16_dots = false;
+#endif
+
+#ifdef SLIMGRAD_BFLOAT16_DOTS
+/// Rounds both to bfloat16, and puts each lane's two in the space of one float. Subnormal numbers may become 0.
+template <std::same_as<Simd<float>> V>
+SLIMGRAD_HOST_FN V as_pairs(V low, V high) {
+  const __m512i order = _mm512_set_epi16(31, 15, 30, 14, 29, 13, 28, 12, 27, 11, 26, 10, 25, 9, 24, 8, 23, 7, 22, 6, 21,
+                                         5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0);
+  const auto halves = std::bit_cast<__m512i>(_mm512_cvtne2ps_pbh(high.packet, low.packet));
+  return V::of(std::bit_cast<__m512>(_mm512_permutexvar_epi16(order, halves)));
+}
 #endif
 
 /// Each lane of `a` and of `b` holds two bfloat16s, and both of their products are added to that of `sum`.

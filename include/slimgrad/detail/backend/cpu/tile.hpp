@@ -73,7 +73,9 @@ struct Tiles {
   }
 
   static void stage_upcast(Address<const T> from, const Tile& tile, T* to) {
+    const bool has_gaps = tile.column_stride == 1 && tile.row_stride > tile.columns;
     for (Index row = 0; row < tile.rows; ++row) {
+      if (has_gaps) prefetch_run(from + (row + 2 * tile.rows) * tile.row_stride, tile.columns);
       upcast_run(from + row * tile.row_stride, tile.columns, tile.column_stride, to + row * tile.columns);
     }
   }

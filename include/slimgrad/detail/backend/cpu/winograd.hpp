@@ -128,16 +128,20 @@ class Winograd {
     }
   }
 
-  [[gnu::noinline]] static V load_some(const S* from, Index count) {
-    S some[V::width] = {};
-    std::copy_n(from, count, some);
-    return V::load(some);
+  /// Asks for the pixels that the next tile of the row adds.
+  template <class U>
+  static void prefetch_ahead(const View<U>& images, const Place& corner, Index side) {
+    const Index first = std::max<Index>(0, corner.column + side);
+    for (Index row = std::max<Index>(0, corner.row); row < std::min(images.shape()[1], corner.row + side); ++row) {
+      for (Index column = first; column < std::min(images.shape()[2], first + 4); ++column)
+        prefetch_run(&images(corner.image, row, column, 0), images.shape()[3]);
+    }
   }
 
+  [[gnu::noinline]] static V load_some(const S* from, Index count) { return V::load_first(from, count); }
+
   [[gnu::noinline]] static void store_some(V value, S* to, Index count, bool adds) {
-    S some[V::width];
-    (adds ? value + load_some(to, count) : value).store(some);
-    std::copy_n(some, count, to);
+    (adds ? value + load_some(to, count) : value).store_first(to, count);
   }
 
   template <std::default_initializable Transform>
@@ -147,6 +151,7 @@ class Winograd {
     const S* pixels[count];
     find_pixels<Transform::from>(images, corner, pixels);
     const Index channels = images.shape()[3];
+    prefetch_ahead(images, corner, Transform::from);
     S rest[count][V::width];
     for (Index c = 0, at = 0; c < channels; c += V::width, at += V::width) {
       if (c + V::width > channels) {
@@ -163,6 +168,7 @@ class Winograd {
   [[gnu::noinline, gnu::flatten]] void write_tile(const Place& corner, const float* from) const {
     S* pixels[16];
     find_pixels<4>(task_.outputs, corner, pixels);
+    prefetch_ahead(task_.outputs, corner, 4);
     const Index spacing = layout_.output_point();
     const Index channels = result_[3];
     const bool adds = task_.adds;
@@ -202,7 +208,7 @@ class Winograd {
           pack_panel<S>({&weight(output, input, 0, 0), 1, weight.stride(0)},
                         9 * std::min(together, layout_.inputs - input), std::min(wide, result_[3] - output), +taps);
         }
-        for (Index j = 0; j < wide; j += V::width) {
+        for (Index j = 0; j < std::min(wide, lanes() - output); j += V::width) {
           const float* const from = taps + (input % together * 9 + (task_.flips ? 8 : 0)) * wide + j;
           float* const to = panel(0, output, input) + j;
           winograd::transform<winograd::FromWeights>([&](int tap) { return V::load(from + tap * step); },
