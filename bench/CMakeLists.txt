@@ -16,6 +16,11 @@ if(NOT SLIMGRAD_NVCC)
   # Eigen's own product, which this one compares with, can take minutes to compile.
   set_target_properties(bench_gemm PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
+if(TARGET slimgrad_simulator)
+  slimgrad_add_program(bench_gpu_calls gpu_calls.cpp)
+  target_link_libraries(bench_gpu_calls PRIVATE slimgrad_simulator)
+  target_compile_options(bench_gpu_calls PRIVATE -O0)  # It runs no kernel.
+endif()
 if(TARGET slimgrad::lm AND NOT SLIMGRAD_NVCC)
   slimgrad_add_program(bench_decode decode.cpp)
   target_link_libraries(bench_decode PRIVATE slimgrad::lm)

@@ -45,6 +45,8 @@ WORKLOADS = {
     "odd": Workload(50, ("eager", "lean"), ("keep",), 6 * 37 * 8 * 333 * 1001),
     "thin": Workload(7, ("eager", "lean"), ("keep",)),
 }
+GPU_ONLY = ("gpt2_16x1024", "gpt2_64x128", "llama1b", "resnet18_128")
+WORKLOADS |= {name: Workload(10, ("eager", "compiled"), BOTH, type="bfloat16") for name in GPU_ONLY}
 # After the first round, a set-up of PyTorch goes on only if it is this close to the fastest.
 CONTENDER = 1.25
 
@@ -84,7 +86,7 @@ def jobs_of(names: list[str], args: argparse.Namespace) -> dict[str, Job]:
     """The workloads have one peer. Each job is under the first two cells of its row."""
     workload = WORKLOADS[names[0]]
     on_gpu = args.device == "cuda"
-    steps = ["--steps", str(max(workload.steps, 20) if on_gpu else workload.steps)]
+    steps = ["--steps", str(max(workload.steps, 10) if on_gpu else workload.steps)]
     theirs, their_type = peer_of(names[0], args)
     jobs = {}
     for python in args.python:
@@ -101,6 +103,8 @@ def jobs_of(names: list[str], args: argparse.Namespace) -> dict[str, Job]:
 
 def limit_rate(workload: Workload, args: argparse.Namespace) -> float:
     """Bytes a second in a copy, or else operations a second: the processor's peak, or on a GPU those of a large product."""
+    if not workload.operations + workload.traffic:
+        return 1.0
     if args.device == "cpu" and not workload.traffic:
         return our_job(args, "bench_peak").run()[workload.type]
     probe, amount = ("copy", 2 * 4 * 2**26) if workload.traffic else ("product", 2 * 2048**3)
@@ -123,6 +127,8 @@ def compare(names: list[str], args: argparse.Namespace) -> bool:
         rates.append(limit_rate(workload, args))
         for label, job in jobs.items():
             runs[label].append(job.run())
+            if args.device == "cuda":  # A GPU's time may run out before the table.
+                print(label, runs[label][-1], file=sys.stderr, flush=True)
         seconds = {label: statistics.median(run["step_seconds"] for run in each) for label, each in runs.items() if all(each)}
         theirs = [time for label, time in seconds.items() if "| PyTorch" in label]
         fastest = min(theirs, default=float("nan"))
@@ -139,7 +145,16 @@ def compare(names: list[str], args: argparse.Namespace) -> bool:
         time, peak = seconds[label], max(run["peak_mib"] for run in each)
         share = f"{limit / time:.0%}" if limit else ""
         print(f"| {label} | {duration(time)} | {fastest / time:.2f}x | {share} | {peak:,.0f} |", flush=True)
-    return len(seconds) == len(runs)
+    if len(seconds) < len(runs):
+        return False
+    if not args.must_win:
+        return True
+    peaks = {label: max(run["peak_mib"] for run in each) for label, each in runs.items()}
+    peer = min((label for label in runs if "| PyTorch" in label), key=seconds.get)
+    wins = any(seconds[label] <= seconds[peer] and 2 * peaks[label] <= peaks[peer] for label in runs if "| slimgrad" in label)
+    if not wins:
+        print(f"{names[0]}: no policy has PyTorch's speed in half its memory", file=sys.stderr)
+    return wins
 
 
 def main() -> None:
@@ -149,6 +164,7 @@ def main() -> None:
     parser.add_argument("--python", type=Path, action="append", help=argparse.SUPPRESS)
     parser.add_argument("--modes", type=lambda text: text.split(","), default=ALL_MODES, help=f"PyTorch's, some of {','.join(ALL_MODES)}")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each row, taken in turn; the median counts")
+    parser.add_argument("--must-win", action="store_true", help="fail unless a policy has PyTorch's speed in half its memory")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -166,7 +182,7 @@ def main() -> None:
     else:
         print("Memory is the peak resident set: slimgrad's whole process, and PyTorch's less what it holds at the start.\n")
     print("| Workload | Run | Step | Speed | Of the limit | Peak MiB |\n|---|---|---|---|---|---|")
-    names = args.workloads or [name for name in WORKLOADS if name != "lora" or args.device == "cpu"]
+    names = args.workloads or [name for name in WORKLOADS if name not in (GPU_ONLY if args.device == "cpu" else ["lora"])]
     args.has_bfloat16 = args.device == "cuda" or our_job(args, "bench_peak").run()["has_bfloat16_products"]
     groups = itertools.groupby(names, lambda name: peer_of(name, args))
     sys.exit(0 if all([compare(list(group), args) for _, group in groups]) else 1)

@@ -63,6 +63,39 @@ class Gpt2(nn.Module):
         return sum(maybe_checkpoint(self.lean, self.summed_loss, *chunk) for chunk in chunks) / len(targets)
 
 
+class LlamaBlock(nn.Module):
+    def __init__(self, width: int, hidden: int, key_width: int) -> None:
+        super().__init__()
+        self.before_attention, self.before_mlp = nn.RMSNorm(width, 1e-6), nn.RMSNorm(width, 1e-6)
+        shapes = [(width, width), (width, key_width), (width, key_width), (width, width), (width, hidden), (width, hidden), (hidden, width)]
+        self.q, self.k, self.v, self.out, self.gate, self.up, self.down = (nn.Linear(*shape, bias=False) for shape in shapes)
+
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        normed = self.before_attention(x)
+        q, k, v = (project(normed).unflatten(-1, (-1, cos.shape[-1])).transpose(1, 2) for project in (self.q, self.k, self.v))
+        q, k = (each * cos + each.roll(cos.shape[-1] // 2, -1) * sin for each in (q, k))
+        x = x + self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True).transpose(1, 2).flatten(2))
+        normed = self.before_mlp(x)
+        return x + self.down(F.silu(self.gate(normed)) * self.up(normed))
+
+
+class Llama1b(nn.Module):
+    def __init__(self, steps: int, vocab: int = 128_256, width: int = 2048, layers: int = 16) -> None:
+        super().__init__()
+        self.words, self.norm = nn.Embedding(vocab, width), nn.RMSNorm(width, 1e-6)
+        nn.init.normal_(self.words.weight, std=0.02)
+        self.blocks = nn.ModuleList(LlamaBlock(width, 4 * width, width // 4) for _ in range(layers))
+        angles = torch.outer(torch.arange(steps), 10_000 ** -(torch.arange(32) / 32))
+        self.register_buffer("cos", angles.cos().repeat(1, 2))
+        self.register_buffer("sin", torch.cat([-angles.sin(), angles.sin()], -1))
+
+    def forward(self, tokens: Tensor, targets: Tensor) -> Tensor:
+        x = self.words(tokens)
+        for block in self.blocks:
+            x = block(x, self.cos, self.sin)
+        return F.cross_entropy(F.linear(self.norm(x), self.words.weight).flatten(0, 1), targets.flatten())
+
+
 class Head(nn.Module):
     def __init__(self, lean: bool, vocab: int = 50257, width: int = 768, tokens: int = 2048) -> None:
         super().__init__()

@@ -7,8 +7,9 @@
 #include <stdexcept>
 #include <string>
 
+#include "fresh.hpp"
+#include "gpu_workloads.hpp"
 #include "support/convnet.hpp"
-#include "support/gpt2.hpp"
 #include "support/lstm.hpp"
 #include "support/models.hpp"
 #include "support/resnet.hpp"
@@ -19,21 +20,8 @@ namespace bench {
 namespace sg = slimgrad;
 
 inline constexpr const char* workload_names =
-    "wide, head, gpt2, gpt2_bf16, convnet, resnet18, resnet18_bf16, swish, tiny, batch1, odd, thin or lstm";
-
-template <sg::Device D>
-sg::Tensor<std::int64_t, D> random_ids(const sg::Shape& shape, sg::Index count) {
-  return sg::to<D>(sg::cast<std::int64_t>(sg::Tensor<float, D>::rand(shape) * count));
-}
-
-template <sg::Real T, sg::Device D>
-examples::Gpt2<T, D> fresh_gpt2() {
-  examples::Gpt2<T, D> model;
-  for (auto* table : {&model.words.weight, &model.places.weight})
-    table->assign(sg::Tensor<T, D>::randn(table->shape()) * 0.02);
-  sg::trim<D>();
-  return model;
-}
+    "wide, head, gpt2, gpt2_bf16, convnet, resnet18, resnet18_bf16, swish, tiny, batch1, odd, thin or lstm; "
+    "on a GPU also gpt2_16x1024, gpt2_64x128, llama1b or resnet18_128";
 
 /// Each gives the seconds of a step. `scale` multiplies the batch or, where that has no meaning, the width or length.
 template <sg::Device D, sg::SavePolicy Save>
@@ -55,6 +43,9 @@ class Workloads {
     if (name == "odd") return regression(Mlp(4, 333, 1001), {37 * scale_, 333}, 333);
     if (name == "thin") return regression(Mlp(2, 3, 7), {500'000 * scale_, 3}, 3);
     if (name == "lstm") return regression(examples::Lstm<float, D>(32, 128), {1000 * scale_, 16, 32}, 128);
+    if constexpr (std::same_as<D, sg::Cuda>) {
+      if (const auto step = gpu_step<D>(name, Save{})) return time_steps<D>(steps_, step);
+    }
     throw std::invalid_argument("--workload is '" + name + "' but must be " + workload_names);
   }
 

@@ -17,7 +17,7 @@ endif()
 configure_package_config_file(cmake/slimgradConfig.cmake.in slimgradConfig.cmake INSTALL_DESTINATION ${package_dir})
 write_basic_package_version_file(slimgradConfigVersion.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES ${PROJECT_BINARY_DIR}/slimgradConfig.cmake ${PROJECT_BINARY_DIR}/slimgradConfigVersion.cmake
-  cmake/slimgradCompiled.cmake cmake/slimgradCuda.cmake cmake/slimgradLm.cmake cmake/slimgradMpi.cmake DESTINATION ${package_dir})
+  cmake/slimgradCompiled.cmake cmake/slimgradCuda.cmake cmake/slimgradCudnn.cmake cmake/slimgradLm.cmake cmake/slimgradMpi.cmake DESTINATION ${package_dir})
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

@@ -7,7 +7,7 @@ set(warnings -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${SLIMGRAD_WERROR}>:-Wer
 # g++ otherwise spends a tenth of a large file's time collecting its garbage.
 set(compiler_tuning $<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=2000000>)
 target_compile_options(slimgrad_program INTERFACE ${compiler_tuning})
-foreach(part IN ITEMS baseline avx2 avx512 avx512_bf16)
+foreach(part IN ITEMS baseline avx2 avx512 avx512_bf16 cudnn)
   if(TARGET slimgrad_${part})
     target_compile_options(slimgrad_${part} PRIVATE ${warnings} ${compiler_tuning})
   endif()
@@ -53,7 +53,7 @@ function(slimgrad_add_program name)
     set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CUDA)
     # This build only checks that all compiles and links, and the engine is checked with optimisation.
     set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Check>:-Xcompiler=-O0>)
-    target_link_libraries(${name} PRIVATE slimgrad_gpu_engine)
+    target_link_libraries(${name} PRIVATE slimgrad_gpu_engine $<TARGET_NAME_IF_EXISTS:slimgrad::cudnn>)
   endif()
   target_link_libraries(${name} PRIVATE slimgrad_program)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/examples)

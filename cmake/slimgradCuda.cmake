@@ -20,8 +20,9 @@ add_library(slimgrad::cuda INTERFACE IMPORTED GLOBAL)
 target_link_libraries(slimgrad::cuda INTERFACE slimgrad::slimgrad)
 # By path, because the toolkit's own targets are seen only in the folder that found them.
 get_target_property(slimgrad_cublas CUDA::cublas IMPORTED_LOCATION)
-target_link_libraries(slimgrad::cuda INTERFACE ${slimgrad_cublas})
-target_compile_definitions(slimgrad::cuda INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:EIGEN_NO_CUDA>)
+get_target_property(slimgrad_cublaslt CUDA::cublasLt IMPORTED_LOCATION)
+target_link_libraries(slimgrad::cuda INTERFACE ${slimgrad_cublas} ${slimgrad_cublaslt})
+target_compile_definitions(slimgrad::cuda INTERFACE SLIMGRAD_CUBLASLT $<$<COMPILE_LANGUAGE:CUDA>:EIGEN_NO_CUDA>)
 # CMake 3.25 rejects CUDA_STANDARD 20. A kernel that calls a host function, constexpr or not, would only get a
 # warning, and compute nonsense.
 target_compile_options(slimgrad::cuda INTERFACE
@@ -30,3 +31,4 @@ target_compile_options(slimgrad::cuda INTERFACE
 unset(slimgrad_build_type)
 unset(slimgrad_host_flags)
 unset(slimgrad_cublas)
+unset(slimgrad_cublaslt)

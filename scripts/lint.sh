@@ -29,7 +29,7 @@ mapfile -t programs < <(find bench/gemm.cpp tests/io/fuzz.cpp tests/packaging -n
 } >build/lint/lm.cpp
 
 # The GPU's back end, through the tests that are only for it.
-include tests/cuda/{device,counted}_test.cu tests/simulator/faults_test.cu tests/{backend/map,backend/gemm,ops/images,tensor/transfer}_test.cpp >build/lint/gpu.cpp
+include tests/cuda/{device,counted,kernels}_test.cu tests/simulator/faults_test.cu tests/{backend/map,backend/gemm,ops/images,tensor/transfer}_test.cpp >build/lint/gpu.cpp
 
 mpi=$(printf -- '-isystem %s ' $(mpicxx --showme:incdirs))
 flags="-std=c++20 -march=native -fopenmp -Wall -Wextra -Wpedantic -Wshadow $mpi -isystem ${EIGEN_INCLUDE_DIR:-/usr/include/eigen3}
@@ -41,9 +41,13 @@ flags=${flags//$'\n'/}
   echo "build/lint/lm.cpp -- $flags -DSLIMGRAD_VERSION=__FILE__ -DSLIMGRAD_CLI_RANKS"
   echo "build/lint/engine.cpp -- $flags -DSLIMGRAD_DEFINES_THREADS"
   if grep -q simulator/ build/release/compile_commands.json; then
-    gpu="-x c++ $flags -isystem $(dirname "$(command -v nvcc)")/../include -include $PWD/tests/simulator/language.hpp"
+    toolkit="-isystem $(dirname "$(command -v nvcc)")/../include"
+    gpu="-x c++ $flags $toolkit -include $PWD/tests/simulator/language.hpp"
     echo "build/lint/gpu.cpp -- $gpu -include slimgrad/nccl.hpp"
-    echo "tests/cuda/main.cu $(echo tests/simulator/*.cpp) -- $gpu"
+    include tests/cuda/main.cu tests/simulator/*.cpp >build/lint/simulator.cpp
+    echo "build/lint/simulator.cpp bench/gpu_calls.cpp -- $gpu -DSLIMGRAD_COMPILED_CUDA"
+    include src/cudnn.cpp tests/cuda/cudnn_graphs.cpp >build/lint/cudnn.cpp
+    [[ -z ${CUDNN_FRONTEND_ROOT:-} ]] || echo "build/lint/cudnn.cpp -- $flags $toolkit -isystem $CUDNN_FRONTEND_ROOT/include"
   fi
   echo "tests/support/heap.cpp tests/support/main.cpp -- $flags"
 } | xargs -P "$(nproc)" -L 1 clang-tidy-19 --config-file .clang-tidy --quiet 2>&1 | { grep -v 'warnings generated' || true; }

@@ -32,6 +32,14 @@ install_missing() {
   fi
 }
 
+# cuDNN's front end is a folder of headers, which NVIDIA ships in a Python package.
+fetch_cudnn_frontend() {
+  export CUDNN_FRONTEND_ROOT=${CUDNN_FRONTEND_ROOT:-$PWD/build/cudnn-frontend}
+  [[ -f $CUDNN_FRONTEND_ROOT/include/cudnn_frontend.h ]] && return
+  python3 -m pip download -q --retries 1 --no-deps --only-binary :all: -d "$CUDNN_FRONTEND_ROOT" nvidia-cudnn-frontend==1.35.1 >&2 &&
+    python3 -m zipfile -e "$CUDNN_FRONTEND_ROOT"/*.whl "$CUDNN_FRONTEND_ROOT"
+}
+
 # Ninja keeps every core busy, and ccache spares what has not changed. A build folder keeps what it was first given.
 use_build_tools() {
   if command -v ninja >/dev/null; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi

@@ -1,11 +1,16 @@
 #!/usr/bin/env bash
-# On a machine with a GPU: the suite, compute-sanitizer, the examples, and the benchmarks beside PyTorch. It installs
-# nothing and needs no network. For a machine that lacks the headers, first run `scripts/test_gpu.sh --pack` on
-# one that has them, and take build/headers along.
+# Tests on a real GPU, in two halves.
+#
+#   --bundle [ARCHITECTURES]  builds build/gpu-bundle.tar.gz, on any machine with nvcc. The default is 90, for an H100.
+#                             The run.sh in it is the second half, which needs no compiler and no network.
+#   (no option)               builds the bundle for this machine's GPU, and runs it.
+#   --pack                    copies the headers that the build needs to build/headers, for a machine that lacks them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/setup.sh
 headers=build/headers
 out=build/gpu
+bundle=build/gpu-bundle
 
 fail() {
   echo "test_gpu: $*" >&2
@@ -21,56 +26,60 @@ folder_of() {
   fail "$1 was not found; install it, or bring $headers from 'scripts/test_gpu.sh --pack' on another machine"
 }
 
-if [[ ${1:-} == --pack ]]; then
+pack_headers() {
+  local header folder
   mkdir -p $headers
   for header in Eigen/Core doctest/doctest.h nlohmann/json.hpp; do
     folder=$(folder_of $header)
     [[ $folder == "$headers" ]] || cp -rL "$folder/${header%/*}" $headers
   done
+  if fetch_cudnn_frontend; then cp -r "$CUDNN_FRONTEND_ROOT"/include/* $headers; fi
   echo "Take $headers along."
-  exit
-fi
-(($# == 0)) || fail "the only option is --pack"
-
-architectures=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
-  sed -nE 's/^([0-9]+)\.([0-9])$/\1\2-real/p' | sort -u | paste -sd ';') || true
-[[ -n $architectures ]] || fail "there is no GPU here (nvidia-smi lists none), so nothing was tested"
-for tool in nvcc cmake; do command -v $tool >/dev/null || fail "$tool is not on the PATH"; done
-
-failures=()
-deadline=${DEADLINE_SECONDS:-590}
-# stage NAME SECONDS COMMAND...: a stage that fails or runs out of time does not stop the later ones.
-stage() {
-  echo "== $1 (at $SECONDS s)"
-  local left=$((deadline - SECONDS)) status=124
-  ((left < 1)) || { timeout "$((left < $2 ? left : $2))" "${@:3}" && return || status=$?; }
-  failures+=("$1 ($( ((status == 124)) && echo "out of time" || echo "status $status"));")
 }
 
-nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader
-eigen=$(realpath "$(folder_of Eigen/Core)")
-doctest=$(realpath "$(folder_of doctest/doctest.h)")
-json=$(realpath "$(folder_of nlohmann/json.hpp)")
-mkdir -p $out/json
-ln -sfn "$json" $out/json/single_include
-cmake -S . -B $out -DSLIMGRAD_NVCC=ON -DCMAKE_CUDA_ARCHITECTURES="$architectures" --log-level=WARNING \
-  -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON -DFETCHCONTENT_SOURCE_DIR_EIGEN="$eigen" \
-  -DCMAKE_DISABLE_FIND_PACKAGE_nlohmann_json=ON -DFETCHCONTENT_SOURCE_DIR_JSON="$PWD/$out/json" \
-  -DCMAKE_DISABLE_FIND_PACKAGE_doctest=ON -DFETCHCONTENT_SOURCE_DIR_DOCTEST="$doctest" >/dev/null
-stage Build "$deadline" cmake --build $out --parallel "$(nproc)" --target gpu_programs
-((${#failures[@]} == 0)) || fail "${failures[*]} a second run goes on from here, and DEADLINE_SECONDS gives it longer"
+# build_bundle ARCHITECTURES, such as 80,90
+build_bundle() {
+  local tool eigen doctest json
+  [[ $1 =~ ^[0-9]+(,[0-9]+)*$ ]] || fail "the architectures are '$1' but must be numbers, such as 80,90"
+  for tool in nvcc cmake; do command -v $tool >/dev/null || fail "$tool is not on the PATH"; done
+  eigen=$(realpath "$(folder_of Eigen/Core)")
+  doctest=$(realpath "$(folder_of doctest/doctest.h)")
+  json=$(realpath "$(folder_of nlohmann/json.hpp)")
+  mkdir -p $out/json
+  ln -sfn "$json" $out/json/single_include
+  use_build_tools
+  [[ ! -f $headers/cudnn_frontend.h ]] || export CUDNN_FRONTEND_ROOT=$PWD/$headers
+  [[ -n ${CUDNN_FRONTEND_ROOT:-} ]] || fetch_cudnn_frontend || true
+  cmake -S . -B $out -DSLIMGRAD_NVCC=ON -DCMAKE_CUDA_ARCHITECTURES="${1//,/-real;}-real" --log-level=WARNING \
+    -DSLIMGRAD_NATIVE=OFF -DCMAKE_CUDA_FLAGS="-Xfatbin=-compress-all" -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON \
+    -DSLIMGRAD_TESTS_DIR=/proc/self/cwd/tests \
+    -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON -DFETCHCONTENT_SOURCE_DIR_EIGEN="$eigen" \
+    -DCMAKE_DISABLE_FIND_PACKAGE_nlohmann_json=ON -DFETCHCONTENT_SOURCE_DIR_JSON="$PWD/$out/json" \
+    -DCMAKE_DISABLE_FIND_PACKAGE_doctest=ON -DFETCHCONTENT_SOURCE_DIR_DOCTEST="$doctest" >/dev/null
+  cmake --build $out --parallel "$(nproc)" --target gpu_programs
 
-stage Suite 60 $out/tests/gpu_suite
-stage Example 30 $out/examples/memory_policies --device cuda
-# The sanitizer slows every launch, so each tool gets the tests that reach what it checks.
-sanitize=(compute-sanitizer --error-exitcode 1)
-kernels='--test-case=map agrees*,the matrix product*,argmax*,views and indexing*'
-stage memcheck 60 "${sanitize[@]}" --tool memcheck --track-stream-ordered-races all $out/tests/gpu_suite \
-  "$kernels,Offload gives*,a transferred*,one model source*"
-for tool in racecheck synccheck; do
-  stage $tool 30 "${sanitize[@]}" --tool $tool $out/tests/gpu_suite '--test-case=map agrees*float*,argmax*'
-done
-stage Benchmarks "$deadline" "${PYTHON:-python3}" bench/compare.py --program $out/bench/bench_steps --device cuda --rounds 1
+  rm -rf $bundle
+  mkdir -p $bundle/{bench,lib}
+  install -s $out/{tests/gpu_suite,examples/memory_policies,bench/bench_steps} $bundle
+  cp scripts/run_gpu_bundle.sh $bundle/run.sh
+  cp bench/{compare,pytorch_steps,pytorch_models}.py $bundle/bench
+  cp -r tests $bundle
+  # NVIDIA's libraries are far too large to take along.
+  ldd $bundle/gpu_suite | awk '/libicu|libcsv/ { print $3 }' | xargs -r cp -t $bundle/lib
+  ldd $bundle/gpu_suite | grep libcudnn >/dev/null || echo "It was built without cuDNN: see docs/gpu.md."
+  tar -czf $bundle.tar.gz -C build "${bundle#build/}"
+  echo "$bundle.tar.gz has $(($(stat -c %s $bundle.tar.gz) >> 20)) MiB. Unpack it on a machine with a GPU, and start its run.sh."
+}
 
-((${#failures[@]} == 0)) || fail "after $SECONDS s these had failed: ${failures[*]}"
-echo "All passed in $SECONDS s."
+case "$#${1:-}" in
+  1--pack) pack_headers ;;
+  [12]--bundle) build_bundle "${2:-90}" ;;
+  0)
+    architectures=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
+      sed -nE 's/^([0-9]+)\.([0-9])$/\1\2/p' | sort -u | paste -sd ,) || true
+    [[ -n $architectures ]] || fail "there is no GPU here (nvidia-smi lists none), so nothing was tested; --bundle builds for another machine"
+    build_bundle "$architectures"
+    exec $bundle/run.sh
+    ;;
+  *) fail "the options are --bundle [ARCHITECTURES] and --pack" ;;
+esac

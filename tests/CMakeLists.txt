@@ -3,6 +3,9 @@ slimgrad_require_doctest()
 # Test files share most of their template instantiations, so they build twice as fast in groups as one by one.
 option(SLIMGRAD_GROUP_TESTS "Compile the test files in three groups. Without it, a change to one file rebuilds sooner." ON)
 
+set(SLIMGRAD_TESTS_DIR ${CMAKE_CURRENT_SOURCE_DIR} CACHE STRING "Where the tests find their files when they run")
+mark_as_advanced(SLIMGRAD_TESTS_DIR)
+
 # The engine is optimised, so the tests' own code need not be. Nor does it need -march, since kernels are chosen at run time.
 set(native "")
 if(NOT SLIMGRAD_NVCC)
@@ -51,7 +54,7 @@ function(slimgrad_add_suite name)
   target_link_libraries(${name} PRIVATE doctest::doctest $<TARGET_NAME_IF_EXISTS:slimgrad::lm>)
   target_include_directories(${name} BEFORE PRIVATE .)
   target_compile_definitions(${name} PRIVATE
-    SLIMGRAD_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+    SLIMGRAD_TESTS_DIR="${SLIMGRAD_TESTS_DIR}" DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
   target_compile_options(${name} PRIVATE ${test_flags})
   if(NOT SLIMGRAD_GROUP_TESTS)
     target_precompile_headers(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/support/reference.hpp>")
@@ -145,7 +148,6 @@ if(TARGET slimgrad_cli AND NOT SLIMGRAD_NVCC)
   endif()
 endif()
 
-# The simulator closes pages and switches stacks, which the sanitizers do not follow.
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Sanitize")
   include(cuda/cuda.cmake)
 endif()

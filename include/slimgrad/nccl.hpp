@@ -3,11 +3,17 @@
 // Training on several GPUs, with a process for each. Link slimgrad::nccl, and start the program with mpirun.
 
 #include <array>
+#include <atomic>
+#include <chrono>
 #include <concepts>
 #include <cstddef>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
 #include <nccl.h>
 #include <numeric>
 #include <string_view>
+#include <thread>
 
 #include "slimgrad/detail/backend/cuda.hpp"
 #include "slimgrad/detail/distributed/mpi_group.hpp"
@@ -17,13 +23,13 @@ namespace slimgrad {
 namespace detail {
 
 /// Control messages go over MPI, and tensors over NCCL, on a CUDA stream of their own.
-class NcclCollectives final : public Collectives {
+class NcclCollectives final : public Collectives, cuda::LostWork {
  public:
   explicit NcclCollectives(MpiGroup& members) : Collectives(members) {
     const int local_rank = rank_on_machine(members);
     ncclUniqueId id{};
     group.run_collectively([&] {
-      if (cuda::settings().chosen_device < 0) set_gpu(local_rank);
+      if (cuda::settings().chosen_device < 0) set_gpu(gpu_count() == 1 ? 0 : local_rank);
       const cuda::ContextLock gpu;
       cuda::check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "make a stream");
       for (cudaEvent_t& event : done_)
@@ -33,7 +39,8 @@ class NcclCollectives final : public Collectives {
     });
     members.check(MPI_Bcast(&id, sizeof(id), MPI_BYTE, 0, members.comm), "introduce the ranks to NCCL");
     const cuda::ContextLock gpu;
-    check(ncclCommInitRank(&comm_, group.size, id, group.rank), "connect the GPUs");
+    check(ncclCommInitRank(&comm_, group.size, id, group.rank), "connect the GPUs, of which each rank needs its own");
+    std::thread([this] { watch(); }).detach();  // This object lasts to the end.
   }
 
   void start_reduce_scatter(const BucketView& view) override {
@@ -77,8 +84,35 @@ class NcclCollectives final : public Collectives {
     return rank;
   }
 
+  /// When a peer or a link is lost, NCCL's kernels wait for ever, and so does the host. Aborting ends them, and the
+  /// next wait throws. If none has come after half a minute, the process is stuck elsewhere, and is ended.
+  void watch() {
+    for (ncclResult_t status = ncclSuccess; failure_ == ncclSuccess;) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      const ncclResult_t asked = ncclCommGetAsyncError(comm_, &status);
+      failure_ = asked != ncclSuccess ? asked : status == ncclInProgress ? ncclSuccess : status;
+    }
+    cuda::context().lost = this;
+    std::thread([this] {
+      const std::lock_guard lock(starting_);
+      ncclCommAbort(comm_);
+    }).detach();
+    std::this_thread::sleep_for(std::chrono::seconds(30));
+    if (has_raised_) return;
+    std::fprintf(stderr, "slimgrad: NCCL could not finish a transfer: %s\n", ncclGetErrorString(failure_));
+    std::_Exit(1);
+  }
+
+  [[noreturn]] void raise() override {
+    has_raised_ = true;
+    report(failure_, "finish a transfer");
+  }
+
   void check(ncclResult_t status, std::string_view doing) const {
-    if (status == ncclSuccess) return;
+    if (status != ncclSuccess) report(status, doing);
+  }
+
+  [[noreturn]] void report(ncclResult_t status, std::string_view doing) const {
     group.abandon("NCCL has failed");
     fail<DeviceError>("NCCL could not ", doing, ": ", ncclGetErrorString(status), "; NCCL_DEBUG=WARN says more");
   }
@@ -104,6 +138,9 @@ class NcclCollectives final : public Collectives {
   template <std::invocable Enqueue>
   void start(int number, Enqueue enqueue) {
     const cuda::ContextLock gpu;
+    if (failure_ != ncclSuccess) raise();  // An abort may hold the lock for long.
+    const std::lock_guard lock(starting_);
+    if (failure_ != ncclSuccess) raise();
     gpu->order(gpu->stream, stream_);
     check(enqueue(), "start a transfer");
     cuda::check(cudaEventRecord(done_[number], stream_), "record an event");
@@ -117,12 +154,16 @@ class NcclCollectives final : public Collectives {
   ncclComm_t comm_ = nullptr;
   cudaStream_t stream_ = nullptr;
   std::array<cudaEvent_t, most_buckets + 1> done_{};  // The last is for broadcasts.
+  std::mutex starting_;                               // Aborting frees the communicator.
+  std::atomic<ncclResult_t> failure_ = ncclSuccess;
+  std::atomic<bool> has_raised_ = false;
 };
 
 }  // namespace detail
 
 /// The process group of `update::DataParallel` on GPUs, with the members and constructors of MpiCommunicator. Unless a
-/// GPU has been chosen or used already, the ranks of each machine take its GPUs in order.
+/// GPU has been chosen or used already, the ranks of each machine take its GPUs in order. A rank that can see only
+/// one GPU, as under Slurm, takes that.
 class NcclCommunicator : public detail::Communicator<Cuda> {
  public:
   NcclCommunicator() : NcclCommunicator(MPI_COMM_WORLD) {}

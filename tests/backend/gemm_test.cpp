@@ -69,7 +69,7 @@ TEST_CASE_TEMPLATE("the matrix product equals Eigen's for any shape, order and t
       check_product<T>(random, 7, 700 + up_to(9), 390);
       check_product<T>(random, 12 + up_to(36), 100 + up_to(90), 390);
       check_product<T>(random, 16 * up_to(3), 200, 30);
-      if (!on_gpu) check_product<T>(random, 768 * threads + up_to(30), 16 + up_to(9), 390);
+      if (!simulated) check_product<T>(random, 768 * threads + up_to(30), 16 + up_to(9), 390);
       check_product<T>(random, up_to(4), 2100, 130);
       check_product<T>(random, 70, up_to(4), 1100);
       check_product<T>(random, 2, 5, 17'000);
@@ -83,7 +83,7 @@ TEST_CASE("bfloat16 factors may be summed into floats, and a large result is rou
   for (int trial = 0; trial < 60; ++trial)
     check_product<Brain, float>(random, 1 + random() % 20, 1 + random() % 80, 1 + random() % 40);
   const Threads scope(1);
-  for (int trial = 0; trial < (on_gpu ? 0 : 3); ++trial) {
+  for (int trial = 0; trial < (simulated ? 0 : 3); ++trial) {
     check_product<Brain>(random, 1030, 600, 5);
     check_product<Brain>(random, 1030, 7, 800);
     check_product<Brain>(random, 7, 1030, 800);

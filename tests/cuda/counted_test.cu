@@ -14,6 +14,8 @@ Tensor saves_floats(const Parameter& w, Index count) {
   return sg::sum(sg::sin(sg::slice(sg::matmul(Tensor::ones({count / 256, 1}), w), 0, 0, 1)));
 }
 
+__global__ void note_run(bool* has_run) { *has_run = true; }
+
 }  // namespace
 
 TEST_CASE("Offload gives Keep's bits in every order of streams and threads, from the first step") {
@@ -73,7 +75,7 @@ TEST_CASE("a shared value travels once, and a parameter never") {
   CHECK(counts.bytes_to_host == mebibyte);
 }
 
-TEST_CASE("pinned memory is not rounded up, and is reused") {
+TEST_CASE("pinned memory comes in few blocks, wastes at most an eighth, and is reused") {
   const Parameter w(Tensor::ones({1, 256}));
   const auto step = [&](std::size_t bytes) {
     sg::backward(saves_floats(w, static_cast<Index>(bytes / sizeof(float))), Offload{});
@@ -83,7 +85,7 @@ TEST_CASE("pinned memory is not rounded up, and is reused") {
   const std::size_t before = counts.pinned_bytes;
   step(65 * mebibyte);
   CHECK(counts.bytes_to_host == 65 * mebibyte);
-  CHECK(counts.pinned_bytes - before <= 67 * mebibyte);
+  CHECK(counts.pinned_bytes - before <= 65 * mebibyte * 8 / 7);
   const int pinnings = counts.pinnings;
   for (std::size_t i = 0; i < 100; ++i) step((1 + i * 37 % 100) * 24 * 1024);
   CHECK(counts.pinnings == pinnings);
@@ -91,6 +93,13 @@ TEST_CASE("pinned memory is not rounded up, and is reused") {
   CHECK(counts.pinned_bytes == before);
   for (std::size_t i = 0; i < 30; ++i) step((1 + i * 7 % 30) * 200 * 1024);
   CHECK(counts.pinned_bytes - before <= 7 * mebibyte);
+
+  sg::trim<Device>();
+  const int so_far = counts.pinnings;
+  std::vector<sg::detail::Buffer> pages(2000);
+  for (auto& page : pages)
+    page = sg::detail::Buffer(sg::detail::pinned_allocator<Device>(), 1 << 16, {Category::Temporary, "page"});
+  CHECK(counts.pinnings - so_far < 70);
 }
 
 TEST_CASE("Budget offloads where that is cheaper than redoing, or the only way") {
@@ -132,6 +141,105 @@ TEST_CASE("Swish is one kernel each way") {
   CHECK(launches([&] { sg::compute(Tensor(x * sg::sigmoid(x))); }) == 1);
   // The other three post the loss, zero its gradient and seed it.
   CHECK(launches([&] { sg::backward(sg::sum(x * sg::sigmoid(x))); }) == 2 + 3);
+}
+
+TEST_CASE("attention is one launch forward and three backward, for any batch and with no wait for its segments") {
+  ParameterOf<Brain> x(TensorOf<Brain>::randn({3, 20, 4, 8}));
+  const Labels segments = Labels::from(std::vector<int>(60, 1), {3, 20});
+  const auto loss = [&](bool attends) {
+    return sg::sum(attends ? sg::attention(x, x, x, {.segments = segments}, {.causal = true}) : TensorOf<Brain>(x * 2));
+  };
+  const auto work = [&](bool attends) {
+    const simulator::Scope scope;
+    sg::backward(loss(attends));
+    x.clear_grad();
+    return counts;
+  };
+  work(false);
+  const simulator::Counts without = work(false);
+  const simulator::Counts with = work(true);
+  CHECK(with.launches <= without.launches + 4);
+  CHECK(with.products == 0);
+  CHECK(with.host_waits == 1);
+  CHECK(with.tensor_core_steps > 0);
+}
+
+TEST_CASE("a product is one call of cuBLAS with a bias, or with a batch that broadcasts") {
+  const auto work = [](const Shape& left, const Shape& right, auto product) {
+    const Tensor a = Tensor::from(Values(left.elements(), 1), left);
+    const Tensor b = Tensor::from(Values(right.elements(), 1), right);
+    const simulator::Scope scope;
+    sg::compute(product(a, b));
+    return std::pair(counts.products, counts.launches);
+  };
+  const Tensor bias = vector_of(Values(8, 1));
+  CHECK(work({6, 4}, {8, 4}, [&](auto a, auto b) { return sg::linear(a, b, bias); }) == std::pair(1, 0));
+  CHECK(work({5, 7, 4, 4}, {5, 1, 4, 4}, [](auto a, auto b) { return sg::matmul(a, b); }) == std::pair(1, 1));
+}
+
+TEST_CASE("offloaded weights travel on streams of their own, and train as resident ones do in every order") {
+  const auto train = [](bool offloads) {
+    sg::seed(0);
+    ResidualNet model(6, 16, 32);
+    if (offloads) sg::offload(model);
+    const Tensor x = Tensor::randn({8, 16});
+    for (int step = 0; step < 2; ++step)
+      sg::backward(sg::mean(model(x)), sg::save::Recompute{}, sg::update::InBackward{sg::AdamW{}});
+    counts.copies_on_kernel_stream = counts.host_waits = 0;
+    sg::backward(sg::mean(model(x)), sg::save::Recompute{}, sg::update::InBackward{sg::AdamW{}});
+    const simulator::Counts step = counts;
+    return std::pair(weights_of(model), step);
+  };
+  using enum simulator::Streams;
+  for (const Index slab : {0, 8}) {
+    const Slabs slabs(slab);
+    const Values resident = train(false).first;
+    for (const auto order : {Lazy, Eager, OthersFirst, Random}) {
+      const simulator::Scope scope({.streams = order});
+      const auto [weights, step] = train(true);
+      CHECK(weights == resident);
+      CHECK(step.copies_on_kernel_stream == 0);
+      CHECK(step.host_waits <= 3);
+    }
+  }
+  sg::trim<Device>();
+  const Values resident = train(false).first;
+  const simulator::Scope crowded({.device_room = counts.device_bytes + 16 * mebibyte});
+  CHECK(train(true).first == resident);
+  sg::trim<Device>();
+}
+
+TEST_CASE("a fetch of offloaded weights does not wait for the kernels before it") {
+  const sg::detail::Buffer pinned(sg::detail::pinned_allocator<Device>(), 4096, {Category::Temporary, "page"});
+  const sg::detail::Buffer window = uploaded(std::vector<float>(1024));
+  const auto fetch = [&] { Backend::fetch(pinned.byte(0), {.length = 4096}, window.byte(0), 0); };
+  fetch();
+  const simulator::Scope scope;
+  static bool has_run;
+  has_run = false;
+  sg::detail::cuda::launch(note_run, 1, 1, 1, &has_run);
+  fetch();
+  cudaStreamSynchronize(sg::detail::cuda::context().inward_stream);
+  CHECK(!has_run);
+  Backend::synchronize();
+  CHECK(has_run);
+  sg::trim<Device>();
+}
+
+TEST_CASE("pinned memory is not used again while a copy to it is under way, and the rings give way to tensors") {
+  const sg::detail::Buffer ones = uploaded(std::vector<float>(1024, 1));
+  const auto page = [] {
+    return sg::detail::Buffer(sg::detail::pinned_allocator<Device>(), 4096, {Category::Temporary, "page"});
+  };
+  const std::size_t before = counts.device_bytes;
+  Backend::write_back(ones.byte(0), page().byte(0), 4096);
+  const sg::detail::Buffer again = page();
+  *again.byte(0) = 7;
+  Backend::synchronize();
+  CHECK(*again.byte(0) == 7);
+  CHECK(counts.device_bytes == before + 64 * mebibyte);
+  const simulator::Scope scope({.device_room = counts.device_bytes});
+  CHECK(Tensor::ones({1 << 18}).to_vector().back() == 1);
 }
 
 TEST_CASE("a failed launch is a DeviceError that says whether the step was partial") {

@@ -1,5 +1,6 @@
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <cstdio>
+#include <cstdlib>
 #include <doctest/doctest.h>
 
 #ifdef SLIMGRAD_SIMULATED
@@ -10,6 +11,11 @@ int main(int argc, char** argv) {
   int gpus = 0;
   if (cudaGetDeviceCount(&gpus) != cudaSuccess || gpus == 0) {
     std::puts("Skipped: there is no GPU.");
+    return 77;
+  }
+  if (const char* const ranks = std::getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+      ranks != nullptr && std::atoi(ranks) > gpus) {
+    std::puts("Skipped: there are more ranks than GPUs.");
     return 77;
   }
   const int status = doctest::Context(argc, argv).run();

@@ -1,5 +1,9 @@
 #include "distributed/support.hpp"
 
+#ifdef SLIMGRAD_SIMULATED
+#include "simulator/simulator.hpp"
+#endif
+
 namespace ranks {
 TEST_SUITE_BEGIN("ranks" * doctest::skip());
 
@@ -161,6 +165,18 @@ TEST_CASE("a rank fails in backward") {
   const std::string first = message_of<sg::Error>(step);
   std::printf("%s. Then: %s\n", first.c_str(), message_of<sg::DeviceError>(step).c_str());
 }
+
+#ifdef SLIMGRAD_SIMULATED
+TEST_CASE("each rank sees one GPU, and then the network fails") {
+  simulator::settings.gpus = 1;
+  const World world;
+  const Net net;
+  const auto step = [&] { sg::backward(net.own_loss(0), Keep{}, DataParallel{world, InBackward{sg::Sgd{}}}); };
+  step();
+  simulator::settings.network_is_down = true;
+  std::printf("Trained. Then: %s\n", message_of<sg::DeviceError>(step).c_str());
+}
+#endif
 
 TEST_SUITE_END();
 }  // namespace ranks

@@ -86,7 +86,7 @@ TEST_CASE("a kill or a full disk during a save leaves the previous file whole" *
   CHECK(sg::io::read(path, "").size() == 100'000);
 }
 
-TEST_CASE("seeded damage to a file is loaded or refused, and a refusal changes nothing" * doctest::skip(on_gpu)) {
+TEST_CASE("seeded damage to a file is loaded or refused, and a refusal changes nothing" * doctest::skip(simulated)) {
   const Scratch folder;
   const std::string samples[] = {bytes_of(io_files / "checkpoint_v1.safetensors"),
                                  bytes_of(io_files / "formats.safetensors")};

@@ -46,7 +46,7 @@ TEST_CASE("each family gives transformers' loss, gradients and greedy tokens") {
     }
     CHECK(difference(gradients, weights_of(sg::parameters(tiny_model(folder.path))), 2e-5) == "");
 
-    if (on_gpu && name != "gemma2" && name != "gpt2") continue;
+    if (simulated && name != "gemma2" && name != "gpt2") continue;
     const auto prompts = expected["prompts"].get<std::vector<lm::Tokens>>();
     const auto greedy = expected["greedy"].get<std::vector<lm::Tokens>>();
     CHECK(lm::generate(model, prompts, {.tokens = 10}) == greedy);
@@ -105,7 +105,7 @@ TEST_CASE("new adapters go on the chosen layers, and drop inputs only in trainin
 }
 
 TEST_CASE("each family goes to GGUF and back to a folder unchanged, or is refused by what GGUF cannot say" *
-          doctest::skip(on_gpu)) {
+          doctest::skip(simulated)) {
   const std::map<std::string, std::string> refused{{"qwen2", "sliding windows"},
                                                    {"qwen2_moe", "layers without experts"},
                                                    {"gemma2", "attention scale"},
@@ -135,7 +135,7 @@ TEST_CASE("each family goes to GGUF and back to a folder unchanged, or is refuse
 }
 
 TEST_CASE("an adapter means the same on a GGUF base, whose queries and keys are in another order" *
-          doctest::skip(on_gpu)) {
+          doctest::skip(simulated)) {
   const LmFolder base("models/llama");
   std::filesystem::copy(lm_file("text/gpt2.json"), base.path / "tokenizer.json");
   lm::save(tiny_model(base.path), base.path / "base.gguf");
@@ -148,7 +148,7 @@ TEST_CASE("an adapter means the same on a GGUF base, whose queries and keys are 
 }
 
 TEST_CASE("RoPE's older spellings mean the same, and settings that are not understood are refused" *
-          doctest::skip(on_gpu)) {
+          doctest::skip(simulated)) {
   const auto patched = [](const std::string& name, const std::string& changes) {
     const LmFolder folder("models/" + name);
     folder.patch("config.json", changes);

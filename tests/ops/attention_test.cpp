@@ -13,7 +13,7 @@ auto heads_of(const X& x, Index first, Index end) {
 TEST_CASE("attention agrees with PyTorch and finite differences, in tiles of any size") {
   for (const Index tile : {0, 2}) {
     const Slabs slabs(tile);
-    const bool smooth = !on_gpu || tile == 0;  // The simulator is slow.
+    const bool smooth = !simulated || tile == 0;  // The simulator is slow.
     check_op("attention", GIVES(sg::attention(in[0], in[1], in[2])), smooth);
     check_op(
         "attention_causal",
@@ -60,7 +60,7 @@ TEST_CASE("attention's dropout drops weights, the same ones in any tiles and in 
         }) == "");
 }
 
-TEST_CASE("attention in full-sized tiles equals the same maths written out" * doctest::skip(on_gpu)) {
+TEST_CASE("attention in full-sized tiles equals the same maths written out" * doctest::skip(simulated)) {
   const auto gradient = [](bool tiled) {
     sg::seed(0);
     const Parameter x(Tensor::randn({1, 600, 6, 4}));
@@ -81,8 +81,9 @@ TEST_CASE("attention's memory grows linearly from 512 to 5,120 tokens") {
     return sg::plan(sg::sum(y)).peak_bytes;
   };
   CHECK(peak(5120) <= 10 * peak(512));
-  // Past the size of a tile, a token adds its q, k, v, result and two figures, and as much for their gradients.
-  CHECK(peak(5120) - peak(2560) == 2560 * 2 * sizeof(float) * 12 * (4 * 64 + 2));
+  // Past the size of a tile, a token adds its q, k, v, result and two figures, and as much for their gradients. The
+  // GPU's kernel has one more figure in its workspace.
+  CHECK(peak(5120) - peak(2560) == 2560 * sizeof(float) * 12 * (2 * (4 * 64 + 2) + (on_gpu ? 1 : 0)));
 }
 
 TEST_CASE("attention survives huge scores and empty sequences, and refuses what does not fit") {

@@ -3,12 +3,12 @@
 TEST_CASE("attention's variants agree with PyTorch, in tiles of any size") {
   for (const Index tile : {0, 2}) {
     const Slabs slabs(tile);
-    const bool smooth = !on_gpu && tile == 0;
+    const bool smooth = !simulated && tile == 0;
     check_op("attention_all",
              GIVES(sg::attention(in[0], in[1], in[2], {.segments = in.ids, .bias = in[3], .sinks = in[4]},
                                  {.causal = true, .window = 3, .softcap = 1.5})),
              smooth);
-    if (on_gpu && tile > 0) break;  // The simulator is slow.
+    if (simulated && tile > 0) break;  // The simulator is slow.
     check_op("attention_window", GIVES(sg::attention(in[0], in[1], in[2], {.causal = true, .scale = 0.3, .window = 3})),
              smooth);
     check_op("attention_band", GIVES(sg::attention(in[0], in[1], in[2], {.window = 2})), smooth);

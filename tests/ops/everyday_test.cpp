@@ -29,21 +29,21 @@ TEST_CASE("more indexing and statistics agree with PyTorch and finite difference
 
 TEST_CASE("more convolutions, resizing and ceil_mode agree with PyTorch and finite differences") {
   check_op("conv1d", GIVES(sg::conv1d(in[0], in[1], in[2], {.stride = 2, .padding = 1, .dilation = 2, .groups = 2})),
-           !on_gpu);
-  check_op("conv1d_depthwise", GIVES(sg::conv1d(in[0], in[1], {.padding = 2, .groups = 3})), !on_gpu);
+           !simulated);
+  check_op("conv1d_depthwise", GIVES(sg::conv1d(in[0], in[1], {.padding = 2, .groups = 3})), !simulated);
   check_op("conv_transpose2d",
            GIVES(sg::conv_transpose2d(
                in[0], in[1], in[2],
                {.stride = {2, 1}, .padding = {1, 0}, .output_padding = 1, .dilation = {1, 2}, .groups = 2})),
-           !on_gpu);
-  check_op("conv_transpose2d_plain", GIVES(sg::conv_transpose2d(in[0], in[1], {.stride = 2})), !on_gpu);
+           !simulated);
+  check_op("conv_transpose2d_plain", GIVES(sg::conv_transpose2d(in[0], in[1], {.stride = 2})), !simulated);
   check_op("nearest", GIVES(sg::interpolate(in[0], {7, 2})));
   check_op("bilinear", GIVES(sg::interpolate(in[0], {7, 2}, {sg::Interpolation::Bilinear})));
   check_op("bilinear_corners", GIVES(sg::interpolate(in[0], {1, 5}, {sg::Interpolation::Bilinear, true})));
   check_op("max_pool2d_ceil", GIVES(sg::max_pool2d(in[0], {3, 2}, {.stride = 2, .padding = {0, 1}, .ceil_mode = true})),
-           !on_gpu);
-  check_op("avg_pool2d_ceil", GIVES(sg::avg_pool2d(in[0], 3, {2, {1, 0}, true, true})), !on_gpu);
-  check_op("avg_pool2d_ceil_inside", GIVES(sg::avg_pool2d(in[0], 3, {2, {1, 0}, false, true})), !on_gpu);
+           !simulated);
+  check_op("avg_pool2d_ceil", GIVES(sg::avg_pool2d(in[0], 3, {2, {1, 0}, true, true})), !simulated);
+  check_op("avg_pool2d_ceil_inside", GIVES(sg::avg_pool2d(in[0], 3, {2, {1, 0}, false, true})), !simulated);
 }
 
 TEST_CASE("the everyday ops take integers, scalars and empty tensors") {

@@ -7,7 +7,7 @@ TEST_CASE("topk and experts agree with PyTorch and finite differences") {
   });
   for (const Index block : {0, 2}) {
     const Slabs slabs(block);
-    const bool smooth = !on_gpu && block == 0;
+    const bool smooth = !simulated && block == 0;
     check_op("experts_shared", GIVES(sg::expert_linear(in[0], in[1], in.ids)), smooth);
     check_op("experts_apart", GIVES(sg::expert_linear(in[0], in[1], in.ids)), smooth);
   }
@@ -19,7 +19,7 @@ TEST_CASE("topk and experts agree with PyTorch and finite differences") {
         const auto halves = sg::split(sg::expert_linear(sg::unsqueeze(in[0], 1), in[2], ids), -1, {2, 2});
         return sg::sum(sg::expert_linear(sg::swish(halves[0]) * halves[1], in[3], ids) * sg::unsqueeze(weights, -1), 1);
       },
-      !on_gpu, 6);
+      !simulated, 6);
 }
 
 TEST_CASE("topk puts NaN first, and gives ties to the first") {

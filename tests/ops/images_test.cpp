@@ -49,7 +49,7 @@ void check_window(const std::string& name, double tolerance) {
 }  // namespace
 
 TEST_CASE_TEMPLATE("convolutions and pools agree with PyTorch over random geometry", T, float, double, Brain) {
-  for (int trial = 0; trial < 140; trial += on_gpu || sanitized ? 5 : 1) {
+  for (int trial = 0; trial < 140; trial += simulated || sanitized ? 5 : 1) {
     const Slabs slabs(trial % 3);
     const Threads threads(1 + trial / 7 % 2);
     check_window<T>("window" + std::to_string(trial), sizeof(T) == 2 ? 1e-2 : sizeof(T) == 4 ? 1e-5 : 1e-9);

@@ -5,7 +5,7 @@
 TEST_CASE_TEMPLATE("attention over a cache equals attention over everything, a step or several at a time", T, float,
                    double, Brain) {
   // The long case has several runs of keys, and the odd one ends in part of a packet.
-  for (const auto& sizes : {std::array<Index, 3>{on_gpu ? 9 : 300, 64, 64}, {7, 5, 19}}) {
+  for (const auto& sizes : {std::array<Index, 3>{simulated ? 9 : 300, 64, 64}, {7, 5, 19}}) {
     const Index time = sizes[0];
     const TensorOf<T> q = TensorOf<T>::randn({2, time, 4, sizes[1]});
     const TensorOf<T> k = TensorOf<T>::randn({2, time, 2, sizes[1]});

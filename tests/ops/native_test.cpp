@@ -1,50 +1,6 @@
-// The CPU's own kernels against the general ones in double, which other tests compare with PyTorch.
+// The CPU's own kernels.
 
-#include <random>
-
-#include "support/support.hpp"
-
-namespace {
-
-/// The result and every gradient, from inputs that bfloat16 holds exactly.
-template <class T, class F>
-std::vector<Values> outcome(const std::vector<Shape>& shapes, F function, bool recomputes = false) {
-  sg::seed(1);
-  const auto noise = [](const Shape& shape) { return sg::cast<T>(TensorOf<Brain>::randn(shape)); };
-  std::vector<ParameterOf<T>> inputs;
-  inputs.reserve(shapes.size());
-  for (const Shape& shape : shapes) inputs.emplace_back(noise(shape));
-  std::vector<Values> all{values_of(function(inputs))};
-  const TensorOf<T> y = function(inputs);
-  const TensorOf<T> loss = sg::sum(y * noise(y.shape()));
-  recomputes ? sg::backward(loss, RedoAll{}) : sg::backward(loss);
-  for (const ParameterOf<T>& input : inputs) all.push_back(values_of(input.grad()));
-  return all;
-}
-
-template <class F>
-void check_against_double(const std::vector<Shape>& shapes, F function) {
-  const std::vector<Values> expected = outcome<double>(shapes, function);
-  const std::vector<Values> single = outcome<float>(shapes, function);
-  const std::vector<Values> brain = outcome<Brain>(shapes, function);
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    INFO("result or gradient ", i);
-    CHECK(relative_error(single[i], expected[i]) < 1e-5);
-    CHECK(relative_error(brain[i], expected[i]) < 2e-2);
-  }
-  CHECK((outcome<float>(shapes, function, true) == single));
-}
-
-/// Runs of equal ids, some of which are padding or come again.
-Labels random_segments(std::mt19937& random, Index batch, Index keys) {
-  std::vector<std::int64_t> ids;
-  while (std::ssize(ids) < batch * keys) ids.resize(ids.size() + 1 + random() % 90, static_cast<int>(random() % 4));
-  ids.resize(batch * keys);
-  ids.back() = ids[ids.size() - 2] = 1;
-  return Labels::from(ids, {batch, keys});
-}
-
-}  // namespace
+#include "support/oracle.hpp"
 
 TEST_CASE("fused attention agrees with the general kind, for any shape, option and thread count") {
   std::mt19937 random(1);

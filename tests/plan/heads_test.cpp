@@ -17,7 +17,7 @@ X but_first(const X& x) {
 template <class F>
 void check_streaming(const std::string& name, F function, bool streams = true) {
   INFO(name);
-  if (!on_gpu) check_op(name, function);
+  if (!simulated) check_op(name, function);
   const Slabs slabs(2);
   check_op(name, function, false);
   Inputs<float> inputs;

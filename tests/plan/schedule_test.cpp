@@ -37,7 +37,7 @@ TEST_CASE("a schedule is plain data, made without running or allocating anything
   CHECK(live_bytes() == 0);
 }
 
-TEST_CASE("a graph of a million steps is walked and destroyed on a small stack" * doctest::skip(on_gpu)) {
+TEST_CASE("a graph of a million steps is walked and destroyed on a small stack" * doctest::skip(simulated)) {
   constexpr int steps = sanitized ? 30'000 : 1'000'000;
   const auto work = [](void*) -> void* {
     const Parameter x(scalar(1));

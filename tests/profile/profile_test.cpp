@@ -133,7 +133,7 @@ TEST_CASE("a transferred parameter's buffers take the new module's names") {
   CHECK(has(Profile(wider).by_category(), "exp_avg_sq  [5, 3]  weight"));
 }
 
-TEST_CASE("a long run keeps its peak and its latest events, in bounded room" * doctest::skip(on_gpu)) {
+TEST_CASE("a long run keeps its peak and its latest events, in bounded room" * doctest::skip(simulated)) {
   const Linear<> model(4, 1);
   const Tensor x = Tensor::ones({10, 4});
   Profile profile(model, {.max_events = 100});

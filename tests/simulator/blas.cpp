@@ -1,83 +1,10 @@
-// cuBLAS's products as plain loops, with the checks of its documentation.
+// cuBLAS's products.
 
-#include <bit>
-#include <cstdint>
-#include <cublas_v2.h>
-#include <slimgrad/detail/core/bfloat16.hpp>
-#include <vector>
-
-#include "simulator/machine.hpp"
+#include "simulator/product.hpp"
 
 struct cublasContext {  // NOLINT(readability-identifier-naming): the toolkit's name
   cudaStream_t stream = nullptr;
 };
-
-namespace {
-
-template <class T>
-T element(const void* data, bool narrow, std::int64_t i) {
-  return narrow ? static_cast<T>(static_cast<const slimgrad::bfloat16*>(data)[i]) : static_cast<const T*>(data)[i];
-}
-
-/// Column-major.
-struct Factor {
-  const void* data;
-  bool transposed;
-  std::int64_t leading;
-  std::int64_t batch_stride;
-  bool narrow;
-
-  template <class T>
-  [[nodiscard]] std::vector<T> dense(std::int64_t batch, std::int64_t rows, std::int64_t columns, bool tf32) const {
-    std::vector<T> values(rows * columns);
-
-    for (std::int64_t j = 0; j < columns; ++j) {
-      for (std::int64_t i = 0; i < rows; ++i) {
-        T& value = values[i + j * rows] =
-            element<T>(data, narrow, batch * batch_stride + (transposed ? j + i * leading : i + j * leading));
-        if (tf32)
-          value = std::bit_cast<float>((std::bit_cast<std::uint32_t>(static_cast<float>(value)) + 0x1000) & ~0x1FFFU);
-      }
-    }
-    return values;
-  }
-};
-
-struct Product {
-  std::int64_t m, n, k, count;
-  Factor a, b;
-  void* c;
-  std::int64_t ldc, c_stride;
-  bool tf32;
-  bool narrow;
-
-  template <class T>
-  void run(T alpha, T beta) const {
-    for (std::int64_t batch = 0; batch < count; ++batch) {
-      const std::vector<T> left = a.dense<T>(batch, m, k, tf32);
-      const std::vector<T> right = b.dense<T>(batch, k, n, tf32);
-      for (std::int64_t j = 0; j < n; ++j) {
-        std::vector<T> sums(m);
-        for (std::int64_t l = 0; l < k; ++l) {
-          for (std::int64_t i = 0; i < m; ++i) sums[i] += left[i + l * m] * right[l + j * k];
-        }
-        for (std::int64_t i = 0, at = batch * c_stride + j * ldc; i < m; ++i, ++at) {
-          const T result = alpha * sums[i] + (beta == 0 ? 0 : beta * element<T>(c, narrow, at));
-          if (narrow) static_cast<slimgrad::bfloat16*>(c)[at] = result;
-          if (!narrow) static_cast<T*>(c)[at] = result;
-        }
-      }
-    }
-  }
-
-  template <class T>
-  cudaError_t enqueue(cudaStream_t stream, const void* alpha, const void* beta) const {
-    return simulator::enqueue(stream, [*this, first = *static_cast<const T*>(alpha),
-                                       second = *static_cast<const T*>(beta)] { run(first, second); });
-  }
-};
-
-}  // namespace
 
 cublasStatus_t cublasCreate(cublasHandle_t* handle) {
   *handle = new cublasContext;
@@ -100,25 +27,30 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperat
                                              const void* beta, void* c, cudaDataType c_type, std::int64_t ldc,
                                              long long c_stride, std::int64_t count, cublasComputeType_t precision,
                                              cublasGemmAlgo_t /*algorithm*/) {
-  const std::lock_guard lock(simulator::mutex);
-  const Factor left{a, op_a != CUBLAS_OP_N, lda, a_stride, a_type == CUDA_R_16BF};
-  const Factor right{b, op_b != CUBLAS_OP_N, ldb, b_stride, b_type == CUDA_R_16BF};
-  const Product product{
-      m, n, k, count, left, right, c, ldc, c_stride, precision == CUBLAS_COMPUTE_32F_FAST_TF32, c_type == CUDA_R_16BF};
-  if (std::min({m, n, k, count}) < 0 || std::min({lda, ldb, ldc}) < 1 || lda < (left.transposed ? k : m) ||
-      ldb < (right.transposed ? n : k) || ldc < m) {
-    return CUBLAS_STATUS_INVALID_VALUE;
-  }
-  const bool single = precision == CUBLAS_COMPUTE_32F || product.tf32;
-  const cudaDataType type = single ? CUDA_R_32F : CUDA_R_64F;
-  const bool narrow = left.narrow && precision == CUBLAS_COMPUTE_32F;
-  if (a_type != b_type || (a_type != type && !narrow) || (c_type != type && c_type != a_type))
-    return CUBLAS_STATUS_NOT_SUPPORTED;
-  if (count > 1 && (a_stride == 0 || b_stride == 0 || c_stride == 0)) return CUBLAS_STATUS_INVALID_VALUE;
+  const simulator::Product product{m,
+                                   n,
+                                   k,
+                                   count,
+                                   {a, a_type, lda, a_stride, op_a != CUBLAS_OP_N},
+                                   {b, b_type, ldb, b_stride, op_b != CUBLAS_OP_N},
+                                   {c, c_type, ldc, c_stride},
+                                   precision};
+  return product.start(handle->stream, alpha, beta);
+}
 
-  const cudaError_t status = single ? product.enqueue<float>(handle->stream, alpha, beta)
-                                    : product.enqueue<double>(handle->stream, alpha, beta);
-  return status == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
+cublasStatus_t cublasGemmBatchedEx_64(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
+                                      std::int64_t m, std::int64_t n, std::int64_t k, const void* alpha,
+                                      const void* const a[], cudaDataType a_type, std::int64_t lda,
+                                      const void* const b[], cudaDataType b_type, std::int64_t ldb, const void* beta,
+                                      void* const c[], cudaDataType c_type, std::int64_t ldc, std::int64_t count,
+                                      cublasComputeType_t precision, cublasGemmAlgo_t /*algorithm*/) {
+  const auto list = [](const void* const* starts, cudaDataType type, std::int64_t leading, cublasOperation_t op) {
+    return simulator::Matrices{static_cast<const void*>(starts), type, leading, 0, op != CUBLAS_OP_N, true};
+  };
+  const simulator::Product product{
+      m,        n, k, count, list(a, a_type, lda, op_a), list(b, b_type, ldb, op_b), list(c, c_type, ldc, CUBLAS_OP_N),
+      precision};
+  return product.start(handle->stream, alpha, beta);
 }
 
 cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, std::int64_t m,

@@ -4,6 +4,8 @@
 #include <boost/context/fiber.hpp>
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <slimgrad/detail/backend/cuda/warp_products.hpp>
 #include <utility>
 #include <vector>
 
@@ -25,10 +27,14 @@ struct Thread {
   fiber scheduler;
   State state = State::Finished;
   unsigned mask = 0;
-  unsigned distance = 0;
-  std::uint64_t offered = 0;
-  std::uint64_t received = 0;
 };
+
+// Lanes read one instruction's offers while the first of them make those of the next.
+Offer offered[most_threads];
+Offer received[most_threads];
+
+std::map<const void*, std::size_t> shared_limits;  // Of the kernels that have asked for their own.
+std::vector<uint4> shared;
 
 Thread* const threads = new Thread[most_threads];  // Never destroyed, since their loops never end.
 const std::function<void()>* body = nullptr;
@@ -71,7 +77,7 @@ void run_warp(unsigned first, unsigned size) {
     for (unsigned lane = 0; lane < size; ++lane) {
       if (warp[lane].state != State::AtShuffle) continue;
       if ((warp[lane].mask & ~shuffling) != 0) fault("divergence: a shuffle names a thread that does not take part");
-      warp[lane].received = warp[lane ^ warp[lane].distance].offered;
+      received[first + lane] = offered[first + lane];
       warp[lane].state = State::Ready;
     }
   }
@@ -96,17 +102,17 @@ void run_block(unsigned size) {
 
 void barrier() { pause(State::AtBarrier); }
 
-std::uint64_t shuffle_xor(unsigned mask, std::uint64_t value, unsigned distance) {
-  Thread& self = threads[threadIdx.x];
-  self.mask = mask;
-  self.distance = distance % warp_size;
-  self.offered = value;
+const Offer* exchange(unsigned mask, const void* value, std::size_t bytes) {
+  const unsigned self = threadIdx.x;
+  threads[self].mask = mask;
+  std::memcpy(offered + self, value, bytes);
   pause(State::AtShuffle);
-  return self.received;
+  return received + self / warp_size * std::size_t{warp_size};
 }
 
 /// Blocks have one axis here, and grids two.
-cudaError_t launch(const Kernel& kernel, dim3 grid, dim3 block, void** arguments, cudaStream_t stream) {
+cudaError_t launch(const Kernel& kernel, dim3 grid, dim3 block, void** arguments, std::size_t shared_bytes,
+                   cudaStream_t stream) {
   const std::lock_guard lock(mutex);
   const bool fails = settings.launches_before_failure == 0;
   if (settings.launches_before_failure >= 0) --settings.launches_before_failure;
@@ -115,26 +121,45 @@ cudaError_t launch(const Kernel& kernel, dim3 grid, dim3 block, void** arguments
       grid.y == 0 || grid.y > 65'535) {
     return cudaErrorInvalidConfiguration;
   }
+  const auto limit = shared_limits.find(reinterpret_cast<const void*>(kernel.function));
+  if (shared_bytes > (limit != shared_limits.end() ? limit->second : 48 << 10)) return cudaErrorInvalidValue;
   ++counts.launches;
   std::vector<std::vector<char>> copies;
   for (const std::size_t size : kernel.sizes) {
     const auto* const argument = static_cast<const char*>(*arguments++);
     copies.emplace_back(argument, argument + size);
   }
-  return enqueue(
-      stream, [grid, block, function = kernel.function, call = kernel.call, copies = std::move(copies)]() mutable {
-        std::vector<void*> pointers;
-        pointers.reserve(copies.size());
-        for (std::vector<char>& copy : copies) pointers.push_back(copy.data());
-        const std::function<void()> thread = [function, call, first = pointers.data()] { call(function, first); };
-        gridDim = grid;
-        blockDim = block;
-        body = &thread;
-        in_some_order(grid.x * grid.y, [&](unsigned index) {
-          blockIdx = {index % grid.x, index / grid.x, 0};
-          run_block(block.x);
-        });
-      });
+  return enqueue(stream, [grid, block, shared_bytes, function = kernel.function, call = kernel.call,
+                          copies = std::move(copies)]() mutable {
+    std::vector<void*> pointers;
+    pointers.reserve(copies.size());
+    for (std::vector<char>& copy : copies) pointers.push_back(copy.data());
+    const std::function<void()> thread = [function, call, first = pointers.data()] { call(function, first); };
+    gridDim = grid;
+    blockDim = block;
+    body = &thread;
+    in_some_order(grid.x * grid.y, [&](unsigned index) {
+      blockIdx = {index % grid.x, index / grid.x, 0};
+      // It starts as NaN, and so must a guard after it end.
+      constexpr uint4 unset{~0U, ~0U, ~0U, ~0U};
+      shared.assign(shared_bytes > 0 ? shared_bytes / sizeof(uint4) + 4096 : 0, unset);
+      run_block(block.x);
+      const auto is_written = [&](const uint4& some) { return std::memcmp(&some, &unset, sizeof(some)) != 0; };
+      if (std::any_of(shared.begin() + static_cast<std::ptrdiff_t>(shared_bytes / sizeof(uint4)), shared.end(),
+                      is_written))
+        fault("out of bounds: shared memory was written past its end");
+    });
+  });
 }
 
 }  // namespace simulator
+
+void* slimgrad::detail::cuda::shared_memory() { return simulator::shared.data(); }
+
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
+  const std::lock_guard lock(simulator::mutex);
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize || value > simulator::most_shared_bytes)
+    return cudaErrorInvalidValue;
+  simulator::shared_limits[kernel] = value;
+  return cudaSuccess;
+}

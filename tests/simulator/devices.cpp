@@ -27,18 +27,18 @@ cudaError_t cudaSetDevice(int device) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
-  if (attribute != cudaDevAttrMemoryPoolsSupported && attribute != cudaDevAttrMultiProcessorCount) {
-    return cudaErrorInvalidValue;
-  }
-  *value = 1;
-  return cudaSuccess;
+  *value = attribute == cudaDevAttrMemoryPoolsSupported           ? 1
+           : attribute == cudaDevAttrMultiProcessorCount          ? settings.processors
+           : attribute == cudaDevAttrMaxSharedMemoryPerBlockOptin ? simulator::most_shared_bytes
+                                                                  : 0;
+  return *value != 0 ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 /// The pool holds the most that has been in use since it was last trimmed, as far as the GPU still has room for that.
 static std::size_t reserved() { return std::min(simulator::counts.reserved_bytes, settings.device_room); }
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
-  *total = simulator::Settings().device_room;
+  *total = settings.capacity;
   *free = settings.device_room - reserved();
   return cudaSuccess;
 }

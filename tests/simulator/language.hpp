@@ -5,6 +5,7 @@
 
 #define SLIMGRAD_CUDA
 #define SLIMGRAD_SIMULATED
+#define SLIMGRAD_CUBLASLT
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the names are CUDA's
 #define __global__
@@ -14,6 +15,7 @@
 #define __grid_constant__
 #define __launch_bounds__(...)
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -33,7 +35,14 @@ inline dim3 gridDim;
 namespace simulator {
 
 void barrier();
-std::uint64_t shuffle_xor(unsigned mask, std::uint64_t value, unsigned distance);
+
+/// What a lane gives to an instruction of its whole warp.
+struct Offer {
+  std::uint32_t words[6];
+};
+
+/// Waits for the warp, and returns the offers of its 32 lanes.
+const Offer* exchange(unsigned mask, const void* value, std::size_t bytes);
 
 /// A kernel without its type. `call` gets copies of the arguments, which have these sizes.
 struct Kernel {
@@ -42,7 +51,8 @@ struct Kernel {
   std::initializer_list<std::size_t> sizes;
 };
 
-cudaError_t launch(const Kernel& kernel, dim3 grid, dim3 block, void** arguments, cudaStream_t stream);
+cudaError_t launch(const Kernel& kernel, dim3 grid, dim3 block, void** arguments, std::size_t shared_bytes,
+                   cudaStream_t stream);
 
 template <class... Parameters, std::size_t... I>
 void call_kernel(void (*kernel)(Parameters...), void* const* arguments, std::index_sequence<I...> /*positions*/) {
@@ -55,17 +65,24 @@ inline void __syncthreads() { simulator::barrier(); }
 
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance) {
-  std::uint64_t bits = 0;
-  std::memcpy(&bits, &value, sizeof(T));
-  bits = simulator::shuffle_xor(mask, bits, distance);
-  std::memcpy(&value, &bits, sizeof(T));
+  std::memcpy(&value, simulator::exchange(mask, &value, sizeof(T)) + (threadIdx.x ^ distance) % 32, sizeof(T));
   return value;
+}
+
+inline int __any_sync(unsigned mask, int holds) {
+  const simulator::Offer* const offers = simulator::exchange(mask, &holds, sizeof(holds));
+  return std::any_of(offers, offers + 32, [](const simulator::Offer& offer) { return offer.words[0] != 0; }) ? 1 : 0;
+}
+
+template <class... Parameters>
+cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters...), cudaFuncAttribute attribute, int value) {
+  return cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel), attribute, value);
 }
 
 /// More specialised than the toolkit's, so that the kernel's parameter types are not lost.
 template <class... Parameters>
 cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** arguments,
-                             std::size_t /*shared_bytes*/, cudaStream_t stream) {
+                             std::size_t shared_bytes, cudaStream_t stream) {
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's parameters must fit in 4 KiB");
   const auto call = [](void (*function)(), void* const* copies) {
     simulator::call_kernel(reinterpret_cast<void (*)(Parameters...)>(function), copies,
@@ -73,6 +90,6 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 bloc
   };
   // NOLINTNEXTLINE(bugprone-sizeof-expression): a parameter may be a pointer
   return simulator::launch({reinterpret_cast<void (*)()>(kernel), call, {sizeof(Parameters)...}}, grid, block,
-                           arguments, stream);
+                           arguments, shared_bytes, stream);
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

@@ -15,7 +15,8 @@
 
 namespace simulator {
 
-inline constexpr int most_streams = 8;
+inline constexpr int most_streams = 12;
+inline constexpr int most_shared_bytes = 99 << 10;  // The least of the GPUs from sm_80 on.
 
 /// For each stream, how many of its operations are known to be over.
 using Clock = std::array<std::size_t, most_streams>;
@@ -39,7 +40,12 @@ inline void fault(const std::string& what) {
   faults.push_back(what);
 }
 
+inline bool is_aligned(const void* data, std::size_t unit = 16) {
+  return reinterpret_cast<std::uintptr_t>(data) % unit == 0;
+}
+
 // In streams.cpp.
+bool is_kernel_stream(cudaStream_t stream);
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 
 // In memory.cpp. Device memory can be touched only inside this.

@@ -197,19 +197,33 @@ cudaError_t cudaFreeHost(void* data) {
 }
 
 /// A copy with ordinary memory may or may not wait, so it counts as a wait and runs as late as any other.
-cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
+                              std::size_t width, std::size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
   const std::lock_guard lock(mutex);
+  if (width > std::min(to_pitch, from_pitch) || (height > 1 && std::max(to_pitch, from_pitch) > INT32_MAX))
+    return cudaErrorInvalidPitchValue;
+  const std::size_t written = (height - 1) * to_pitch + width;
+  const std::size_t read = (height - 1) * from_pitch + width;
   const bool up = kind == cudaMemcpyHostToDevice;
-  const void* host = up ? from : to;
-  if ((!up && kind != cudaMemcpyDeviceToHost) || !is_device(up ? to : from, bytes) || in_arena(host)) {
+  const bool down = kind == cudaMemcpyDeviceToHost;
+  if (!(down ? !in_arena(to) : is_device(to, written)) || !(up ? !in_arena(from) : is_device(from, read))) {
     fault("out of bounds: a copy's pointers do not match its size and direction");
     return cudaErrorInvalidValue;
   }
-  const bool was_pinned = is_pinned(host, bytes);
-  counts.host_waits += was_pinned ? 0 : 1;
-  (up ? counts.bytes_to_device : counts.bytes_to_host) += bytes;
+  const auto is_locked = [=] { return up ? is_pinned(from, read) : !down || is_pinned(to, written); };
+  const bool was_locked = is_locked();
+  counts.host_waits += was_locked ? 0 : 1;
+  if (up || down) {
+    (up ? counts.bytes_to_device : counts.bytes_to_host) += width * height;
+    counts.copies_on_kernel_stream += is_kernel_stream(stream) ? 1 : 0;
+  }
   return enqueue(stream, [=] {
-    if (was_pinned && !is_pinned(host, bytes)) return fault("pinned memory was freed before its copy ran");
-    std::memcpy(to, from, bytes);
+    if (was_locked && !is_locked()) return fault("pinned memory was freed before its copy ran");
+    for (std::size_t row = 0; row < height; ++row)
+      std::memcpy(static_cast<char*>(to) + row * to_pitch, static_cast<const char*>(from) + row * from_pitch, width);
   });
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+  return cudaMemcpy2DAsync(to, bytes, from, bytes, bytes, 1, kind, stream);
 }

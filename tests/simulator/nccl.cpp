@@ -1,9 +1,11 @@
 // NCCL's collectives as work on simulated streams. The ranks' bytes travel over MPI when that work runs.
 
 #define OMPI_SKIP_MPICXX 1
+#include <atomic>
 #include <cstring>
 #include <mpi.h>
 #include <nccl.h>
+#include <thread>
 #include <vector>
 
 #include "simulator/machine.hpp"
@@ -16,6 +18,9 @@ struct ncclComm {  // NOLINT(readability-identifier-naming): NCCL's name
 
 namespace {
 
+std::atomic<bool> is_stuck = false;
+std::atomic<bool> is_aborted = false;
+
 std::size_t size_of(ncclDataType_t type) { return type == ncclFloat64 ? 8 : type == ncclFloat32 ? 4 : 1; }
 MPI_Datatype mpi_type(ncclDataType_t type) { return type == ncclFloat64 ? MPI_DOUBLE : MPI_FLOAT; }
 
@@ -23,7 +28,12 @@ MPI_Datatype mpi_type(ncclDataType_t type) { return type == ncclFloat64 ? MPI_DO
 ncclResult_t transfer(cudaStream_t stream, const void* from, std::size_t sent, void* to, std::size_t received,
                       std::function<void(char* in, char* out)> work) {
   const std::lock_guard lock(simulator::mutex);
+  if (is_aborted) simulator::fault("a communicator was used after it was aborted");
   const cudaError_t status = simulator::enqueue(stream, [=] {
+    if (simulator::settings.network_is_down) {
+      for (is_stuck = true; !is_aborted;) std::this_thread::yield();
+      return;
+    }
     std::vector<char> in(static_cast<const char*>(from), static_cast<const char*>(from) + sent);
     std::vector<char> out(received);
     work(in.data(), out.data());
@@ -37,6 +47,16 @@ ncclResult_t transfer(cudaStream_t stream, const void* from, std::size_t sent, v
 const char* ncclGetErrorString(ncclResult_t /*status*/) { return "simulated"; }
 ncclResult_t ncclGroupStart() { return ncclSuccess; }
 ncclResult_t ncclGroupEnd() { return ncclSuccess; }
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t /*comm*/, ncclResult_t* status) {
+  *status = is_stuck ? ncclRemoteError : ncclSuccess;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t /*comm*/) {
+  is_aborted = true;
+  return ncclSuccess;
+}
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   *id = {{'i', 'd'}};

@@ -25,11 +25,15 @@ struct Settings {
   Streams streams = Streams::Lazy;
   Threads threads = Threads::Random;
   int gpus = 2;
+  int processors = 1;
+  std::size_t capacity = std::size_t{8} << 30;
   std::size_t device_room = std::size_t{8} << 30;
   std::size_t pinned_room = std::size_t{8} << 30;
   int launches_before_failure = -1;  // The launch after that many returns `failure`, once.
   cudaError_t failure = cudaErrorLaunchOutOfResources;
-  bool expects_faults = false;  // Otherwise each is printed at once.
+  bool runs_work = true;         // Otherwise calls are only checked and counted.
+  bool network_is_down = false;  // NCCL's transfers then hang until they are aborted.
+  bool expects_faults = false;   // Otherwise each is printed at once.
 };
 
 struct Counts {
@@ -41,7 +45,11 @@ struct Counts {
   std::size_t bytes_to_device = 0;
   int pinnings = 0;
   int launches = 0;
-
+  int products = 0;        // Calls of cuBLAS and cuBLASLt.
+  int cudnn_graphs = 0;    // That were run.
+  int float_products = 0;  // Calls of any of the three with float factors.
+  int tensor_core_steps = 0;
+  int copies_on_kernel_stream = 0;  // Over the bus.
   int host_waits = 0;  // For a stream, for an event that is pending, or in a copy with memory that is not pinned.
 };
 

@@ -65,9 +65,12 @@ void wait_on_host(const Clock& clock) {
 
 }  // namespace
 
+bool is_kernel_stream(cudaStream_t stream) { return stream == streams.front(); }
+
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
   if (stream == nullptr) fault("the default stream was used");
   if (stream == nullptr || stream->device != current_device) return cudaErrorInvalidResourceHandle;
+  if (!settings.runs_work) return cudaSuccess;
   join(stream->clock, seen_by_host);
   ++stream->clock[stream->index];
   stream->queue.push_back({std::move(work), stream->clock});
@@ -103,6 +106,11 @@ cudaError_t cudaDeviceSynchronize() {
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
   *event = new CUevent_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
   return cudaSuccess;
 }
 

@@ -16,6 +16,12 @@ using Device = sg::Cpu;
 
 inline constexpr bool on_gpu = std::is_same_v<Device, sg::Cuda>;
 
+#ifdef SLIMGRAD_SIMULATED
+inline constexpr bool simulated = true;
+#else
+inline constexpr bool simulated = false;
+#endif
+
 #ifdef SLIMGRAD_SANITIZED
 inline constexpr bool sanitized = true;
 #else
@@ -23,7 +29,7 @@ inline constexpr bool sanitized = false;
 #endif
 
 /// How many seeds a property test tries. The simulator and the sanitizers are many times slower.
-constexpr unsigned trials(unsigned wanted) { return on_gpu || sanitized ? (wanted + 4) / 5 : wanted; }
+constexpr unsigned trials(unsigned wanted) { return simulated || sanitized ? (wanted + 4) / 5 : wanted; }
 
 template <class T>
 using TensorOf = sg::Tensor<T, Device>;

@@ -12,6 +12,10 @@
 #include "slimgrad/ops/cast.hpp"
 #include "slimgrad/ops/views.hpp"
 
+#ifdef SLIMGRAD_CUDA
+#include "slimgrad/ops/cuda_attention.hpp"
+#endif
+
 namespace slimgrad {
 
 /// The optional tensors of `attention`.
@@ -104,6 +108,9 @@ Edge attention(std::vector<Edge> operands, const AttentionExtras& extras, const 
   if constexpr (std::same_as<T, float> && std::same_as<D, Cpu>) {
     auto& op = static_cast<Attention<T, D>&>(*made.node);
     if (FusedAttention<T>::suits(op)) op.use_native_kernel(std::make_unique<FusedAttention<T>>(op));
+  } else if constexpr (std::same_as<T, float>) {
+    auto& op = static_cast<Attention<T, D>&>(*made.node);
+    if (auto kernel = native_attention(op)) op.use_native_kernel(std::move(kernel));
   }
   return with_shape(std::move(made), plan.result);
 }

@@ -10,6 +10,10 @@
 #include "slimgrad/ops/im2col.hpp"
 #include "slimgrad/ops/winograd.hpp"
 
+#ifdef SLIMGRAD_CUDA
+#include "slimgrad/ops/cuda_convolution.hpp"
+#endif
+
 namespace slimgrad {
 
 /// The options of `conv2d`. An Extent is one number, or `{height, width}`.
@@ -74,6 +78,12 @@ Edge convolve(std::string_view op, Edge x, const Edge& weight, const std::option
     if (WinogradConvolution<T>::suits(window, images, convolution.inputs[1].layout, shape))
       convolution.use_native_kernel(std::make_unique<WinogradConvolution<T>>(window, images.shape, shape));
   }
+#ifdef SLIMGRAD_CUDA
+  if constexpr (std::same_as<Computed<T>, float> && std::same_as<D, Cuda>) {
+    Op& convolution = static_cast<Op&>(*made.node);
+    if (auto kernel = CudnnConvolution<D>::make(convolution, window)) convolution.use_native_kernel(std::move(kernel));
+  }
+#endif
   return made;
 }
 SLIMGRAD_ENTRY_FOR_REAL(convolve);
@@ -84,6 +94,7 @@ SLIMGRAD_ENTRY_FOR_REAL(convolve);
 
 /// The 2-D convolution of channels-last images, with the weight in PyTorch's layout. It runs as im2col and matmul, a
 /// tile at a time, unless it is 1 x 1 or depthwise. On the CPU, most of 3 x 3 with a stride of 1 use Winograd's method.
+/// On the GPU it uses cuDNN, if the program links slimgrad::cudnn.
 /// x: [batch, height, width, inputs], weight: [outputs, inputs / groups, kernel_height, kernel_width]
 /// -> [batch, out_height, out_width, outputs]
 template <TensorLike X, TensorLike W>

@@ -44,7 +44,7 @@ class Gather final : public Op {
             .looks_up_rows = form.whole_rows,
             .forward_scratch = form.ends_chain ? shape.elements() * sizeof(T) : 0,
             .backward_scratch =
-                with_length(table.shape(), form.axis, summed_at_once(table, form.axis)).elements() * sizeof(T)},
+                with_length(table.shape(), form.axis, summed_at_once(table, form.axis, ids)).elements() * sizeof(T)},
            edges(table, ids)),
         axis_(form.axis),
         ignored_(form.ignored),
@@ -85,8 +85,11 @@ class Gather final : public Op {
 
  private:
   /// Ids may repeat, so the gradient of a low-precision table is summed in scratch, this many positions at a time.
-  static Index summed_at_once(const Edge& table, int axis) {
+  static Index summed_at_once(const Edge& table, int axis, const Edge& ids) {
     if (!is_low_precision(table.node->type)) return 0;
+    if constexpr (requires { Backend<D>::rounds_scattered_sums_once; }) {
+      if (Backend<D>::rounds_scattered_sums_once(table.shape(), axis, ids.shape())) return 0;
+    }
     return items_per_tile(table.shape()[axis], column_bytes(table.shape(), axis, type_of<T>),
                           Backend<D>::slab_limits().most_bytes);
   }
@@ -98,7 +101,7 @@ class Gather final : public Op {
   int axis_;
   std::optional<Index> ignored_;
   std::optional<Index> padding_;
-  Index run_ = summed_at_once(inputs[0], axis_);
+  Index run_ = summed_at_once(inputs[0], axis_, inputs[1]);
 };
 
 /// Returns the position of `axis`, if `ids` can name elements of `x` along it.

@@ -85,6 +85,9 @@ class Moments final : public Op {
     const Region<const T> x = call.input<T>(0);
     const Region<T> mean = moment(call.output<T>(), 0);
     const Region<T> variance = moment(call.output<T>(), 1);
+    if constexpr (std::same_as<D, Cuda>) {
+      if (norm_ != Norm::Batch && x.size() > 0) return Backend<D>::row_moments(x, norm_ == Norm::Layer, mean, variance);
+    }
     if (norm_ == Norm::Rms) {
       fill<T, D>(mean, 0);
     } else {

@@ -32,6 +32,10 @@ class Normalize final : public Op {
 
   void forward(const Call& call) const override {
     const Region<const T> x = call.input<T>(0);
+    if constexpr (std::same_as<D, Cuda>) {
+      const Region<const T> bias = call.inputs.size() > 3 ? call.input<T>(3) : Region<const T>();
+      if (has_rows(x)) return run_by_rows<false>(call, bias, call.output<T>());
+    }
     map<T, D>(NormalizeKernel{}, x.shape(),
               {x, moment(call.input<T>(1), 0), inverse_deviation(call), call.input<T>(2), call.input_or<T>(3, 0)},
               {call.output<T>()});
@@ -46,8 +50,18 @@ class Normalize final : public Op {
     const Region<const T> x = call.input<T>(0);
     const Region<const T> mean = moment(call.input<T>(1), 0);
     const Region<const T> weight = call.input<T>(2);
-    const Region<T> scale = inverse_deviation(call);
     const Target<T> x_gradient = call.input_gradient<T>(0);
+    if constexpr (std::same_as<D, Cuda>) {
+      if (has_rows(x)) {
+        if (call.input_gradient<T>(2) || call.input_gradient<T>(3)) {
+          map<T, D>(NormalizeSums{}, x.shape(), {gradient, x, mean, inverse_deviation(call), weight},
+                    {{}, {}, call.input_gradient<T>(2), call.input_gradient<T>(3)});
+        }
+        if (x_gradient) run_by_rows<true>(call, gradient, x_gradient);
+        return;
+      }
+    }
+    const Region<T> scale = inverse_deviation(call);
     const Region<T> total = x_gradient && norm_ != Norm::Rms ? call.scratch_piece<T>(1, mean.shape()) : Region<T>();
     const Region<T> total_along = x_gradient ? call.scratch_piece<T>(2, mean.shape()) : Region<T>();
     map<T, D>(NormalizeSums{}, x.shape(), {gradient, x, mean, scale, weight},
@@ -77,6 +91,15 @@ class Normalize final : public Op {
             .takes_activation = std::same_as<D, Cpu> && norm == Norm::Batch && BatchNormActivation<T>::suits(matrix),
             .forward_scratch = moment_bytes,
             .backward_scratch = 3 * moment_bytes};
+  }
+
+  [[nodiscard]] bool has_rows(const Region<const T>& x) const { return norm_ != Norm::Batch && x.size() > 0; }
+
+  template <bool Backward>
+  void run_by_rows(const Call& call, const Region<const T>& other, const Target<T>& to) const {
+    const Region<const T> both = call.input<T>(1);
+    Backend<D>::template normalize_rows<Backward, T>(
+        {call.input<T>(0), moment(both, 0), moment(both, 1), call.input<T>(2), eps_, norm_ == Norm::Layer}, other, to);
   }
 
   [[nodiscard]] Region<T> inverse_deviation(const Call& call) const {

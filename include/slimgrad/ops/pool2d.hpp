@@ -27,25 +27,9 @@ struct AvgPoolOptions {
 
 namespace detail {
 
-struct Larger {
-  template <Lane V>
-  SLIMGRAD_FN V operator()(V a, V b) const {
-    return max_or_nan(a, b);
-  }
-};
-
-/// Gives a window's gradient to its first maximum. Returns this input's part, and what is left for later taps.
-struct RouteGradient {
-  template <Lane V>
-  SLIMGRAD_FN Lanes<V, 2> operator()(V x, V maximum, V left) const {
-    const auto wins = x == maximum || is_nan(x);
-    return {where(wins, left, V(0)), where(wins, V(0), left)};
-  }
-};
-
 enum class Pooling : std::uint8_t { Max, Mean, MeanOfInside };
 
-/// Max or average pooling. It takes a few images at a time, which stay in the cache while every tap passes over them.
+/// Max or average pooling. Where it needs scratch it takes a few images at a time, which stay in the cache.
 template <Real T, Device D>
 class Pool2d final : public Op {
  public:
@@ -55,16 +39,15 @@ class Pool2d final : public Op {
         window_(window) {}
 
   void forward(const Call& call) const override {
+    if (pooling_ == Pooling::Max) {
+      return with_storage([&]<Real S>(S) {
+        Backend<D>::template max_pool<S>(window_, stored_as<S>(call.input<T>(0)), stored_as<S>(call.output<T>()));
+      });
+    }
     const Source<T> divisor = count_terms(call);
     for_each_run(call, [&](auto own, const Region<T>& sums) {
       const Region<const T> x = own(call.input<T>(0));
       const Region<T> y = own(call.output<T>());
-      if (pooling_ == Pooling::Max) {
-        fill<T, D>(y, below_all<T>);
-        return for_each_tap(window_, [&](const Tap& tap) {
-          map<T, D>(Larger{}, tap.outputs(y).shape(), {tap.outputs(y), tap.inputs(x)}, {tap.outputs(y)});
-        });
-      }
       fill<T, D>(sums, 0);
       for_each_tap(window_, [&](const Tap& tap) {
         copy<T, D>(tap.inputs(x).shape(), tap.inputs(x), {tap.outputs(sums), Write::Add});
@@ -80,6 +63,12 @@ class Pool2d final : public Op {
 
   /// Windows overlap, so a gradient that is rounded, or that may take the place of the input, is summed in scratch.
   void backward(const Call& call) const override {
+    if constexpr (std::same_as<D, Cuda>) {
+      if (needs_no_scratch(pooling_)) {
+        return Backend<D>::template max_pool_gradient<T>(window_, call.input<T>(0), call.output<T>(),
+                                                         call.output_gradient<T>(), call.input_gradient<T>(0));
+      }
+    }
     const Source<T> divisor = count_terms(call);
     const bool sums_apart = traits.gradient_over_value != 0 || is_low_precision(type);
     const Target<T> whole = call.input_gradient<T>(0);
@@ -87,19 +76,34 @@ class Pool2d final : public Op {
       const Target<T> result(own(whole.view), whole.write);
       const Region<T> sums = ready_to_add<T, D>(
           sums_apart ? Target<T>(Region<T>(left.data() + left.size(), result.view.shape())) : result);
-      map<T, D>(Quotient{}, left.shape(), {own(call.output_gradient<T>()), divisor}, {left});
-      for_each_tap(window_, [&](const Tap& tap) {
-        const Region<T> part = tap.outputs(left);
-        const Target<T> to(tap.inputs(sums), Write::Add);
-        if (pooling_ != Pooling::Max) return copy<T, D>(part.shape(), part, to);
-        map<T, D>(RouteGradient{}, part.shape(),
-                  {tap.inputs(own(call.input<T>(0))), tap.outputs(own(call.output<T>())), part}, {to, part});
-      });
+      if (pooling_ != Pooling::Max) {
+        map<T, D>(Quotient{}, left.shape(), {own(call.output_gradient<T>()), divisor}, {left});
+        for_each_tap(window_, [&](const Tap& tap) {
+          copy<T, D>(tap.outputs(left).shape(), tap.outputs(left), {tap.inputs(sums), Write::Add});
+        });
+      } else if constexpr (std::same_as<D, Cpu>) {
+        with_storage([&]<Real S>(S) {
+          Backend<D>::template route_to_maxima<S>(window_, stored_as<S>(own(call.input<T>(0))),
+                                                  stored_as<S>(own(call.output<T>())),
+                                                  stored_as<S>(own(call.output_gradient<T>())), stored_as<T>(sums));
+        });
+      }
       if (sums_apart) copy<T, D>(sums.shape(), sums, result);
     });
   }
 
  private:
+  /// Calls `visit` with a value of the type that the elements are stored in.
+  template <std::invocable<T> Visit>
+  void with_storage(Visit visit) const {
+    if constexpr (std::same_as<T, float>) {
+      if (type == Type::Bfloat16) return visit(bfloat16{});
+    }
+    visit(T{});
+  }
+
+  static bool needs_no_scratch(Pooling pooling) { return std::same_as<D, Cuda> && pooling == Pooling::Max; }
+
   /// Whether the gradient may take the place of the input. That costs scratch for whole images, so they must be small
   /// beside the batch.
   static bool overwrites(Pooling pooling, const Shape& x) {
@@ -114,10 +118,12 @@ class Pool2d final : public Op {
   static Traits describe(std::string_view name, Pooling pooling, const Window& window, const Edge& x) {
     const Shape result = window.result(x.shape(), x.shape()[3]);
     checked_elements(name, result);
+    const double cost = cost_of_passes(result, 2) * static_cast<double>(window.taps());
+    if (needs_no_scratch(pooling)) return {.name = name, .cost = cost, .columns = Columns::Local};
     const Index images = images_at_once(x.shape());
     const std::size_t outputs = (images + 1) * column_bytes(result, 0, type_of<T>);
     return {.name = name,
-            .cost = cost_of_passes(result, 2) * static_cast<double>(window.taps()),
+            .cost = cost,
             .gradient_over_value = overwrites(pooling, x.shape()) ? input_bit(0) : 0,
             .columns = Columns::Local,
             .forward_scratch = pooling == Pooling::Max ? 0 : outputs,

@@ -60,6 +60,9 @@ struct SoftmaxGradient {
 /// Each row's largest element, and the log of the sum of exp(x - that).
 template <Real T, Device D>
 void log_sum_exp(const Region<const T>& x, const Region<T>& maximum, const Region<T>& log_total) {
+  if constexpr (std::same_as<D, Cuda>) {
+    if (x.size() > 0) return Backend<D>::log_sum_exp(x, maximum, log_total);
+  }
   copy<T, D>(x.shape(), x, {maximum, Write::AssignMax});
   // A slab may hold only masked logits, and must then sum to 0 rather than NaN.
   map<T, D>(AtLeast{std::numeric_limits<T>::lowest()}, maximum.shape(), {maximum}, {maximum});

@@ -32,12 +32,11 @@ struct LogitGradient {
   }
 };
 
-/// What must be added to a label's entry, which was `before` and has been rounded to `after`.
-struct LabelCorrection {
+/// A label's whole entry, which was `before`.
+struct LabelGradient {
   template <Lane V>
-  SLIMGRAD_FN V operator()(V logit, V maximum, V log_total, V of_log_total, V of_sum, V of_labelled, V before,
-                           V after) const {
-    return (LogitGradient{}(logit, maximum, log_total, of_log_total, of_sum) + of_labelled + before) - after;
+  SLIMGRAD_FN V operator()(V logit, V maximum, V log_total, V of_log_total, V of_sum, V of_labelled, V before) const {
+    return LogitGradient{}(logit, maximum, log_total, of_log_total, of_sum) + of_labelled + before;
   }
 };
 
@@ -46,7 +45,7 @@ template <Real T, Device D>
 class SummarizeLogits final : public RowSummary<T, D> {
  public:
   SummarizeLogits(std::string_view name, std::vector<Edge>&& operands, std::optional<Index> ignored, bool with_sum)
-      : RowSummary<T, D>({.name = name, .backward_scratch = is_low_precision(operands[0].node->type) ? 2U : 0U},
+      : RowSummary<T, D>({.name = name, .backward_scratch = is_low_precision(operands[0].node->type) ? 1U : 0U},
                          SummaryWidth, std::move(operands)),
         ignored_(ignored),
         with_sum_(with_sum) {}
@@ -67,13 +66,10 @@ class SummarizeLogits final : public RowSummary<T, D> {
     const Source<T> of_sum = with_sum_ ? Source<T>(column(gradient, LogitSum)) : Source<T>(0);
     const bool has_labels = call.inputs.size() > 1;
     const Ids labels = has_labels ? labels_of(call) : Ids{};
-    const auto entries = [&](int piece) {
-      const Region<T> picked = call.scratch_piece<T>(piece, labels.view.shape());
-      Backend<D>::template gather<T>(result.view, labels, picked);
-      return picked;
-    };
     const bool rounded = has_labels && is_low_precision(result.view.data().type);
-    const Source<T> before = rounded && result.write == Write::Add ? Source<T>(entries(0)) : Source<T>(0);
+    const Region<T> entries = rounded ? call.scratch_piece<T>(0, labels.view.shape()) : Region<T>{};
+    const bool adds_to_entries = rounded && result.write == Write::Add;
+    if (adds_to_entries) Backend<D>::template gather<T>(result.view, labels, entries);
     map<T, D>(LogitGradient{}, logits.shape(),
               {logits, column(summary, RowMaximum), column(summary, LogTotal), column(gradient, LogTotal), of_sum},
               {result});
@@ -82,12 +78,12 @@ class SummarizeLogits final : public RowSummary<T, D> {
 
     // In a confident row the label's two terms nearly cancel, and the rounding of the first would outweigh what is
     // left.
-    const Region<T> after = entries(1);
-    map<T, D>(LabelCorrection{}, after.shape(),
-              {column(summary, Labelled), column(summary, RowMaximum), column(summary, LogTotal),
-               column(gradient, LogTotal), of_sum, column(gradient, Labelled), before, after},
-              {after});
-    Backend<D>::template scatter_add<T>(after, labels, result.view);
+    map<T, D>(
+        LabelGradient{}, entries.shape(),
+        {column(summary, Labelled), column(summary, RowMaximum), column(summary, LogTotal), column(gradient, LogTotal),
+         of_sum, column(gradient, Labelled), adds_to_entries ? Source<T>(entries) : Source<T>(0)},
+        {entries});
+    Backend<D>::template scatter<T>(entries, labels, result.view);
   }
 
  private:

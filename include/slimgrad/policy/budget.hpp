@@ -45,12 +45,12 @@ struct Budget {
     detail::place_within(values, estimator, bytes, room / unit * unit);
   }
 
-  /// A GPU is far quicker than a CPU beside a disk. It is 0 if there is nowhere to offload to.
+  /// An H100 does about 30 T multiply-adds of float a second, while its bus moves 50 GB and a disk 3. It is 0 if there
+  /// is nowhere to offload to.
   template <Device D>
   [[nodiscard]] double cost_per_byte(D /*device*/) const {
-    constexpr double usual = detail::SaveTag::usual_cost_per_byte;
-    if (detail::HasSideCopies<D>) return folder.empty() ? usual : 40 * usual;
-    return folder.empty() ? 0 : usual;
+    if (detail::HasSideCopies<D>) return folder.empty() ? 600 : 10'000;
+    return folder.empty() ? 0 : detail::SaveTag::usual_cost_per_byte;
   }
 
   template <Device D>

@@ -151,7 +151,19 @@ struct Backend<Cpu> {
     cpu::fastest_primitive<Primitive::Decode, cpu::decode<T>, T>()(from, runs, ids, to);
   }
 
-  /// Only the CPU has these three.
+  /// The maximum of each window, or NaN if it has one.
+  template <Real T>
+  static void max_pool(const Window& window, const View<const T>& x, const View<T>& maxima) {
+    cpu::fastest_primitive<Primitive::MaxPool, cpu::max_pool<T>, T>()(window, x, maxima);
+  }
+
+  /// Only the CPU has these four.
+  template <Real T>
+  static void route_to_maxima(const Window& window, const View<const T>& x, const View<const T>& maxima,
+                              const View<const T>& gradient, const View<Computed<T>>& sums) {
+    cpu::fastest_primitive<Primitive::RouteToMaxima, cpu::route_to_maxima<T>, T>()(window, x, maxima, gradient, sums);
+  }
+
   template <Real T>
   static void attend(const cpu::AttentionRun<T>& run) {
     cpu::fastest_primitive<Primitive::Attend, cpu::attend_to_run<T>, T>()(run);

@@ -6,11 +6,14 @@
 #include <string_view>
 
 #include "slimgrad/detail/backend/backend.hpp"
+#include "slimgrad/detail/backend/cuda/decode.hpp"
 #include "slimgrad/detail/backend/cuda/depthwise.hpp"
 #include "slimgrad/detail/backend/cuda/gemm.hpp"
 #include "slimgrad/detail/backend/cuda/indexing.hpp"
 #include "slimgrad/detail/backend/cuda/map.hpp"
-#include "slimgrad/detail/backend/cuda/memory.hpp"
+#include "slimgrad/detail/backend/cuda/max_pool.hpp"
+#include "slimgrad/detail/backend/cuda/relay.hpp"
+#include "slimgrad/detail/backend/cuda/rows.hpp"
 
 namespace slimgrad {
 namespace detail {
@@ -31,21 +34,37 @@ struct Backend<Cuda> {
             .home = Home::Device,
             .capacity = cuda::context().capacity,
             .pooled_from = no_limit,
-            .allocate = cuda::allocate,
+            .allocate = allocate,
             .release = cuda::release,
-            .trim = cuda::trim,
-            .available = cuda::claim};
+            .trim = trim,
+            .available = claim};
   }
 
   static RawMemory pinned_memory() {
-    return {"pinned memory", Home::Host, no_limit, 0, cuda::allocate_pinned, cuda::release_pinned};
+    return {.name = "pinned memory",
+            .home = Home::Host,
+            .capacity = no_limit,
+            .pooled_from = 0,
+            .allocate = cuda::allocate_pinned,
+            .release = cuda::release_pinned,
+            .finish_copies = finish_copies};
   }
 
   static SystemUse system_use() { return cuda::system_use(); }
 
   static void upload(const void* host, void* device, std::size_t bytes) { cuda::upload(host, device, bytes); }
   static void download(const void* device, void* host, std::size_t bytes) { cuda::download(device, host, bytes); }
-  static void synchronize() { cuda::wait_for(cuda::context().stream); }
+  static void synchronize() { cuda::relay().synchronize(); }
+
+  /// These two copy offloaded weights and state beside the kernels. Later kernels may use the device's side, and the
+  /// host may use the pinned side after `synchronize`.
+  static void fetch(const char* pinned, const Runs& runs, char* to, Index to_pitch) {
+    cuda::relay().fetch({}, pinned, runs, to, to_pitch);
+  }
+
+  static void write_back(const char* from, char* pinned, Index bytes) {
+    cuda::relay().write_back({}, from, pinned, bytes);
+  }
 
   /// A slab must be large enough for its kernels to outlast their launches. cuBLAS may choose its method by an
   /// operand's alignment, so a slab is aligned like a buffer, wherever it is stored.
@@ -91,6 +110,11 @@ struct Backend<Cuda> {
     cuda::scatter_add(picked, ids, table);
   }
 
+  /// Whether `scatter_add` sums all that an element gets before it rounds it to the table's type.
+  static bool rounds_scattered_sums_once(const Shape& table, int axis, const Shape& ids) {
+    return cuda::suits_sorting(table, axis, ids) && ids[0] <= cuda::SortedIds::most;
+  }
+
   template <Element T>
   static void scatter(const Region<const T>& picked, const Ids& ids, const Region<T>& table) {
     cuda::scatter(picked, ids, table);
@@ -106,6 +130,11 @@ struct Backend<Cuda> {
     cuda::decode(from, runs, ids, Address<Computed<T>>(to));
   }
 
+  template <Real T>
+  static void max_pool(const Window& window, const View<const T>& x, const View<T>& maxima) {
+    cuda::max_pool<false, Computed<T>>(window, x, {}, {}, maxima);
+  }
+
   static void find_bad_id(const Ids& ids, Index limit, BadId& bad) { cuda::find_bad_id(ids, limit, bad); }
 
   template <Element T>
@@ -116,6 +145,55 @@ struct Backend<Cuda> {
   template <Element From, Element To>
   static void convert(const Region<const From>& from, const Target<To>& to) {
     cuda::convert(from, to);
+  }
+
+  // The rest do in one kernel what the CPU does with several maps, whose operands stay in its cache.
+
+  template <Real T>
+  static void row_moments(const Region<const T>& x, bool centres, const Region<T>& mean, const Region<T>& variance) {
+    cuda::row_moments(x, centres, mean, variance);
+  }
+
+  template <bool Backward, Real T>
+  static void normalize_rows(const cuda::NormedRows<T>& rows, const Region<const T>& other, const Target<T>& to) {
+    cuda::normalize_rows<Backward>(rows, other, to);
+  }
+
+  template <Real T>
+  static void log_sum_exp(const Region<const T>& x, const Region<T>& maximum, const Region<T>& log_total) {
+    cuda::log_sum_exp(x, maximum, log_total);
+  }
+
+  template <Real T>
+  static void max_pool_gradient(const Window& window, const Region<const T>& x, const Region<const T>& maxima,
+                                const Region<const T>& incoming, const Target<T>& to) {
+    cuda::max_pool<true>(window, x, maxima, incoming, to);
+  }
+
+ private:
+  // The relay's rings give way to tensors.
+  static void* allocate(std::size_t bytes) {
+    if (void* const data = cuda::allocate(bytes)) return data;
+    trim();
+    return cuda::allocate(bytes);
+  }
+
+  static std::size_t claim(std::size_t wanted) {
+    if (cuda::claim(wanted) == wanted) return wanted;
+    trim();
+    return cuda::claim(wanted);
+  }
+
+  static void finish_copies() noexcept {
+    try {
+      if (cuda::relay().is_busy()) synchronize();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a device that has failed copies nothing more
+    }
+  }
+
+  static void trim() {
+    cuda::relay().trim({});
+    cuda::trim();
   }
 };
 

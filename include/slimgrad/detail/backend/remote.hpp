@@ -28,12 +28,8 @@ void fetch_runs(const Buffer& from, std::size_t offset, Runs runs, char* to, Ind
   const bool is_one_run = runs.count == 1 || (runs.pitch == runs.length && to_pitch == runs.length);
   const BackingFile* const file = from.file();
   if constexpr (HasSideCopies<D>) {
-    if (file == nullptr && is_one_run) {
-      Backend<D>::SideCopies::fork();
-      Backend<D>::SideCopies::upload(from.byte(offset), to, runs.count * runs.length);
-      return Backend<D>::SideCopies::join();
-    }
-    if (file == nullptr) Backend<D>::synchronize();
+    const Runs joined = is_one_run ? Runs{.length = runs.count * runs.length} : runs;
+    if (file == nullptr) return Backend<D>::fetch(from.byte(offset), joined, to, to_pitch);
   }
   const Index item_bytes = is_one_run ? 1 : to_pitch;
   move_through_host(device_info<D>, true, to, is_one_run ? runs.count * runs.length : runs.count, item_bytes,
@@ -59,11 +55,7 @@ void fetch_bytes(const Buffer& from, std::size_t offset, std::size_t bytes, char
 template <Device D>
 void write_back(char* from, const Buffer& to, std::size_t offset, std::size_t bytes) {
   if constexpr (HasSideCopies<D>) {
-    if (to.file() == nullptr) {
-      Backend<D>::SideCopies::fork();
-      Backend<D>::SideCopies::download(from, to.byte(offset), bytes);
-      return Backend<D>::SideCopies::join();
-    }
+    if (to.file() == nullptr) return Backend<D>::write_back(from, to.byte(offset), static_cast<Index>(bytes));
   }
   move_through_host(
       device_info<D>, false, from, static_cast<Index>(bytes), 1,

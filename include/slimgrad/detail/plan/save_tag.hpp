@@ -77,8 +77,7 @@ struct SaveTag {
   std::unique_ptr<OffloadStore> (*open_store)(const void* policy) = nullptr;
   const DeviceInfo* device = nullptr;    // The only device that its store can serve.
   const std::type_info* type = nullptr;  // Null without RTTI.
-  /// Of moving a byte to the store or back, in multiply-adds. A GPU does about 1,000 while a byte crosses its bus, and
-  /// most of a copy hides behind other work. A disk is about as far from a CPU.
+  /// Of moving a byte to the store or back, in multiply-adds of float. A disk is about this far from a CPU.
   static constexpr double usual_cost_per_byte = 250;
   double cost_per_byte = usual_cost_per_byte;
   bool estimates = false;

@@ -84,8 +84,12 @@ inline Footprint footprint(const Graph& graph, const Instruction& instruction, b
   }
 }
 
+/// Ops cost their multiply-adds, of which a GPU's tensor cores do about twelve in bfloat16 for one in float.
 inline double cost_of_moving(const Graph& graph, int v) {
-  return graph.stores[graph.vertices[v].store]->cost_per_byte * static_cast<double>(graph.vertices[v].bytes);
+  const Vertex& vertex = graph.vertices[v];
+  const SaveTag& store = *graph.stores[vertex.store];
+  const double speed = !store.device->is_host && is_low_precision(vertex.node->type) ? 12 : 1;
+  return speed * store.cost_per_byte * static_cast<double>(vertex.bytes);
 }
 
 inline double forward_cost(const Graph& graph, const Instruction& instruction) {

@@ -41,6 +41,7 @@ class Pool {
   /// A block that is not `whole` lacks some of its pages, and so is not worth keeping.
   void give_back(void* data, std::size_t bytes, bool whole) noexcept {
     busy_ -= bytes;
+    if (raw_.finish_copies != nullptr) raw_.finish_copies();
     if (bytes < raw_.pooled_from || !whole) return raw_.release(data, bytes);
     try {
       idle_.push_front({data, bytes});

@@ -30,6 +30,8 @@ struct RawMemory {
   std::size_t (*available)(std::size_t wanted) = nullptr;
   /// Whether `allocate` may grant what the system does not have, and the process is killed when it writes there.
   bool overcommits = false;
+  /// Waits for any copy that may still be using a block that is given back, so that the host can use it again.
+  void (*finish_copies)() noexcept = nullptr;
 };
 
 }  // namespace slimgrad::detail

@@ -6,6 +6,7 @@
 #include "slimgrad/detail/backend/cpu/gemm.hpp"
 #include "slimgrad/detail/backend/cpu/indexing.hpp"
 #include "slimgrad/detail/backend/cpu/map_driver.hpp"
+#include "slimgrad/detail/backend/cpu/max_pool.hpp"
 #include "slimgrad/detail/backend/cpu/winograd.hpp"
 
 namespace slimgrad::detail::cpu {
@@ -23,7 +24,9 @@ enum class Primitive : std::uint8_t {
   Decode,
   Attend,
   AttendChunk,
-  Winograd
+  Winograd,
+  MaxPool,
+  RouteToMaxima
 };
 
 template <Primitive Which, Element... Types>

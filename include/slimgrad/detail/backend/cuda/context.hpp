@@ -28,6 +28,14 @@ inline void check(cudaError_t status, std::string_view doing) {
   if (status != cudaSuccess) report(status, doing);
 }
 
+/// Null when there is no room.
+inline void* allocated(cudaError_t status, void* data) {
+  if (status == cudaSuccess) return data;
+  if (status != cudaErrorMemoryAllocation) report(status, "allocate memory");
+  cudaGetLastError();
+  return nullptr;
+}
+
 struct DeviceCount {
   int count = 0;
   cudaError_t status = cudaGetDeviceCount(&count);
@@ -72,18 +80,31 @@ struct Settings {
 
 inline Settings& settings() { return process_wide<"GPU settings", Settings>(); }
 
+/// Work on a stream that was given up, so that what follows it computes nonsense.
+class LostWork {
+ public:
+  [[noreturn]] virtual void raise() = 0;
+
+ protected:
+  ~LostWork() = default;
+};
+
 /// All kernels and allocations of the process go through one stream, so their order needs no further thought.
 struct Context {
   static constexpr std::size_t workspace_bytes = std::size_t{4} << 20;
 
   int device = settings().chosen_device;
   int processors = 0;
+  int most_shared_bytes = 0;  // For one block.
   std::size_t capacity = 0;
   cudaStream_t stream = nullptr;
-  cudaStream_t side_stream = nullptr;  // For copies that overlap with kernels.
+  cudaStream_t side_stream = nullptr;    // For copies that overlap with kernels.
+  cudaStream_t inward_stream = nullptr;  // These two are the Relay's.
+  cudaStream_t outward_stream = nullptr;
   cudaEvent_t link = nullptr;
   cudaMemPool_t pool = nullptr;  // Not the default one, whose settings are the program's.
   void* workspace = nullptr;     // For partial sums. It is not counted as tensor memory.
+  std::atomic<LostWork*> lost = nullptr;
   std::recursive_mutex mutex;
 
   Context() {
@@ -94,9 +115,11 @@ struct Context {
     check(cudaDeviceGetAttribute(&has_pools, cudaDevAttrMemoryPoolsSupported, device), "ask about the GPU");
     if (has_pools == 0) fail<DeviceError>("GPU ", device, " lacks stream-ordered allocation, which slimgrad needs");
     check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device), "ask about the GPU");
+    check(cudaDeviceGetAttribute(&most_shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+          "ask about the GPU");
     std::size_t free = 0;
     check(cudaMemGetInfo(&free, &capacity), "start on the GPU");
-    for (cudaStream_t* each : {&stream, &side_stream}) {
+    for (cudaStream_t* each : {&stream, &side_stream, &inward_stream, &outward_stream}) {
       check(cudaStreamCreateWithFlags(each, cudaStreamNonBlocking), "make a stream");
     }
     check(cudaEventCreateWithFlags(&link, cudaEventDisableTiming), "make an event");
@@ -143,23 +166,39 @@ class ContextLock {
 /// It takes no ContextLock, so other threads go on working. A fault in an earlier kernel is reported here.
 inline void wait_for(cudaStream_t stream) {
   const DeviceScope scope(context().device);
-  check(cudaStreamSynchronize(stream), "finish its work");
+  const cudaError_t status = cudaStreamSynchronize(stream);
+  if (LostWork* const lost = context().lost) lost->raise();
+  check(status, "finish its work");
 }
 
 inline constexpr int warp_size = 32;
 inline constexpr int most_threads = 256;
 
+/// The threads of a block, and the shared memory that it gets at its launch.
+struct Block {
+  int threads;
+  std::size_t shared_bytes;
+
+  Block(int count, std::size_t shared = 0) : threads(count), shared_bytes(shared) {}
+};
+
 /// Kernels use grid-stride loops, so the grid need not cover all `blocks`.
 template <class... Parameters>
   requires(std::is_trivially_copyable_v<Parameters> && ...)
-void launch(void (*kernel)(Parameters...), Index blocks, Index layers, int threads,
+void launch(void (*kernel)(Parameters...), Index blocks, Index layers, Block block,
             std::type_identity_t<Parameters>... arguments) {
   if (blocks == 0) return;
   const ContextLock gpu;
-  const dim3 grid(static_cast<unsigned>(std::min(blocks, 8 * gpu->busy_threads() / threads)),
+  const dim3 grid(static_cast<unsigned>(std::min(blocks, 8 * gpu->busy_threads() / block.threads)),
                   static_cast<unsigned>(layers));
   void* pointers[] = {static_cast<void*>(&arguments)...};
-  check(cudaLaunchKernel(kernel, grid, dim3(threads), pointers, 0, gpu->stream), "launch a kernel");
+  if (block.shared_bytes > 0) {
+    check(
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(block.shared_bytes)),
+        "launch a kernel");
+  }
+  check(cudaLaunchKernel(kernel, grid, dim3(block.threads), pointers, block.shared_bytes, gpu->stream),
+        "launch a kernel");
 }
 
 }  // namespace slimgrad::detail::cuda

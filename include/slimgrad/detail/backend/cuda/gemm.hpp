@@ -1,152 +1,159 @@
 #pragma once
 
-#include <atomic>
-#include <cublas_v2.h>
-#include <optional>
 #include <utility>
 
+#include "slimgrad/detail/backend/cuda/blas.hpp"
 #include "slimgrad/detail/backend/cuda/map.hpp"
-#include "slimgrad/detail/core/view.hpp"
+
+// slimgrad::cuda defines this. Without it a program need not link cuBLASLt.
+#ifdef SLIMGRAD_CUBLASLT
+#include "slimgrad/detail/backend/cuda/blas_bias.hpp"
+#endif
 
 namespace slimgrad::detail::cuda {
 
-inline void check(cublasStatus_t status, std::string_view doing) {
-  if (status == CUBLAS_STATUS_SUCCESS) return;
-  if (status == CUBLAS_STATUS_ALLOC_FAILED) fail<OutOfMemory>("out of memory: cuBLAS could not ", doing);
-  fail<DeviceError>("cuBLAS could not ", doing, ": ", cublasGetStatusString(status));
-}
+/// Writes where each matrix of the three operands starts. Its last offset is the matrix's number.
+template <Real T>
+struct ListMatrices {
+  Address<const T> first[3];
+  void** lists;
+  Index count;
 
-inline cublasHandle_t blas(const ContextLock& gpu) {
-  return process_wide<"cuBLAS handle", cublasHandle_t>([&] {
-    cublasHandle_t handle = nullptr;
-    check(cublasCreate(&handle), "start");
-    check(cublasSetStream(handle, gpu->stream), "use the stream");
-    // Otherwise it may keep the partial sums of a bfloat16 result in bfloat16.
-    check(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), "keep its sums in float");
-    return new cublasHandle_t(handle);
-  });
-}
-
-/// A strided batch of matrices.
-template <class T>
-struct Matrices {
-  Address<T> data;
-  Index rows;
-  Index columns;
-  Index row_stride;
-  Index column_stride;
-  Index batch_stride = 0;
-
-  static Matrices of(const Region<T>& view) {
-    return {view.data(), view.shape()[-2], view.shape()[-1], view.stride(-2), view.stride(-1)};
-  }
-
-  [[nodiscard]] Matrices transposed() const { return {data, columns, rows, column_stride, row_stride, batch_stride}; }
-
-  /// The leading dimension, if each column is dense as cuBLAS wants it.
-  [[nodiscard]] std::optional<Index> leading() const {
-    const Index distance = columns == 1 ? rows : column_stride;
-    return (rows == 1 || row_stride == 1) && distance >= rows ? std::optional(distance) : std::nullopt;
-  }
-
-  /// One matrix of the batch, with an axis of length 1 inserted at `spare`.
-  [[nodiscard]] Region<T> spread(Index batch, int spare) const {
-    Layout layout(Shape(1, 1, 1));
-    const int first = spare == 0 ? 1 : 0;
-    const int second = spare == 2 ? 1 : 2;
-    layout.shape[first] = rows;
-    layout.strides[first] = row_stride;
-    layout.shape[second] = columns;
-    layout.strides[second] = column_stride;
-    return {data + batch * batch_stride, layout};
+  __device__ void operator()(const Index* at) const {
+    for (int i = 0; i < 3; ++i) lists[i * count + at[3]] = const_cast<void*>((first[i] + at[i]).raw);
   }
 };
 
-/// Returns false if cuBLAS cannot describe an operand, because neither its rows nor its columns are dense.
+/// c += a * b, or c = a * b, with batch axes that broadcast. It makes as few calls as cuBLAS allows.
 template <Real T>
-bool multiply_with_blas(const Matrices<const T>& a, const Matrices<const T>& b, const Matrices<T>& c, Index count,
-                        bool add) {
-  const std::optional<Index> lda = a.leading() ? a.leading() : a.transposed().leading();
-  const std::optional<Index> ldb = b.leading() ? b.leading() : b.transposed().leading();
-  const std::optional<Index> ldc = c.leading();
-  if (!lda || !ldb || !ldc) return false;
-
-  constexpr bool single = std::same_as<T, float>;
-  const auto blas_type = [](Type type) {
-    return type == Type::Bfloat16 ? CUDA_R_16BF : single ? CUDA_R_32F : CUDA_R_64F;
-  };
-  const cudaDataType type = blas_type(a.data.type);
-  const cudaDataType c_type = blas_type(c.data.type);
-  const cublasComputeType_t precision = !single                                      ? CUBLAS_COMPUTE_64F
-                                        : settings().uses_tf32 && type == CUDA_R_32F ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                                                     : CUBLAS_COMPUTE_32F;
-  const cublasOperation_t op_a = a.leading() ? CUBLAS_OP_N : CUBLAS_OP_T;
-  const cublasOperation_t op_b = b.leading() ? CUBLAS_OP_N : CUBLAS_OP_T;
-  const T alpha = 1;
-  const T beta = add ? 1 : 0;  // With 0, what `c` holds is not read.
-  const ContextLock gpu;
-  check(count == 1
-            ? cublasGemmEx_64(blas(gpu), op_a, op_b, c.rows, c.columns, a.columns, &alpha, a.data.raw, type, *lda,
-                              b.data.raw, type, *ldb, &beta, c.data.raw, c_type, *ldc, precision, CUBLAS_GEMM_DEFAULT)
-            : cublasGemmStridedBatchedEx_64(blas(gpu), op_a, op_b, c.rows, c.columns, a.columns, &alpha, a.data.raw,
-                                            type, *lda, a.batch_stride, b.data.raw, type, *ldb, b.batch_stride, &beta,
-                                            c.data.raw, c_type, *ldc, c.batch_stride, count, precision,
-                                            CUBLAS_GEMM_DEFAULT),
-        "multiply matrices");
-  return true;
-}
-
-template <Real T>
-void multiply(const Matrices<const T>& a, const Matrices<const T>& b, const Matrices<T>& c, Index count, bool add) {
-  // A row-major result is the column-major product of the transposes, in the other order.
-  if (multiply_with_blas(a, b, c, count, add)) return;
-  if (multiply_with_blas(b.transposed(), a.transposed(), c.transposed(), count, add)) return;
-  for (Index batch = 0; batch < count; ++batch) {
-    const Source<T> factors[] = {a.spread(batch, 2), b.spread(batch, 0)};
-    const Target<T> sum(c.spread(batch, 1), add ? Write::Add : Write::Assign);
-    map<2, 1>(Times{}, {c.rows, a.columns, c.columns}, factors, &sum);
+class BatchedProduct {
+ public:
+  BatchedProduct(const Region<const T>& a, const Region<const T>& b, const Region<T>& c)
+      : a_(Matrices<const T>::of(a)),
+        b_(Matrices<const T>::of(b)),
+        c_(Matrices<T>::of(c)),
+        batch_(broadcast("matmul", broadcast("matmul", drop_last(a.shape(), 2), drop_last(b.shape(), 2)),
+                         drop_last(c.shape(), 2))),
+        summed_(batch_) {
+    const Layout* layouts[] = {&a.layout(), &b.layout(), &c.layout()};
+    for (int axis = batch_.rank() - 1; axis >= 0; --axis) {
+      for (int i = 0; i < 3; ++i) strides_[i][axis] = layouts[i]->broadcast_stride(axis, batch_.rank() + 2);
+      (strides_[2][axis] == 0 ? batch_ : summed_)[axis] = 1;
+      // A sum over an axis that continues the depth of both factors is only a deeper product.
+      if (strides_[0][axis] == a_.column_stride * a_.columns && strides_[1][axis] == b_.row_stride * b_.rows)
+        a_.columns = b_.rows *= std::exchange(summed_[axis], 1);
+    }
   }
-}
 
-/// One call covers a run of batch axes that every operand crosses with one stride. cuBLAS's manual forbids a stride of
-/// 0, so an axis along which an operand broadcasts takes a call for each position.
+  [[nodiscard]] bool has_terms() const { return summed_.elements() > 0 && a_.columns > 0; }
+
+  /// Assigns the product plus the bias, if that can be done in one call.
+  [[nodiscard]] bool run_with_bias([[maybe_unused]] const Region<const T>& bias) const {
+#ifdef SLIMGRAD_CUBLASLT
+    if constexpr (std::same_as<T, float>) {
+      return batch_.elements() * summed_.elements() == 1 && bias.stride(0) == 1 &&
+             multiply_with_bias(b_.transposed(), a_.transposed(), c_.transposed(), bias.data());
+    }
+#endif
+    return false;
+  }
+
+  void run(bool add) const {
+    Odometer term(summed_);
+    for (Index i = 0; i < summed_.elements(); ++i, term.advance()) {
+      BatchedProduct one = *this;
+      one.move_to(term);
+      one.run_batch(add || i > 0);
+    }
+  }
+
+ private:
+  void move_to(const Odometer& at) {
+    a_.data = a_.data + at.offset(strides_[0]);
+    b_.data = b_.data + at.offset(strides_[1]);
+    c_.data = c_.data + at.offset(strides_[2]);
+  }
+
+  /// One strided call covers a run of axes that every operand crosses with one stride, which cuBLAS's manual forbids to
+  /// be 0. Any other batch is given to it as lists.
+  void run_batch(bool add) {
+    Shape rest = batch_;
+    Index steps[3] = {};
+    Index count = 1;
+    for (int axis = rest.rank() - 1; axis >= 0; --axis) {
+      bool joins = true;
+      for (int i = 0; i < 3; ++i) {
+        if (count == 1) steps[i] = strides_[i][axis];
+        joins = joins && strides_[i][axis] == steps[i] * count;
+      }
+      if (joins && steps[0] != 0 && steps[1] != 0) count *= std::exchange(rest[axis], 1);
+    }
+    if (rest.elements() > 2 && run_as_lists(add)) return;
+    a_.batch_stride = steps[0];
+    b_.batch_stride = steps[1];
+    c_.batch_stride = steps[2];
+    Odometer at(rest);
+    for (Index left = rest.elements(); left > 0; --left, at.advance()) {
+      BatchedProduct some = *this;
+      some.move_to(at);
+      if (!some.call_blas(count, add)) some.multiply_by_maps(count, add);
+    }
+  }
+
+  /// cuBLAS cannot see the lists, so it takes every matrix in them to be aligned.
+  [[nodiscard]] bool run_as_lists(bool add) const {
+    const ContextLock gpu;
+    const ListMatrices<T> list{{a_.data, b_.data, c_.data}, static_cast<void**>(gpu->workspace), batch_.elements()};
+    Layout layouts[] = {Layout(batch_), Layout(batch_), Layout(batch_), Layout(batch_)};
+    bool suits = 3 * list.count * sizeof(void*) <= Context::workspace_bytes && a_.either_leading() &&
+                 b_.either_leading() && c_.either_leading();
+    for (int i = 0; i < 3; ++i) {
+      layouts[i].strides = strides_[i];
+      suits = suits && is_aligned(list.first[i].raw);
+      for (const Index stride : strides_[i]) suits = suits && stride * size_of(list.first[i].type) % 16 == 0;
+    }
+    if (!suits) return false;
+    for_each_position(batch_, layouts, list);
+    BatchedProduct listed = *this;
+    listed.a_.list = list.lists;
+    listed.b_.list = list.lists + list.count;
+    listed.c_.list = list.lists + 2 * list.count;
+    return listed.call_blas(list.count, add);
+  }
+
+  /// A row-major result is the column-major product of the transposes, in the other order.
+  [[nodiscard]] bool call_blas(Index count, bool add) const {
+    return multiply_with_blas(a_, b_, c_, count, add) ||
+           multiply_with_blas(b_.transposed(), a_.transposed(), c_.transposed(), count, add);
+  }
+
+  void multiply_by_maps(Index count, bool add) const {
+    for (Index i = 0; i < count; ++i) {
+      const Source<T> factors[] = {a_.spread(i, 2), b_.spread(i, 0)};
+      const Target<T> sum(c_.spread(i, 1), add ? Write::Add : Write::Assign);
+      map<2, 1>(Times{}, {c_.rows, a_.columns, c_.columns}, factors, &sum);
+    }
+  }
+
+  Matrices<const T> a_;
+  Matrices<const T> b_;
+  Matrices<T> c_;
+  Shape batch_;   // The axes along which `c` varies, and 1 for the others.
+  Shape summed_;  // The reverse.
+  Strides strides_[3] = {};
+};
+
 template <Real T>
 void gemm(const Region<const T>& a, const Region<const T>& b, const Target<T>& c, const Region<const T>& bias) {
   if (c.view.size() == 0) return;
-  const Shape own = drop_last(c.view.shape(), 2);
-  Shape batch = broadcast("matmul", broadcast("matmul", drop_last(a.shape(), 2), drop_last(b.shape(), 2)), own);
-  const bool empty = batch.elements() == 0 || a.shape()[-1] == 0;
-  const bool starts = c.write == Write::Assign && (bias || empty || batch.elements() != own.elements());
+  const BatchedProduct<T> product(a, b, c.view);
+  if (bias && product.has_terms() && product.run_with_bias(bias)) return;
+  const bool starts = c.write == Write::Assign && (bias || !product.has_terms());
   if (starts) {
     const Source<T> start = bias ? Source<T>(bias) : Source<T>(0);
     map<1, 1>(Identity{}, c.view.shape(), &start, &c);
   }
-  if (empty) return;
-
-  const Layout* layouts[] = {&a.layout(), &b.layout(), &c.view.layout()};
-  Strides strides[3] = {};
-  Index steps[3] = {};
-  Index count = 1;
-  for (int axis = batch.rank() - 1; axis >= 0; --axis) {
-    bool joins = true;
-    for (int i = 0; i < 3; ++i) {
-      strides[i][axis] = layouts[i]->broadcast_stride(axis, batch.rank() + 2);
-      if (count == 1) steps[i] = strides[i][axis];
-      joins = joins && strides[i][axis] == steps[i] * count;
-    }
-    if (joins && steps[0] != 0 && steps[1] != 0 && steps[2] != 0) count *= std::exchange(batch[axis], 1);
-  }
-
-  Odometer at(batch);
-  const auto placed = [&]<class U>(const Region<U>& view, int i) {
-    Matrices<U> matrices = Matrices<U>::of(view);
-    matrices.data = matrices.data + at.offset(strides[i]);
-    matrices.batch_stride = steps[i];
-    return matrices;
-  };
-  for (Index left = batch.elements(); left > 0; --left, at.advance()) {
-    multiply<T>(placed(a, 0), placed(b, 1), placed(c.view, 2), count, starts || c.write == Write::Add);
-  }
+  if (product.has_terms()) product.run(starts || c.write == Write::Add);
 }
 
 }  // namespace slimgrad::detail::cuda

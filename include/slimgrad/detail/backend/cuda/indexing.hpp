@@ -1,6 +1,6 @@
 #pragma once
 
-// The primitives that mix element types: gather, scatter, argmax, conversion and decoding; and running sums.
+// The primitives that mix element types: gather, scatter, argmax and conversion; and running sums.
 
 #include <algorithm>
 #include <bit>
@@ -8,54 +8,11 @@
 #include <cstdint>
 #include <utility>
 
-#include "slimgrad/detail/backend/cuda/exchange.hpp"
+#include "slimgrad/detail/backend/cuda/scatter_rows.hpp"
 #include "slimgrad/detail/backend/lane.hpp"
 #include "slimgrad/detail/backend/operands.hpp"
-#include "slimgrad/detail/core/formats.hpp"
 
 namespace slimgrad::detail::cuda {
-
-/// The row-major positions of a shape, as offsets in several layouts that broadcast to it.
-template <int Count>
-struct Walk {
-  int rank;
-  Index size;
-  Index lengths[max_rank] = {};
-  Index strides[Count][max_rank] = {};
-
-  Walk(const Shape& shape, const Layout (&layouts)[Count]) : rank(shape.rank()), size(shape.elements()) {
-    for (int axis = 0; axis < rank; ++axis) {
-      lengths[axis] = shape[axis];
-      for (int i = 0; i < Count; ++i) strides[i][axis] = layouts[i].broadcast_stride(axis, rank);
-    }
-  }
-
-  __device__ __forceinline__ void locate(Index index, Index (&offsets)[Count]) const {
-    for (Index& offset : offsets) offset = 0;
-    SLIMGRAD_KEEP_ROLLED
-    for (int axis = rank - 1; axis >= 0; index /= lengths[axis--]) {
-      for (int i = 0; i < Count; ++i) offsets[i] += index % lengths[axis] * strides[i][axis];
-    }
-  }
-};
-
-template <int Count, std::copy_constructible Visit>
-__global__ void __launch_bounds__(most_threads)
-    walk_kernel(const __grid_constant__ Walk<Count> walk, const Visit visit) {
-  for (Index i = Index{blockIdx.x} * blockDim.x + threadIdx.x; i < walk.size; i += Index{gridDim.x} * blockDim.x) {
-    Index offsets[Count];
-    walk.locate(i, offsets);
-    visit(offsets);
-  }
-}
-
-/// Calls `visit(offsets)` for each position, in any order.
-template <int Count, std::copy_constructible Visit>
-void for_each_position(const Shape& shape, const Layout (&layouts)[Count], const Visit& visit) {
-  const Walk<Count> walk(shape, layouts);
-  const int threads = static_cast<int>(std::clamp<Index>(round_up(walk.size, warp_size), warp_size, most_threads));
-  launch(walk_kernel<Count, Visit>, ceil_div(walk.size, threads), 1, threads, walk, visit);
-}
 
 template <Element T>
 struct Pick {
@@ -126,19 +83,18 @@ struct Spread {
 template <Element T>
 void scatter_add(const Region<const T>& picked, const Ids& ids, const Region<T>& table) {
   if (picked.size() == 0) return;
+  if (suits_sorting(table.shape(), ids.axis, ids.view.shape())) return scatter_add_rows(picked, ids, table);
   const Index length = picked.shape()[ids.axis];
   const Index idle = context().busy_threads() / (picked.size() / length);
   const auto owners = static_cast<Index>(std::bit_floor<std::uint64_t>(std::clamp<Index>(idle, 1, length)));
   const Shape shape = with_length(picked.shape(), ids.axis, owners);
 
   Spread<T> spread{table.data(), ids.view.data(), picked.data(), {ids, table.shape()[ids.axis]}, owners, length, {}};
-  Layout layouts[] = {table.layout(), ids.view.layout(), picked.layout(), Layout(shape)};
+  Layout layouts[] = {table.layout(), ids.view.layout(), picked.layout(), counting(shape, ids.axis)};
   for (int i = 0; i < 3; ++i) {
     spread.steps[i] = layouts[i].broadcast_stride(ids.axis, shape.rank());
     layouts[i].strides[ids.axis] = 0;
   }
-  layouts[3].strides = {};
-  layouts[3].strides[ids.axis] = 1;
   for_each_position(shape, layouts, spread);
 }
 
@@ -204,30 +160,6 @@ template <Element From, Element To>
 void convert(const Region<const From>& from, const Target<To>& to) {
   for_each_position<2>(from.shape(), {from.layout(), to.view.layout()},
                        Convert<From, To>{from.data(), to.view.data(), to.write == Write::Add});
-}
-
-template <Real T>
-struct Decode {
-  Coded from;
-  Runs runs;
-  const std::int64_t* ids;
-  IdRange range;
-  Address<T> to;
-
-  __device__ void operator()(const Index* at) const {
-    const Index run = ids != nullptr ? range.position(ids[at[0]]) : at[0];
-    to.set(at[2], run < 0 ? 0 : decode_element(from.format, from.data, from.offset + run * runs.pitch + at[1]));
-  }
-};
-
-template <Real T>
-void decode(const Coded& from, const Runs& runs, const Ids* ids, Address<T> to) {
-  const Shape shape(ids != nullptr ? ids->view.size() : runs.count, runs.length);
-  Layout layouts[] = {Layout(shape), Layout(shape), Layout(shape)};
-  layouts[0].strides = {ids != nullptr ? ids->view.stride(0) : 1, 0};
-  layouts[1].strides = {0, runs.step};
-  const Ids given = ids != nullptr ? *ids : Ids{};
-  for_each_position(shape, layouts, Decode<T>{from, runs, given.view.data(), {given, runs.count}, to});
 }
 
 /// An element of a row, or none if its position is -1.

@@ -18,7 +18,7 @@ struct MapPlan {
   Index lengths[max_rank] = {};  // From the innermost.
   int source_count = 0;
   int operand_count = 0;
-  MapOperand<T> operands[max_map_operands];
+  PackOperand<T> operands[max_map_operands];
   int launch_count = 0;
   int launch_of[max_map_operands] = {};
   AxisSet reduced_in[max_map_operands] = {};  // For each launch.
@@ -56,14 +56,14 @@ struct MapPlan {
     }
     // A source must last until every launch has read it.
     for (int i = source_count; i < operand_count; ++i) {
-      const auto is_overwritten = [&](const MapOperand<T>& source) { return source.data.raw == operands[i].data.raw; };
+      const auto is_overwritten = [&](const PackOperand<T>& source) { return source.data.raw == operands[i].data.raw; };
       if (std::any_of(operands, operands + source_count, is_overwritten)) launch_of[i] = launch_count - 1;
     }
   }
 
  private:
-  static MapOperand<T> operand_for(const Source<T>& source) {
-    MapOperand<T> operand;
+  static PackOperand<T> operand_for(const Source<T>& source) {
+    PackOperand<T> operand;
     operand.data = {const_cast<void*>(source.data.raw), source.data.type};  // Sources are only ever read.
     operand.constant = source.constant;
     operand.key = source.key;
@@ -71,8 +71,8 @@ struct MapPlan {
     return operand;
   }
 
-  static MapOperand<T> operand_for(const Target<T>& target) {
-    MapOperand<T> operand;
+  static PackOperand<T> operand_for(const Target<T>& target) {
+    PackOperand<T> operand;
     if (target.view.size() > 0) operand.data = target.view.data();
     operand.rounding = target.rounding;
     operand.write = target.write;
@@ -108,7 +108,7 @@ struct MapPlan {
 
   /// Whether two views may overlap. It is false for views that lie apart, and for interleaved ones such as two columns
   /// of a matrix.
-  [[nodiscard]] bool may_overlap(const MapOperand<T>& a, const MapOperand<T>& b) const {
+  [[nodiscard]] bool may_overlap(const PackOperand<T>& a, const PackOperand<T>& b) const {
     if (a.data.type != b.data.type) return false;
     const auto address = [](Address<T> data) { return reinterpret_cast<std::intptr_t>(data.raw) / size_of(data.type); };
     const Index gap = address(b.data) - address(a.data);

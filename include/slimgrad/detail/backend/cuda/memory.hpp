@@ -1,23 +1,15 @@
 #pragma once
 
-// Device and pinned memory, and the copies between the device and the host.
+// Device memory, and the copies between the device and the host.
 
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
 
 #include "slimgrad/detail/backend/backend.hpp"
-#include "slimgrad/detail/backend/cuda/context.hpp"
+#include "slimgrad/detail/backend/cuda/pinned.hpp"
 
 namespace slimgrad::detail::cuda {
-
-/// Null when there is no room.
-inline void* allocated(cudaError_t status, void* data) {
-  if (status == cudaSuccess) return data;
-  if (status != cudaErrorMemoryAllocation) report(status, "allocate memory");
-  cudaGetLastError();
-  return nullptr;
-}
 
 inline void trim() {
   // The pool can give back only what the host has seen freed.
@@ -46,18 +38,13 @@ inline SystemUse system_use() {
 }
 
 inline void* allocate(std::size_t bytes) {
-  const auto attempt = [bytes] {
-    const ContextLock gpu;
-    void* data = nullptr;
-    const cudaError_t status = cudaMallocFromPoolAsync(&data, std::max<std::size_t>(bytes, 1), gpu->pool, gpu->stream);
-    return allocated(status, data);
-  };
-  if (void* data = attempt()) return data;
-  trim();
-  return attempt();
+  const ContextLock gpu;
+  void* data = nullptr;
+  const cudaError_t status = cudaMallocFromPoolAsync(&data, std::max<std::size_t>(bytes, 1), gpu->pool, gpu->stream);
+  return allocated(status, data);
 }
 
-// Neither release reports a failure: by then the GPU is lost, which the next call says, or the program is ending.
+// It reports no failure: by then the GPU is lost, which the next call says, or the program is ending.
 // NOLINTNEXTLINE(bugprone-exception-escape): the context exists, since it made the block
 inline void release(void* data, std::size_t /*bytes*/) noexcept {
   const ContextLock gpu;
@@ -73,28 +60,13 @@ inline std::size_t claim(std::size_t wanted) {
   return std::min(wanted - 1, context().capacity - use.total + use.pooled);
 }
 
-/// With unified addressing, which every GPU that has memory pools uses, kernels reach pinned memory by the host's
-/// pointer.
-inline void* allocate_pinned(std::size_t bytes) {
-  const DeviceScope scope(context().device);
-  void* data = nullptr;
-  const cudaError_t status = cudaHostAlloc(&data, bytes, cudaHostAllocPortable | cudaHostAllocMapped);
-  return allocated(status, data);
-}
-
-inline void release_pinned(void* data, std::size_t /*bytes*/) noexcept {
-  const DeviceScope scope(context().device);
-  cudaStreamSynchronize(context().side_stream);
-  cudaFreeHost(data);
-}
-
 /// A copy from pageable memory may wait for the stream, so uploads are double-buffered through two pinned halves. The
 /// host waits only if it fills both before the GPU has emptied one.
 class Uploader {
  public:
   static constexpr std::size_t half_bytes = std::size_t{2} << 20;
 
-  Uploader() : room_(static_cast<char*>(allocate_pinned(2 * half_bytes))) {
+  Uploader() : room_(pin(2 * half_bytes)) {
     if (room_ == nullptr) report(cudaErrorMemoryAllocation, "pin host memory for its uploads");
     for (cudaEvent_t& event : emptied_)
       check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event");
