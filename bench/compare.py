@@ -34,21 +34,21 @@ WORKLOADS = {
     "gpt2_bf16": Workload(1, ALL_MODES, BOTH, GPT2, type="bfloat16"),
     "gpt2": Workload(1, ALL_MODES, BOTH, GPT2),
     "wide": Workload(3, ALL_MODES, BOTH, 2 * 2 * 128 * 256 * 2**19),
-    "head": Workload(1, ("eager", "lean"), BOTH, 6 * 2048 * 768 * 50257),
+    "head": Workload(1, ALL_MODES, BOTH, 6 * 2048 * 768 * 50257),
     "convnet": Workload(7, ALL_MODES, BOTH, 6 * 256 * 6_108_624),
     "resnet18": Workload(1, ALL_MODES, BOTH, RESNET18),
     "resnet18_bf16": Workload(1, ALL_MODES, ("keep",), RESNET18, type="bfloat16"),
     "lstm": Workload(7, ("eager",), ("keep",), 16_000 * 512 * (6 * 128 + 4 * 32)),
     "swish": Workload(9, ALL_MODES, ("keep",), traffic=3 * 4 * 2**26),
     "tiny": Workload(5000, ALL_MODES, ("keep",)),
-    "batch1": Workload(15, ("eager", "lean"), ("keep",), traffic=7 * 4 * 8 * 768 * 3072),
-    "odd": Workload(50, ("eager", "lean"), ("keep",), 6 * 37 * 8 * 333 * 1001),
-    "thin": Workload(7, ("eager", "lean"), ("keep",)),
+    "batch1": Workload(15, ALL_MODES, ("keep",), traffic=7 * 4 * 8 * 768 * 3072),
+    "odd": Workload(50, ALL_MODES, ("keep",), 6 * 37 * 8 * 333 * 1001),
+    "thin": Workload(7, ALL_MODES, ("keep",)),
 }
 GPU_ONLY = ("gpt2_16x1024", "gpt2_64x128", "llama1b", "resnet18_128")
 WORKLOADS |= {name: Workload(10, ("eager", "compiled"), BOTH, type="bfloat16") for name in GPU_ONLY}
-# After the first round, a set-up of PyTorch goes on only if it is this close to the fastest.
-CONTENDER = 1.25
+# A set-up of PyTorch goes on only if its best run is this close to the fastest: after the first round, and after later ones.
+CONTENDER = (1.75, 1.25)
 
 
 class Job(NamedTuple):
@@ -123,7 +123,7 @@ def compare(names: list[str], args: argparse.Namespace) -> bool:
     workload, jobs = WORKLOADS[names[0]], jobs_of(names, args)
     runs = {label: [] for label in jobs}
     rates = []
-    for _ in range(args.rounds):
+    for done in range(args.rounds):
         rates.append(limit_rate(workload, args))
         for label, job in jobs.items():
             runs[label].append(job.run())
@@ -132,8 +132,9 @@ def compare(names: list[str], args: argparse.Namespace) -> bool:
         seconds = {label: statistics.median(run["step_seconds"] for run in each) for label, each in runs.items() if all(each)}
         theirs = [time for label, time in seconds.items() if "| PyTorch" in label]
         fastest = min(theirs, default=float("nan"))
+        slowest = CONTENDER[min(done, 1)] * fastest
         jobs = {label: job for label, job in jobs.items()
-                if label in seconds and ("| slimgrad" in label or seconds[label] <= CONTENDER * fastest)}
+                if label in seconds and ("| slimgrad" in label or min(run["step_seconds"] for run in runs[label]) <= slowest)}
     rate = statistics.median(rates)
     limit = (workload.operations + workload.traffic) / rate
     if limit:

@@ -39,7 +39,7 @@ pack_headers() {
 
 # build_bundle ARCHITECTURES, such as 80,90
 build_bundle() {
-  local tool eigen doctest json
+  local tool eigen doctest json size
   [[ $1 =~ ^[0-9]+(,[0-9]+)*$ ]] || fail "the architectures are '$1' but must be numbers, such as 80,90"
   for tool in nvcc cmake; do command -v $tool >/dev/null || fail "$tool is not on the PATH"; done
   eigen=$(realpath "$(folder_of Eigen/Core)")
@@ -68,7 +68,9 @@ build_bundle() {
   ldd $bundle/gpu_suite | awk '/libicu|libcsv/ { print $3 }' | xargs -r cp -t $bundle/lib
   ldd $bundle/gpu_suite | grep libcudnn >/dev/null || echo "It was built without cuDNN: see docs/gpu.md."
   tar -czf $bundle.tar.gz -C build "${bundle#build/}"
-  echo "$bundle.tar.gz has $(($(stat -c %s $bundle.tar.gz) >> 20)) MiB. Unpack it on a machine with a GPU, and start its run.sh."
+  size=$(($(stat -c %s $bundle.tar.gz) >> 20))
+  echo "$bundle.tar.gz has $size MiB. Unpack it on a machine with a GPU, and start its run.sh."
+  [[ $size -lt 50 || $1 == *,* ]] || fail "a bundle for one architecture must stay under 50 MiB"
 }
 
 case "$#${1:-}" in

@@ -55,8 +55,12 @@ TEST_CASE("the scratch of the CPU's own kernels stays small with many threads") 
   };
   const Tensor keys = Tensor::zeros({1, 8192, 8, 128});
   CHECK(scratch(sg::attention(Tensor::zeros({1, 8192, 32, 128}), keys, keys, {.causal = true})) < 24);
-  CHECK(scratch(sg::conv2d(Tensor::zeros({32, 7, 7, 512}), Tensor::zeros({512, 512, 3, 3}), {.padding = 1})) <
-        24 + 6 * 16);
+  for (const Index width : {512, 1024}) {
+    const Tensor weight = Tensor::zeros({width, width, 3, 3});
+    const auto weight_mebibytes = static_cast<std::size_t>(9 * width * width * 4 >> 20);
+    CHECK(scratch(sg::conv2d(Tensor::zeros({32, 7, 7, width}), weight, {.padding = 1})) <
+          32 + 5 * 16 + weight_mebibytes);
+  }
 }
 
 TEST_CASE("fused attention adds up gradients that overlap") {

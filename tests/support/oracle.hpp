@@ -31,6 +31,11 @@ void check_against_double(const std::vector<Shape>& shapes, F function, double t
   const std::vector<Values> brain = outcome<Brain>(shapes, function);
   for (std::size_t i = 0; i < expected.size(); ++i) {
     INFO("result or gradient ", i);
+    if (std::ranges::all_of(expected[i], [](double x) { return std::abs(x) < 1e-12; })) {
+      // As for a query that sees one key. An error has nothing to be relative to.
+      for (const Values& actual : {single[i], brain[i]}) CHECK(difference(actual, expected[i], 1e-4) == "");
+      continue;
+    }
     CHECK(relative_error(single[i], expected[i]) < tolerance);
     CHECK(relative_error(brain[i], expected[i]) < 2e-2);
   }

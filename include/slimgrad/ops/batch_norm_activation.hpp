@@ -9,23 +9,6 @@
 
 namespace slimgrad::detail {
 
-/// The terms of the gradients of a batch norm's bias and weight, from which the input's follows.
-struct BatchNormSums {
-  template <Lane V>
-  SLIMGRAD_FN Lanes<V, 2> operator()(V gradient, V x, V mean, V scale) const {
-    return {gradient, gradient * ((x - mean) * scale)};
-  }
-};
-
-struct BatchNormGradient {
-  double inverse_count;
-
-  template <Lane V>
-  SLIMGRAD_FN V operator()(V gradient, V x, V mean, V scale, V weight, V total, V total_along) const {
-    return scale * weight * (gradient - V(inverse_count) * fma((x - mean) * scale, total_along, total));
-  }
-};
-
 /// A batch norm and an element-wise expression of it, on the CPU. The normalised matrix exists only a few rows at a
 /// time, in the cache. Its inputs are those of the Normalize.
 template <Real T>

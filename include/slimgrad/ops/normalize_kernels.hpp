@@ -39,4 +39,22 @@ struct NormalizeGradient {
   }
 };
 
+/// The terms of the gradients of a batch norm's bias and weight, from which the input's follows. A column has
+/// one weight, so it needs only two of those four sums.
+struct BatchNormSums {
+  template <Lane V>
+  SLIMGRAD_FN Lanes<V, 2> operator()(V gradient, V x, V mean, V scale) const {
+    return {gradient, gradient * ((x - mean) * scale)};
+  }
+};
+
+struct BatchNormGradient {
+  double inverse_count;
+
+  template <Lane V>
+  SLIMGRAD_FN V operator()(V gradient, V x, V mean, V scale, V weight, V total, V total_along) const {
+    return scale * weight * (gradient - V(inverse_count) * fma((x - mean) * scale, total_along, total));
+  }
+};
+
 }  // namespace slimgrad::detail

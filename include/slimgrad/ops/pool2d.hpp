@@ -121,12 +121,12 @@ class Pool2d final : public Op {
     const double cost = cost_of_passes(result, 2) * static_cast<double>(window.taps());
     if (needs_no_scratch(pooling)) return {.name = name, .cost = cost, .columns = Columns::Local};
     const Index images = images_at_once(x.shape());
-    const std::size_t outputs = (images + 1) * column_bytes(result, 0, type_of<T>);
+    const std::size_t outputs = pooling == Pooling::Max ? 0 : (images + 1) * column_bytes(result, 0, type_of<T>);
     return {.name = name,
             .cost = cost,
             .gradient_over_value = overwrites(pooling, x.shape()) ? input_bit(0) : 0,
             .columns = Columns::Local,
-            .forward_scratch = pooling == Pooling::Max ? 0 : outputs,
+            .forward_scratch = outputs,
             .backward_scratch = outputs + (overwrites(pooling, x.shape()) || is_low_precision(x.node->type)
                                                ? images * column_bytes(x.shape(), 0, type_of<T>)
                                                : 0)};
@@ -150,10 +150,12 @@ class Pool2d final : public Op {
     return counts;
   }
 
-  /// Calls `visit(own, room)`, where `own` takes a run of images from a view, and `room` fits their outputs.
+  /// Calls `visit(own, room)`, where `own` takes a run of images from a view, and `room` fits their outputs. For
+  /// maxima it is empty.
   template <std::copy_constructible Visit>
   void for_each_run(const Call& call, Visit visit) const {
-    const Shape& result = call.result.layout->shape;
+    Shape result = call.result.layout->shape;
+    if (pooling_ == Pooling::Max) result[1] = 0;
     if (result[3] == 0) return;
     T* const room = call.scratch ? static_cast<T*>(call.scratch) + with_length(result, 0, 1).elements() : nullptr;
     Tiling{result[0], images_}.for_each<D>([&](const WorkTile& tile) {

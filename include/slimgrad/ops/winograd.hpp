@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <limits>
 #include <numeric>
 
 #include "slimgrad/detail/backend/algorithms.hpp"
@@ -22,7 +23,8 @@ struct WinogradPartition {
   int parts;
   int workers;
 
-  WinogradPartition(Index inputs, const Shape& result, const SlabLimits& limits)
+  WinogradPartition(Index inputs, const Shape& result, const SlabLimits& limits,
+                    Index most_parts = std::numeric_limits<int>::max())
       : outputs(result[3]), tiles(tiles_of(result)) {
     const Index fit = limits.most_bytes * 5 / 8 / bytes_at_points(inputs);
     groups = ceil_div(outputs, std::max<Index>(64, fit / 64 * 64));
@@ -30,7 +32,7 @@ struct WinogradPartition {
     groups = ceil_div(outputs, group);
     const Index most = most_workers(inputs, group, limits);
     const Index even = groups >= 4 * most ? 1 : most / std::gcd(groups, most);
-    parts = static_cast<int>(std::clamp<Index>(tiles / 12, 1, even));
+    parts = static_cast<int>(std::clamp<Index>(tiles / 12, 1, std::min(even, most_parts)));
     workers = static_cast<int>(std::min(most, groups * parts));
     const Index room = (limits.most_bytes + 8 * limits.bytes * limits.workers) / workers;
     const Index block = std::clamp<Index>(room / bytes_at_points(inputs + group) / 6 * 6, 12, 72);
@@ -73,7 +75,8 @@ class WinogradConvolution final : public NativeKernel {
         left_(window.across.padding),
         weight_size_(9 * x[3] * result[3]),
         forward_(x[3], result, Backend<Cpu>::slab_limits()),
-        transposed_(result[3], x, Backend<Cpu>::slab_limits()) {}
+        transposed_(result[3], x, Backend<Cpu>::slab_limits()),
+        correlating_(x[3], result, Backend<Cpu>::slab_limits(), most_terms(weight_size_)) {}
 
   /// The transforms need enough channels and tiles to repay them, and the tiles must be at least half full. A third of
   /// the threads must be able to take part.
@@ -90,7 +93,7 @@ class WinogradConvolution final : public NativeKernel {
   }
 
   [[nodiscard]] std::size_t workspace_bytes(bool backward) const override {
-    const Index correlating = forward_.scratch() + forward_.parts * weight_size_;
+    const Index correlating = correlating_.scratch() + correlating_.parts * weight_size_;
     return (backward ? std::max(correlating, transposed_.scratch()) : forward_.scratch()) * sizeof(float);
   }
 
@@ -129,22 +132,28 @@ class WinogradConvolution final : public NativeKernel {
     });
   }
 
+  /// How many terms of the weight's gradient there is room for.
+  static Index most_terms(Index weight_size) {
+    const SlabLimits limits = Backend<Cpu>::slab_limits();
+    return 1 + (limits.most_bytes + 2 * limits.bytes * limits.workers) / (weight_size * Index{sizeof(float)});
+  }
+
   /// Each part of the tiles gives a term of the weight's gradient.
   void correlate(const Call& call, const Region<const float>& gradient, const Target<float>& to) const {
     const Shape& shape = to.view.shape();
-    float* const terms = static_cast<float*>(call.scratch) + forward_.scratch();
-    forward_.for_each_task(call, [&](Range channels, int part, Range tiles, float* scratch) {
+    float* const terms = static_cast<float*>(call.scratch) + correlating_.scratch();
+    correlating_.for_each_task(call, [&](Range channels, int part, Range tiles, float* scratch) {
       Backend<Cpu>::winograd<S>({.images = stored_as<S>(call.input<float>(0)),
                                  .top = top_,
                                  .left = left_,
                                  .tiles = tiles,
-                                 .layout = forward_.layout,
+                                 .layout = correlating_.layout,
                                  .scratch = scratch,
                                  .incoming = sliced(stored_as<S>(gradient), 3, channels.begin, channels.end),
                                  .of_weight = terms + part * weight_size_ + channels.begin * shape[1] * 9});
     });
     const Region<float> total(terms, shape);
-    for (int part = 1; part < forward_.parts; ++part)
+    for (int part = 1; part < correlating_.parts; ++part)
       copy<float, Cpu>(shape, Region<float>(terms + part * weight_size_, shape), {total, Write::Add});
     copy<float, Cpu>(shape, total, to);
   }
@@ -154,6 +163,7 @@ class WinogradConvolution final : public NativeKernel {
   Index weight_size_;
   WinogradPartition forward_;
   WinogradPartition transposed_;
+  WinogradPartition correlating_;
 };
 
 }  // namespace slimgrad::detail

@@ -104,6 +104,7 @@ void place_lowest(std::span<save::Value> values, Estimator& estimator) {
 
   double cost = 0;  // Of the best, unless that is Keep.
   std::optional<Estimate> plain;
+  bool plain_wins = false;
   const Segments segments(values);
   const std::size_t count = segments.best_count();
   for_each_recomputation(values, segments, count, [&] {
@@ -115,10 +116,11 @@ void place_lowest(std::span<save::Value> values, Estimator& estimator) {
       best.take_from(values);
       lowest = growth;
       cost = estimate.cost;
+      plain_wins = !plain;
     }
     plain = plain.value_or(estimate);
   });
-  if (plain && cost == plain->cost && lowest < kept && !estimator.is_region())
+  if (plain && plain_wins && lowest < kept && !estimator.is_region())
     try_shorter_segments(values, segments, count, estimator, *plain, std::min(kept - 1, lowest + lowest / 4), best);
   best.give_to(values);
   PlacementCache::all().remember(key, {}, values);

@@ -27,16 +27,12 @@ struct Channels {
 
   [[nodiscard]] SLIMGRAD_HOST_FN V load(const S* pixel, int packet) const {
     if constexpr (Packets > 0) return V::load(pixel + first + packet * V::width);
-    S some[V::width] = {};
-    std::copy_n(pixel + first, count, some);
-    return V::load(some);
+    return V::load_first(pixel + first, count);
   }
 
   SLIMGRAD_HOST_FN void store(V value, S* pixel, int packet) const {
     if constexpr (Packets > 0) return value.store(pixel + first + packet * V::width);
-    S some[V::width];
-    value.store(some);
-    std::copy_n(some, count, pixel + first);
+    value.store_first(pixel + first, count);
   }
 };
 

@@ -19,12 +19,8 @@ template <Real S, std::same_as<Computed<S>> T>
   if (whole == columns && b.row_stride == 1) {
     for (; done + V::width <= depth; done += V::width) {
       for (Index first = 0; first < columns; first += V::width) {
-        V block[V::width];
-        SLIMGRAD_UNROLL(16)
-        for (int j = 0; j < V::width; ++j) block[j] = V::load(b.data + done + (first + j) * b.column_stride);
-        V::transpose(block);
-        SLIMGRAD_UNROLL(16)
-        for (int l = 0; l < V::width; ++l) block[l].store(panel + (done + l) * wide + first);
+        V::transpose_square(b.data + done + first * b.column_stride, b.column_stride, panel + done * wide + first,
+                            wide);
       }
     }
   }

@@ -109,27 +109,32 @@ class RowQueue {
   std::atomic<Index> next_{0};
 };
 
+/// The row of tiles that starts at row `i`. If the rows of `p.a` are dense, those of the next strip are prefetched
+/// during the first tiles.
+template <bool Pairs, Real S, Real T>
+SLIMGRAD_HOST_FN void multiply_strip(const Gemm<S>& p, const Sums<T>& sums, Index i, const Matrix<const T>& strip,
+                                     const T* panels) {
+  const Index rows_per_tile = ceil_div(tile_rows, ceil_div(p.columns, tile_columns<T>));
+  const Index last = p.a.column_stride <= 1 ? std::min(p.rows, i + 2 * tile_rows) : 0;
+  for (Index j = 0, ahead = i + tile_rows; j < p.columns; j += tile_columns<T>) {
+    for (const Index stop = std::min(last, ahead + rows_per_tile); ahead < stop; ++ahead)
+      prefetch_run(&p.a(ahead, 0), p.depth);
+    multiply_at<T, Pairs>(sums, i, j, strip, panels + j * sums.depth);
+  }
+}
+
 /// A block of `b` is packed to sit in the second-level cache, and strips of `a` pass over it from the first-level
 /// cache.
 template <Real S, Real T = Computed<S>>
 [[gnu::noinline]] void multiply_by_blocks(const Gemm<S>& p, T* panels, Index block_size, RowQueue& queue) {
   const Strips<S> strips(p.a, p.depth, panels + block_size);
   // Dense rows are taken one strip at a time, and others by whole cache lines.
-  const bool by_rows = p.a.column_stride <= 1;
-  const Index block_rows = by_rows ? tile_rows : Index{tile_rows} * 48 / Index{sizeof(T)};
-  const Index rows_per_tile = ceil_div(tile_rows, ceil_div(p.columns, tile_columns<T>));
+  const Index block_rows = p.a.column_stride <= 1 ? tile_rows : Index{tile_rows} * 48 / Index{sizeof(T)};
   pack_panels(p.b, p.depth, p.columns, panels);
   for (Range run = queue.take(); run.begin < run.end; run = queue.take()) {
     for (Index i = run.begin, first = 0; i < run.end; i += tile_rows) {
       if ((i - run.begin) % block_rows == 0) strips.pack(first = i, std::min(i + block_rows, run.end));
-      const Matrix<const T> a = strips.at(first, i);
-      // The rows of the next strip are prefetched during the first tiles.
-      const Index last = by_rows ? std::min(p.rows, i + 2 * tile_rows) : 0;
-      for (Index j = 0, ahead = i + tile_rows; j < p.columns; j += tile_columns<T>) {
-        for (const Index stop = std::min(last, ahead + rows_per_tile); ahead < stop; ++ahead)
-          prefetch_run(&p.a(ahead, 0), p.depth);
-        multiply_at<T>(p, i, j, a, panels + j * p.depth);
-      }
+      multiply_strip<false, S, T>(p, p, i, strips.at(first, i), panels);
     }
   }
 }

@@ -101,21 +101,12 @@ template <std::same_as<bfloat16> S>
 [[gnu::noinline]] void multiply_block_by_pairs(const Gemm<S>& p, float* panels, float* strips, RowQueue& queue) {
   constexpr Index wide = tile_columns<float>;
   const Sums<float> sums{p.rows, p.columns, ceil_div(p.depth, 2), p.start, p.c, p.rounded};
-  const bool by_rows = p.a.column_stride == 1;
-  const Index rows_per_tile = ceil_div(tile_rows, ceil_div(p.columns, wide));
   pack_paired_panels<wide>(p.b, p.depth, p.columns, panels);
   for (Range run = queue.take(); run.begin < run.end; run = queue.take()) {
     for (Index first = run.begin; first < run.end; first += left_rows) {
       const Index end = std::min(run.end, first + left_rows);
       const Matrix<const float> a = left_pairs(p, first, end, strips);
-      for (Index i = first; i < end; i += tile_rows) {
-        const Index last = by_rows ? std::min(p.rows, i + 2 * tile_rows) : 0;
-        for (Index j = 0, ahead = i + tile_rows; j < p.columns; j += wide) {
-          for (const Index stop = std::min(last, ahead + rows_per_tile); ahead < stop; ++ahead)
-            prefetch_run(&p.a(ahead, 0), p.depth);
-          multiply_at<float, true>(sums, i, j, a.from(i - first, 0), panels + j * sums.depth);
-        }
-      }
+      for (Index i = first; i < end; i += tile_rows) multiply_strip<true>(p, sums, i, a.from(i - first, 0), panels);
     }
   }
 }

@@ -205,6 +205,17 @@ struct Simd {
     return rows[0];
   }
 
+  /// Copies `width` rows of `width` elements to as many columns.
+  template <Element From, Element To>
+  SLIMGRAD_HOST_FN static void transpose_square(const From* from, Index from_pitch, To* to, Index to_pitch) {
+    Simd square[width];
+    SLIMGRAD_UNROLL(16)
+    for (int i = 0; i < width; ++i) square[i] = load(from + i * from_pitch);
+    transpose(square);
+    SLIMGRAD_UNROLL(16)
+    for (int i = 0; i < width; ++i) square[i].store(to + i * to_pitch);
+  }
+
   SLIMGRAD_HOST_FN static void transpose(Simd (&rows)[width]) {
     if constexpr (width > 1) {
 #pragma GCC diagnostic push

@@ -61,12 +61,8 @@ struct StagedMatrices {
                                                         const Matrix<T> to) {
     for (Index i = 0; i < rows; i += V::width) {
       for (Index j = 0; j < columns; j += V::width) {
-        V square[V::width];
-        SLIMGRAD_UNROLL(16)
-        for (int l = 0; l < V::width; ++l) square[l] = V::load(from.data + (i + l) * from.row_stride + j);
-        V::transpose(square);
-        SLIMGRAD_UNROLL(16)
-        for (int l = 0; l < V::width; ++l) square[l].store(to.data + (j + l) * to.row_stride + i);
+        V::transpose_square(from.data + i * from.row_stride + j, from.row_stride, to.data + j * to.row_stride + i,
+                            to.row_stride);
       }
     }
   }
