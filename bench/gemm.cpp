@@ -48,6 +48,7 @@ void compare(sg::Index rows, sg::Index columns, sg::Index depth, bool flip_a, bo
 
 void report(const examples::Options& options) {
   const int threads = options.number("--threads", 1);
+  sg::compute(sg::Tensor<>::zeros({1}));  // The threads are linked in with the engine.
   sg::set_threads(threads);
   Eigen::setNbThreads(threads);
   // Eigen 5 kept 3 as its "world" version.
