@@ -78,6 +78,7 @@ function(slimgrad_add_compiled)
   endif()
   add_library(slimgrad_engine STATIC EXCLUDE_FROM_ALL ${objects})
   set_target_properties(slimgrad_engine PROPERTIES LINKER_LANGUAGE CXX)
+  target_link_libraries(slimgrad_engine INTERFACE slimgrad::slimgrad)  # So that OpenMP is linked after it.
 
   # Imported, so that a library that links it can be exported.
   add_library(slimgrad::compiled INTERFACE IMPORTED GLOBAL)
