@@ -69,7 +69,7 @@ class Pool2d final : public Op {
                                                          call.output_gradient<T>(), call.input_gradient<T>(0));
       }
     }
-    const Source<T> divisor = count_terms(call);
+    const Source<T> divisor = pooling_ == Pooling::Max ? Source<T>(1) : count_terms(call);
     const bool sums_apart = traits.gradient_over_value != 0 || is_low_precision(type);
     const Target<T> whole = call.input_gradient<T>(0);
     for_each_run(call, [&](auto own, const Region<T>& left) {
@@ -132,7 +132,7 @@ class Pool2d final : public Op {
                                                : 0)};
   }
 
-  /// What each output is divided by.
+  /// What each mean is divided by.
   [[nodiscard]] Source<T> count_terms(const Call& call) const {
     Window counted = window_;
     for (Slide* slide : {&counted.down, &counted.across}) {
@@ -141,8 +141,8 @@ class Pool2d final : public Op {
     const auto is_whole = [](const Slide& s) {
       return s.padding == 0 && (s.outputs - 1) * s.stride + s.kernel <= s.inputs;
     };
-    if (pooling_ == Pooling::Max || shape().elements() == 0 || (is_whole(counted.down) && is_whole(counted.across)))
-      return static_cast<T>(pooling_ == Pooling::Max ? 1 : window_.taps());
+    if (shape().elements() == 0 || (is_whole(counted.down) && is_whole(counted.across)))
+      return static_cast<T>(window_.taps());
     const Region<T> counts = ready_to_add<T, D>(call.scratch_piece<T>(0, {1, shape()[1], shape()[2], 1}));
     for_each_tap(counted, [&](const Tap& tap) {
       copy<T, D>(tap.outputs(counts).shape(), T{1}, {tap.outputs(counts), Write::Add});
