@@ -11,6 +11,7 @@ if(NOT SLIMGRAD_NVCC)
   slimgrad_add_program(bench_guard guard.cpp)
   slimgrad_add_program(bench_weights weights.cpp)
   slimgrad_add_program(bench_layers layers.cpp)
+  slimgrad_add_program(bench_sparse sparse.cpp)
   slimgrad_add_program(bench_peak peak.cpp)
   slimgrad_add_program(bench_gemm gemm.cpp)
   # Eigen's own product, which this one compares with, can take minutes to compile.

@@ -1,4 +1,4 @@
-foreach(name memory_policies optimizer_in_backward extending finetune_gpt2 finetune_llama finetune_embedder)
+foreach(name memory_policies optimizer_in_backward extending heat_equation finetune_gpt2 finetune_llama finetune_embedder)
   slimgrad_add_program(${name} ${name}.cpp)
 endforeach()
 target_link_libraries(finetune_gpt2 PRIVATE slimgrad_ranks)

@@ -4,6 +4,8 @@
 #include "slimgrad/expr/arithmetic.hpp"
 #include "slimgrad/expr/math.hpp"
 #include "slimgrad/expr/select.hpp"
+#include "slimgrad/grad/check_gradient.hpp"
+#include "slimgrad/grad/grad.hpp"
 #include "slimgrad/nn/conv1d.hpp"
 #include "slimgrad/nn/conv2d.hpp"
 #include "slimgrad/nn/conv_transpose2d.hpp"

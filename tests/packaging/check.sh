@@ -26,7 +26,7 @@ forbid() {
 # A folder may include itself and earlier entries. Folders in one entry may not include each other.
 check_layers() {
   local below=(detail/{core,platform,storage,backend,graph,plan,exec})
-  local order=("${below[@]}" detail/distributed "detail/io detail/profile" tensor expr ops optim policy "train nn" lm)
+  local order=("${below[@]}" detail/distributed "detail/io detail/profile" tensor expr ops optim policy "train nn" grad lm)
   local allowed="" entry folder
   for entry in "${order[@]}"; do
     for folder in $entry; do

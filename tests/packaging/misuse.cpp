@@ -30,5 +30,7 @@ void misuse([[maybe_unused]] const sg::Tensor<>& x, [[maybe_unused]] const sg::T
   sg::nn::Linear<float, sg::Cuda> layer(1, 1);
 #elif CASE == 11  // says different devices; move one with sg::to
   (void)(x + sg::Tensor<float, sg::Cuda>());
+#elif CASE == 12  // says deleted function
+  sg::borrow(Eigen::MatrixXf(2, 2));
 #endif
 }

@@ -2,7 +2,8 @@
 """Writes pytorch.txt, the numbers that the tests compare with. Needs only PyTorch 2.13; later versions give clamp another gradient at its bounds.
 
 Each line is `case role rank lengths... values...`. For an op the roles are in0, in1, ..., out, grad0, grad1, ...;
-the gradients are those of sum(out * cos(0.4 + 1.3 * position)). Lengths are chosen to fit no SIMD packet.
+the gradients are those of sum(out * cos(0.4 + 1.3 * position)). The role `second` has, end to end, the gradients of a
+sum of all the gradients of sum(out^3 * cos(...)), each weighted in the same way and by its number. Lengths are chosen to fit no SIMD packet.
 """
 
 import pathlib
@@ -34,16 +35,25 @@ def unit(*shape):
     return torch.rand(shape).round(decimals=3)
 
 
+def weighted_sum(tensor):
+    return (tensor * torch.cos(0.4 + 1.3 * torch.arange(tensor.numel()).double()).reshape(tensor.shape)).sum()
+
+
 def op(case, function, *inputs):
     for i, tensor in enumerate(inputs):
         write(case, f"in{i}" if tensor.is_floating_point() else "ids", tensor)
     inputs = [tensor.clone().requires_grad_(tensor.is_floating_point()) for tensor in inputs]
     out = function(*inputs)
     write(case, "out", out)
-    (out * torch.cos(0.4 + 1.3 * torch.arange(out.numel()).double()).reshape(out.shape)).sum().backward()
+    weighted_sum(out).backward(retain_graph=True)
     for i, tensor in enumerate(inputs):
         if tensor.grad is not None:
             write(case, f"grad{i}", tensor.grad)
+    if "attention" not in case:
+        reals = [tensor for tensor in inputs if tensor.requires_grad]
+        first = torch.autograd.grad(weighted_sum(out**3), reals, create_graph=True)
+        second = torch.autograd.grad(sum((i + 1) * weighted_sum(each) for i, each in enumerate(first)), reals, materialize_grads=True)
+        write(case, "second", torch.cat([each.flatten() for each in second]))
 
 
 def elementwise():
@@ -395,6 +405,26 @@ def everyday():
         op(f"avg_pool2d_ceil{name}", channels_last(lambda x: F.avg_pool2d(x, 3, 2, (1, 0), True, counts)), real(1, 4, 4, 1))
 
 
+def sparse_rules():
+    """Five clipped steps on the loss sum(sin(rows * step) * rows), where the ids follow from the step and 1 is padding."""
+    start = real(7, 3)
+    write("sparse", "start", start)
+    for name, make in {
+        "sgd": lambda p: torch.optim.SGD(p, lr=0.1),
+        "adam": lambda p: torch.optim.SparseAdam(p, lr=0.1, betas=(0.8, 0.9), eps=1e-2),
+    }.items():
+        table = start.clone().requires_grad_()
+        optimizer = make([table])
+        for step in range(1, 6):
+            optimizer.zero_grad()
+            rows = F.embedding(torch.tensor([step, 2 * step % 6, step, 1]), table, padding_idx=1, sparse=True)
+            (torch.sin(rows * step) * rows).sum().backward()
+            table.grad = table.grad.coalesce()
+            table.grad *= min(1, 8 / (table.grad.values().norm().item() + 1e-6))
+            optimizer.step()
+        write("sparse", name, table)
+
+
 elementwise()
 ops()
 rules()
@@ -408,4 +438,5 @@ attention_variants()
 experts()
 heads()
 everyday()
+sparse_rules()
 pathlib.Path(__file__).with_name("pytorch.txt").write_text(f"# PyTorch {torch.__version__}\n" + "\n".join(lines) + "\n")

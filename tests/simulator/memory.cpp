@@ -163,6 +163,14 @@ cudaError_t cudaMallocFromPoolAsync(void** data, std::size_t bytes, cudaMemPool_
   });
 }
 
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* data) {
+  const std::lock_guard lock(mutex);
+  *attributes = {};
+  attributes->type = is_device(data, 1) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered;
+  attributes->device = current_device;
+  return cudaSuccess;
+}
+
 cudaError_t cudaFreeAsync(void* data, cudaStream_t stream) {
   const std::lock_guard lock(mutex);
   Block* block = block_at(data);

@@ -19,6 +19,7 @@ template <class T>
 struct RandomGraph {
   using Value = TensorOf<T>;
 
+  bool attends = true;  // Attention has no second derivative.
   unsigned seed;
   Index rows;
   Index width;
@@ -132,7 +133,7 @@ struct RandomGraph {
       case 9:
         return sg::saving(sg::save::Recompute{}, [&] { return b + layer(sg::swish(layers[2](a))); });
       case 10:
-        return attend(a, b);
+        return attends ? attend(a, b) : sg::reshape(sg::rope(sg::reshape(a, {1, rows, 2, width / 2})), a.shape());
       case 11:
         return a + table(sg::cast<std::int64_t>(Tensor::rand({rows}) * 3));
       case 12:

@@ -127,6 +127,57 @@ void check_bfloat16(const std::string& name, const Function<sg::bfloat16>& brain
   CHECK(relative_error(gradients_of(inputs, brain), expected) < 0.008 * roundings);
 }
 
+/// The results of `sg::grad` for all the inputs, end to end.
+template <class T>
+Values joined(const std::vector<TensorOf<T>>& gradients) {
+  sg::compute(gradients);
+  Values all;
+  for (const auto& gradient : gradients) {
+    for (const double each : values_of(gradient)) all.push_back(each);
+  }
+  return all;
+}
+
+template <class T>
+TensorOf<T> sum_of_gradients(const Inputs<T>& inputs, const Function<T>& function) {
+  const TensorOf<T> value = function(inputs);
+  TensorOf<T> total = TensorOf<T>::zeros({});
+  int number = 0;
+  for (const auto& gradient : sg::grad(weighted_sum<T>(value * value * value), inputs.all)) total += weighted_sum(gradient) * ++number;
+  return total;
+}
+
+/// `sg::grad` gives the gradients that backward does. Both can differentiate those again, if PyTorch's case has that.
+template <class T>
+void check_grad(const std::string& name, const Function<T>& function, double tolerance) {
+  INFO("sg::grad in ", sg::detail::name_of(sg::detail::type_of<T>));
+  const Inputs<T> inputs = inputs_of<T>(name);
+  sg::backward(weighted_sum(function(inputs)));
+  std::vector<TensorOf<T>> stored;
+  for (const auto& input : inputs.all) stored.push_back(input.grad());
+  sg::clear_grad(inputs.all);
+  CHECK(relative_error(joined(sg::grad(weighted_sum(function(inputs)), inputs.all)), joined(stored)) <= tolerance);
+  const TensorOf<T> total = sum_of_gradients(inputs, function);
+  const Array* const second = find_reference(name, "second");
+  if (second == nullptr) {
+    CHECK_FAILS(ValueError, "attention: it has no second derivative", sg::grad(total, inputs.all));
+    CHECK_FAILS(ValueError, "attention: it has no second derivative", sg::backward(total));
+    return;
+  }
+  const Values derived = joined(sg::grad(total, inputs.all));
+  // Rounding the inputs to bfloat16 moves second derivatives too far for PyTorch's to be compared with.
+  if (!std::is_same_v<T, Brain>) CHECK(relative_error(derived, second->values) <= tolerance);
+  const Slabs slabs(std::is_same_v<T, double> ? 2 : 0);
+  const std::size_t planned = sg::plan(total).peak_bytes;
+  const Profile profile({.max_events = 1});
+  sg::backward(total);
+  CHECK(profile.peak_bytes() == planned);
+  stored.clear();
+  for (const auto& input : inputs.all)
+    stored.push_back(input.has_grad() ? input.grad() : TensorOf<T>::zeros(input.shape()));
+  CHECK(relative_error(joined(stored), derived) <= tolerance);
+}
+
 }  // namespace
 
 const Array* find_reference(const std::string& name, const std::string& role) {
@@ -168,6 +219,9 @@ void check_against_pytorch(const std::string& name, const Function<float>& singl
   check_type<float>(name, single, 2e-5);
   check_type<double>(name, twice, 1e-9);
   check_bfloat16(name, brain, twice, roundings);
+  check_grad<float>(name, single, 1e-4);
+  check_grad<double>(name, twice, 1e-9);
+  check_grad<Brain>(name, brain, 0.02 * roundings);
   Inputs<double> inputs = inputs_of<double>(name);
   if (smooth) CHECK(finite_difference_mismatch(inputs, twice) == "");
 }

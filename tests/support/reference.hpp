@@ -41,6 +41,7 @@ void check_against_pytorch(const std::string& name, const Function<float>& singl
 /// inputs, allowing for that many `roundings` in a row;
 /// - gradients against finite differences, unless the case is not `smooth`;
 /// - in each type and under every save policy, gradients with the same bits and a plan that is the measured peak;
+/// - `sg::grad` against backward, and second derivatives against PyTorch;
 /// - both update policies, and tiles and slabs of two.
 /// Every test file is built for both devices, unless cuda/cuda.cmake leaves it out.
 template <class F>

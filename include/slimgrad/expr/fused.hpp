@@ -18,18 +18,24 @@ namespace slimgrad::detail {
 inline constexpr int max_leaves = 8;
 inline constexpr int max_nodes = 24;
 
+/// A derivative that `grad` has made may have more leaves than an expression.
+inline constexpr int max_fused_leaves = max_program_sources - 1;
+
 /// The reduction at the end of an expression, if any.
 enum class Fold : std::uint8_t { None, Sum, Mean, Max };
 
 /// An expression's forward and backward kernels, type-erased.
 template <Element T>
 struct FusedKernels {
-  int leaves;
-  Needs (*needs)(int leaf);
+  Needs (*needs)(const void* tree, int leaf);
   void (*forward)(const void* tree, const Shape& shape, const Source<T>* leaves, const Target<T>& result);
   /// The first source is the incoming gradient.
   void (*backward)(const void* tree, double scale, const Shape& shape, const Source<T>* sources,
                    const Target<T>* adjoints);
+  /// Writes the expression on the current Tape.
+  Symbol (*record)(const void* tree, const Symbol* leaves);
+  /// Whether backward reads each element before it writes any gradient of it. Null stands for always.
+  bool (*is_one_pass)(int leaves) = nullptr;
 };
 
 /// A copy of an expression's tree on the heap.
@@ -58,7 +64,10 @@ class FusedOp final : public Op {
   FusedOp(std::string_view name, const FusedKernels<T>& kernels, OwnedTree tree, std::span<const HeldEdge> leaves,
           const Shape& domain, Fold fold, const Shape& result)
       : FusedOp(name, kernels, std::move(tree), distinct(leaves), domain, fold, result) {
-    for (int leaf = 0; leaf < kernels.leaves; ++leaf) {
+    leaves_ = static_cast<int>(leaves.size());
+    if (kernels.is_one_pass != nullptr && !kernels.is_one_pass(leaves_))
+      traits.in_place = traits.gradient_over_value = 0;
+    for (int leaf = 0; leaf < leaves_; ++leaf) {
       while (inputs[input_of_[leaf]] != leaves[leaf].get()) ++input_of_[leaf];
     }
   }
@@ -80,11 +89,11 @@ class FusedOp final : public Op {
 
   [[nodiscard]] Needs needs(int input) const override {
     Needs all = no_gradient;
-    for (int leaf = 0; Real<T> && leaf < kernels_.leaves; ++leaf) {
-      const Needs own = kernels_.needs(leaf);
+    for (int leaf = 0; Real<T> && leaf < leaves_; ++leaf) {
+      const Needs own = kernels_.needs(tree_.get(), leaf);
       if (input_of_[leaf] != input || !own.differentiable) continue;
       all.differentiable = true;
-      for (int other = 0; other < kernels_.leaves; ++other) {
+      for (int other = 0; other < leaves_; ++other) {
         if ((own.inputs & input_bit(other)) != 0) all.inputs |= input_bit(input_of_[other]);
       }
     }
@@ -94,14 +103,14 @@ class FusedOp final : public Op {
   void backward(const Call& call) const override {
     if constexpr (Real<T>) {
       const Shape domain = domain_of(call);
-      std::array<Source<T>, max_leaves + 1> sources;
-      std::array<Target<T>, max_leaves> adjoints;
+      std::array<Source<T>, max_fused_leaves + 1> sources;
+      std::array<Target<T>, max_fused_leaves> adjoints;
       sources[0] = fold_ == Fold::Max ? gradient_of_maxima(call, domain) : call.output_gradient<T>();
       InputSet written = 0;
-      for (int leaf = 0; leaf < kernels_.leaves; ++leaf) {
+      for (int leaf = 0; leaf < leaves_; ++leaf) {
         const int input = input_of_[leaf];
         sources[leaf + 1] = call.input_or<T>(input, 1);
-        if (!kernels_.needs(leaf).differentiable) continue;
+        if (!kernels_.needs(tree_.get(), leaf).differentiable) continue;
         adjoints[leaf] = call.input_gradient<T>(input);
         if ((written & input_bit(input)) != 0) adjoints[leaf].write = Write::Add;
         written |= input_bit(input);
@@ -120,6 +129,16 @@ class FusedOp final : public Op {
     InputSet tall = 0;
     for (int i = 0; i < std::ssize(inputs); ++i) tall |= drop_last(inputs[i].shape()).elements() > 1 ? input_bit(i) : 0;
     return tall;
+  }
+
+  [[nodiscard]] Fold fold() const { return fold_; }
+  [[nodiscard]] double terms() const { return terms_; }
+
+  /// Writes the expression, without its reduction, on the current Tape. `symbols` has one for each input.
+  Symbol record(const Symbol* symbols) const {
+    std::array<Symbol, max_fused_leaves> leaves;
+    for (int leaf = 0; leaf < leaves_; ++leaf) leaves[leaf] = symbols[input_of_[leaf]];
+    return kernels_.record(tree_.get(), leaves.data());
   }
 
  private:
@@ -165,6 +184,7 @@ class FusedOp final : public Op {
         .columns = fold == Fold::None && result.rank() > 0 ? Columns::Local : Columns::None,
         .reduces_columns = Real<T> && (fold == Fold::Sum || fold == Fold::Mean) && reduces_last_axis(domain, result),
         .is_activation = fold == Fold::None && operands.size() == 1,
+        .form = Form::Elementwise,
         .backward_scratch = fold == Fold::Max ? (domain.elements() + result.elements()) * sizeof(T) : 0};
   }
 
@@ -190,8 +210,8 @@ class FusedOp final : public Op {
   }
 
   void evaluate(const Call& call, const Shape& domain, const Target<T>& result) const {
-    std::array<Source<T>, max_leaves> sources;
-    for (int leaf = 0; leaf < kernels_.leaves; ++leaf) sources[leaf] = call.input<T>(input_of_[leaf]);
+    std::array<Source<T>, max_fused_leaves> sources;
+    for (int leaf = 0; leaf < leaves_; ++leaf) sources[leaf] = call.input<T>(input_of_[leaf]);
     kernels_.forward(tree_.get(), domain, sources.data(), result);
   }
 
@@ -212,7 +232,8 @@ class FusedOp final : public Op {
   double terms_;  // Of each element of the result.
   Index width_;   // The last length of the expression.
   Fold fold_;
-  std::array<std::uint8_t, max_leaves> input_of_{};
+  int leaves_ = 0;
+  std::array<std::uint8_t, max_fused_leaves> input_of_{};
 };
 
 inline namespace engine {
@@ -228,7 +249,7 @@ SLIMGRAD_ENTRY_FOR_ARITHMETIC(make_fused);
 
 }  // namespace engine
 
-/// All that is compiled for each type of expression: its two kernels.
+/// All that is compiled for each type of expression: its two kernels, and its formula.
 template <ExpressionTree Tree, Arithmetic T, Device D>
 struct Fused {
   static void forward(const void* tree, const Shape& shape, const Source<T>* leaves, const Target<T>& result) {
@@ -243,7 +264,14 @@ struct Fused {
     }
   }
 
-  SLIMGRAD_HIDDEN static constexpr FusedKernels<T> kernels{Tree::leaves, Tree::needs, forward, backward};
+  static Needs needs(const void* /*tree*/, int leaf) { return Tree::needs(leaf); }
+
+  static Symbol record([[maybe_unused]] const void* tree, [[maybe_unused]] const Symbol* leaves) {
+    if constexpr (Real<T>) return static_cast<const Tree*>(tree)->record(leaves);
+    return {};
+  }
+
+  SLIMGRAD_HIDDEN static constexpr FusedKernels<T> kernels{needs, forward, backward, record};
 
   static Edge make(std::string_view name, const Tree& tree, std::span<const HeldEdge> leaves, const Shape& domain,
                    Fold fold, const Shape& result, const char* formula = nullptr) {

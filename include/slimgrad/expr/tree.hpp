@@ -5,6 +5,7 @@
 
 #include "slimgrad/detail/backend/lane.hpp"
 #include "slimgrad/detail/graph/op.hpp"
+#include "slimgrad/expr/symbol.hpp"
 
 // The type of an expression. It holds functions and scalars but no tensors, so a kernel can take it by value.
 //
@@ -32,6 +33,15 @@ concept ExpressionTree = std::is_trivially_destructible_v<Tree> && requires {
   { Tree::leaves + Tree::nodes } -> std::same_as<int>;
 };
 
+template <std::copy_constructible F, Lane V, std::same_as<V>... Arguments>
+SLIMGRAD_FN Lanes<V, sizeof...(Arguments)> slopes_of_call(const F& function, V y, Arguments... arguments) {
+  if constexpr (sizeof...(Arguments) == 1) {
+    return {function.slope(arguments..., y)};
+  } else {
+    return function.slopes(arguments..., y);
+  }
+}
+
 /// A tensor operand.
 struct Input {
   static constexpr int leaves = 1;
@@ -47,6 +57,7 @@ struct Input {
     adjoints[0] = gradient;
   }
 
+  static Symbol record(const Symbol* inputs) { return inputs[0]; }
   static constexpr Needs needs(int /*leaf*/) { return {}; }
 };
 
@@ -65,8 +76,27 @@ struct Constant {
   template <Lane V>
   SLIMGRAD_FN void reverse(V /*gradient*/, const V* /*values*/, V* /*adjoints*/) const {}
 
+  Symbol record(const Symbol* /*inputs*/) const { return value; }
   static constexpr Needs needs(int /*leaf*/) { return no_gradient; }
 };
+
+/// Writes a call of `function` on the current tape. Its slopes are the function's own, and not those of its formula.
+template <std::copy_constructible F, std::same_as<Symbol>... Arguments>
+[[gnu::noinline, gnu::cold]] Symbol record_call([[maybe_unused]] const F& function,
+                                                [[maybe_unused]] Arguments... arguments) {
+#ifdef __CUDA_ARCH__  // When nvcc compiles for the GPU, it refuses to see Symbols in a function that kernels call.
+  return {};
+#else
+  Tape& tape = *Tape::current();
+  const Symbol y = Symbol::at(tape.add({Opcode::Call, {Symbol(function.value(arguments...)).id, -1, -1}}));
+  if constexpr (!HasNoGradient<F>) {
+    const Lanes<Symbol, sizeof...(Arguments)> slopes = slopes_of_call(function, y, arguments...);
+    const Symbol* slope = slopes.items;
+    (tape.add_slope(y.id, {arguments.id, (slope++)->id, Selects<F>}), ...);
+  }
+  return y;
+#endif
+}
 
 /// The argument at `Position`, whose leaves and nodes start at `Leaf` and `Node` within its call.
 template <int Position, int Leaf, int Node, ExpressionTree Tree>
@@ -97,11 +127,18 @@ struct Applied : Arguments... {
   template <Lane V>
   SLIMGRAD_FN void reverse(V gradient, const V* values, V* adjoints) const {
     if constexpr (!HasNoGradient<F>) {
-      const Lanes<V, sizeof...(Arguments)> slopes = slopes_at(values);
+      const Lanes<V, sizeof...(Arguments)> slopes =
+          slopes_of_call(function, values[0], values[Arguments::first_node]...);
       (Arguments::tree.reverse(chain(gradient, slopes[Arguments::position]), values + Arguments::first_node,
                                adjoints + Arguments::first_leaf),
        ...);
     }
+  }
+
+  Symbol record(const Symbol* inputs) const {
+    // Braces fix the order, so that every compiler makes the same tape.
+    const Symbol arguments[] = {Arguments::tree.record(inputs + Arguments::first_leaf)...};
+    return record_call(function, arguments[Arguments::position]...);
   }
 
   /// The leaves that the gradient of `leaf` depends on.
@@ -115,19 +152,9 @@ struct Applied : Arguments... {
 
  private:
   template <Lane V>
-  SLIMGRAD_FN Lanes<V, sizeof...(Arguments)> slopes_at(const V* values) const {
-    if constexpr (sizeof...(Arguments) == 1) {
-      return {function.slope(values[1], values[0])};
-    } else {
-      return function.slopes(values[Arguments::first_node]..., values[0]);
-    }
-  }
-
-  template <Lane V>
   SLIMGRAD_FN static V chain(V gradient, V slope) {
-    const V product = scale_or_zero(gradient, slope);
-    if constexpr (Selects<F>) return where(slope == V(0), V(0), product);
-    return product;
+    if constexpr (Selects<F>) return gate_product(gradient, slope);
+    return scale_or_zero(gradient, slope);
   }
 
   template <class Through>

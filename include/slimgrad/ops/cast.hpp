@@ -13,7 +13,8 @@ class Cast final : public Op {
            {.name = "cast",
             .cost = cost_of_passes(x.shape(), 2),
             .cheap = true,
-            .columns = Real<From> && Real<To> ? Columns::Local : Columns::None},
+            .columns = Real<From> && Real<To> ? Columns::Local : Columns::None,
+            .form = Form::Copy},
            edges(x)) {}
 
   void forward(const Call& call) const override { convert<From, To, D>(call.input<From>(0), call.output<To>()); }

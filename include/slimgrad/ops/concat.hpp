@@ -16,8 +16,8 @@ template <Element T, Device D>
 class Concat final : public Op {
  public:
   Concat(const Shape& shape, std::vector<Edge>&& parts, int axis)
-      : Op(result_type<T>(parts), shape, {.name = "concat", .cost = cost_of_passes(shape, 2), .cheap = true},
-           std::move(parts)),
+      : Op(result_type<T>(parts), shape,
+           {.name = "concat", .cost = cost_of_passes(shape, 2), .cheap = true, .form = Form::Concat}, std::move(parts)),
         axis_(axis) {}
 
   void forward(const Call& call) const override {
@@ -32,6 +32,8 @@ class Concat final : public Op {
       copy<T, D>(part.shape(), part, call.input_gradient<T>(i));
     });
   }
+
+  [[nodiscard]] int axis() const { return axis_; }
 
  private:
   template <class U, std::invocable<int, Region<U>> Visit>

@@ -85,6 +85,7 @@ class CrossEntropy final : public Op {
     const std::size_t scratch = (rows.elements() + 1) * sizeof(T);
     return {.name = "cross_entropy",
             .cost = cost_of_passes(rows, 8),
+            .form = Form::Multilinear,
             .forward_scratch = scratch,
             .backward_scratch = scratch};
   }
@@ -151,8 +152,8 @@ Edge cross_entropy(const Edge& logits, const Edge& labels, const CrossEntropyOpt
   }
   const Index rows = labels.shape().elements();
   const Edge column = reshaped<std::int64_t, D>(labels, {rows, 1});
-  const Edge summary = summarize_logits<T, D>("cross_entropy", logits_behind(logits).value_or(logits), column,
-                                              options.ignore_index, options.label_smoothing > 0);
+  const Edge summary = summarize_logits<T, D>("cross_entropy", bypass_log_softmax(logits), column, options.ignore_index,
+                                              options.label_smoothing > 0);
   return with_shape(make_edge<CrossEntropy<T, D>>(with_shape(summary, {rows, Index{SummaryWidth}}), column,
                                                   logits.shape()[-1], options),
                     options.reduction == Reduction::None ? labels.shape() : Shape());
@@ -200,7 +201,7 @@ TensorFor<X> cross_entropy_with_probabilities(const X& logits, const P& target, 
   TensorFor<X> mass = target;
   if (TensorLike<W> || smoothing > 0)
     mass = (mass * (1 - smoothing) + smoothing / static_cast<double>(x.shape()[-1])) * weight;
-  const auto rows = soft_cross_entropy<ComputedOf<X>, DeviceOf<X>>(logits_behind(x).value_or(x), edge_of(mass));
+  const auto rows = soft_cross_entropy<ComputedOf<X>, DeviceOf<X>>(bypass_log_softmax(x), edge_of(mass));
   return tensor_like<X>(reduced("cross_entropy", rows, options.reduction));
 }
 

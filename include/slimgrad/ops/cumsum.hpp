@@ -9,7 +9,8 @@ template <Element T, Device D>
 class Cumsum final : public Op {
  public:
   Cumsum(const Edge& x, int axis)
-      : Op(x.node->type, x.shape(), {.name = "cumsum", .cost = cost_of_passes(x.shape(), 4), .in_place = all_inputs},
+      : Op(x.node->type, x.shape(),
+           {.name = "cumsum", .cost = cost_of_passes(x.shape(), 4), .in_place = all_inputs, .form = Form::Multilinear},
            edges(x)),
         axis_(axis) {}
 

@@ -4,31 +4,30 @@
 #include <vector>
 
 #include "slimgrad/detail/core/window.hpp"
+#include "slimgrad/ops/convolution.hpp"
 #include "slimgrad/ops/views.hpp"
 
 namespace slimgrad::detail {
 
 /// A convolution in which each channel has one filter of its own, so it can be part of a chain.
-/// Inputs: images whose channels are contiguous, the weight, and an optional bias.
+/// The images' channels are contiguous.
 template <Real T, Device D>
-class Depthwise final : public Op {
+class Depthwise final : public Convolution {
  public:
   Depthwise(const Window& window, const Shape& shape, std::vector<Edge>&& operands)
-      : Op(type_of<T>, shape,
-           {.name = "depthwise",
-            .cost = cost_of_passes(operands[0].shape(), 1) +
-                    static_cast<double>(shape.elements()) * (cost_per_element + 2 * static_cast<double>(window.taps())),
-            .separate_gradients = true,
-            .columns = Columns::Local},
-           std::move(operands)),
-        window_(window) {}
+      : Convolution(type_of<T>, shape,
+                    {.name = "depthwise",
+                     .cost = cost_of_passes(operands[0].shape(), 1) +
+                             static_cast<double>(shape.elements()) *
+                                 (cost_per_element + 2 * static_cast<double>(window.taps())),
+                     .columns = Columns::Local},
+                    std::move(operands), window, false) {}
 
   void forward(const Call& call) const override {
     Backend<D>::template depthwise<T>(window_, false, stored(call, 0), stored(call, 1),
                                       call.inputs.size() > 2 ? stored(call, 2) : View<const T>(), call.output<C>());
   }
 
-  [[nodiscard]] Needs needs(int input) const override { return {.inputs = input < 2 ? input_bit(1 - input) : 0}; }
   [[nodiscard]] int cut_axis(Cut /*cut*/, int input) const override { return input == 0 ? 3 : 0; }
 
   void backward(const Call& call) const override {
@@ -44,8 +43,6 @@ class Depthwise final : public Op {
   using C = Computed<T>;
 
   static View<const T> stored(const Call& call, int input) { return stored_as<T>(call.input<C>(input)); }
-
-  Window window_;
 };
 
 }  // namespace slimgrad::detail

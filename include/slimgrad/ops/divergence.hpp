@@ -87,7 +87,7 @@ template <Real T, Device D>
 class Divergence final : public RowSummary<T, D> {
  public:
   Divergence(std::string_view name, std::vector<Edge>&& operands)
-      : RowSummary<T, D>({.name = name}, DivergenceWidth, std::move(operands)) {}
+      : RowSummary<T, D>({.name = name, .form = Form::Divergence}, DivergenceWidth, std::move(operands)) {}
 
   void backward(const Call& call) const override {
     const Region<T> s = call.output<T>();
@@ -154,8 +154,7 @@ SLIMGRAD_ENTRY_FOR_FLOATING_POINT(logsumexp);
 template <std::floating_point T, Device D>
 Edge entropy(const Edge& logits) {
   features_of("entropy", logits.shape());
-  const Edge summary =
-      make_edge<Divergence<T, D>>("entropy", edges(flattened_rows(logits_behind(logits).value_or(logits))));
+  const Edge summary = make_edge<Divergence<T, D>>("entropy", edges(flattened_rows(bypass_log_softmax(logits))));
   return edge_of(Access::make<Tensor<T, D>>(column_of(summary, Diverged, drop_last(logits.shape()))) * -1);
 }
 SLIMGRAD_ENTRY_FOR_FLOATING_POINT(entropy);
@@ -164,8 +163,8 @@ template <std::floating_point T, Device D>
 Edge kl_div(const Edge& logits, const Edge& target, Reduction reduction) {
   features_of("kl_div", logits.shape());
   require_same_shape("kl_div", logits.shape(), target.shape());
-  const Edge summary = make_edge<Divergence<T, D>>(
-      "kl_div", edges(logits_behind(target).value_or(target), logits_behind(logits).value_or(logits)));
+  const Edge summary =
+      make_edge<Divergence<T, D>>("kl_div", edges(bypass_log_softmax(target), bypass_log_softmax(logits)));
   return reduced("kl_div", Access::make<Tensor<T, D>>(column_of(summary, Diverged, drop_last(logits.shape()))),
                  reduction);
 }

@@ -26,7 +26,8 @@ class Drop final : public Op {
             .cost = cost_of_passes(x.shape(), 4),
             .cheap = true,
             .in_place = all_inputs,
-            .columns = Columns::Local},
+            .columns = Columns::Local,
+            .form = Form::Multilinear},
            edges(x)),
         kernel_{probability} {}
 

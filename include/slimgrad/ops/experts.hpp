@@ -43,6 +43,7 @@ class ExpertLinear final : public Op {
            {.name = "expert_linear",
             .cost = cost_of_matmul({sizes.pairs, sizes.outputs}, sizes.inputs),
             .weights = input_bit(1),
+            .form = Form::Multilinear,
             .forward_scratch = sizes.sums_at(),
             .backward_scratch =
                 sizes.sums_at() + (may_sum_blocks(sizes) ? sizes.outputs * sizes.inputs * sizeof(C) : 0)},

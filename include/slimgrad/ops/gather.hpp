@@ -13,6 +13,7 @@ namespace slimgrad {
 
 struct EmbeddingOptions {
   std::optional<Index> padding_idx = std::nullopt;  ///< This row gets no gradient. A negative one counts from the end.
+  bool sparse = false;  ///< The table's gradient is a list of the rows that were read, and only those are updated.
 };
 
 namespace detail {
@@ -28,6 +29,7 @@ struct GatherForm {
   bool ends_chain = false;  // The axis is the last, and the table may come in slabs of it.
   std::optional<Index> ignored = std::nullopt;  // It picks 0, and need not be in range.
   std::optional<Index> padding = std::nullopt;  // It picks as usual, but gets no gradient.
+  bool sparse = false;
 };
 
 template <Element T, Device D>
@@ -39,9 +41,11 @@ class Gather final : public Op {
             .cost = cost_of_passes(shape, 2),
             .cheap = !form.ends_chain,
             .separate_gradients = true,
-            .columns = form.whole_rows ? Columns::Local : Columns::None,
+            .columns = form.whole_rows && !form.sparse ? Columns::Local : Columns::None,
             .reduces_columns = form.ends_chain,
             .looks_up_rows = form.whole_rows,
+            .is_sparse = form.sparse,
+            .form = Form::Gather,
             .forward_scratch = form.ends_chain ? shape.elements() * sizeof(T) : 0,
             .backward_scratch =
                 with_length(table.shape(), form.axis, summed_at_once(table, form.axis, ids)).elements() * sizeof(T)},
@@ -70,6 +74,7 @@ class Gather final : public Op {
     const Target<T> table = call.input_gradient<T>(0);
 
     Ids some = ids(call, padding_ ? padding_ : ignored_);
+    check_ids<D>(*this, call, some, inputs[0].shape()[axis_]);  // Only `grad` runs this without forward.
     if (run_ == 0) return Backend<D>::scatter_add(call.output_gradient<T>(), some, ready_to_add<T, D>(table));
     for (Index done = 0, count = table.view.shape()[axis_]; done < count; done += run_, some.first += run_) {
       const Region<T> part = sliced(table.view, axis_, done, std::min(count, done + run_));
@@ -81,6 +86,15 @@ class Gather final : public Op {
 
   [[nodiscard]] int cut_axis(Cut cut, int input) const override {
     return input != 0 ? uncut : cut == Cut::Result ? 1 : axis_;
+  }
+
+  [[nodiscard]] std::optional<Index> padding_id() const override { return padding_; }
+
+  /// A gather of which this one's backward is the exact transpose: it picks 0 for the padding. `self` leads here.
+  [[nodiscard]] Edge without_padding(const Edge& self) const {
+    if (!padding_) return self;
+    return make_edge<Gather>(GatherForm{.name = traits.name, .axis = axis_, .ignored = padding_}, type, shape(),
+                             inputs[0], inputs[1]);
   }
 
  private:
@@ -147,7 +161,7 @@ Edge gather(const Edge& x, Index axis, const Edge& ids) {
       Layout read = x.layout;
       for (int i = 0; i < form.axis; ++i) read = read.sliced(i, 0, ids.shape()[i]);
       const std::optional<Edge> logits = logits_behind(x.viewed(read));
-      if (logits && may_stream(*logits)) return gather_log_probabilities<T, D>(*logits, ids);
+      if (logits && may_stream(*logits)) return gather_log_probabilities<T, D>(bypass_log_softmax(x.viewed(read)), ids);
       form.ends_chain = may_stream(x);
     }
   }
@@ -177,8 +191,10 @@ Edge embedding(const Edge& table, const Edge& ids, const EmbeddingOptions& optio
   const Shape shape = appended(ids.shape(), table.shape()[1]);
   checked_elements("embedding", shape);
   const Index count = ids.shape().elements();
-  const GatherForm form{
-      .name = "embedding", .whole_rows = true, .padding = checked_padding("embedding", table.shape()[0], options)};
+  const GatherForm form{.name = "embedding",
+                        .whole_rows = true,
+                        .padding = checked_padding("embedding", table.shape()[0], options),
+                        .sparse = options.sparse};
   return with_shape(make_edge<Gather<T, D>>(form, table.node->type, Shape(count, shape[-1]), table,
                                             reshaped<std::int64_t, D>(ids, {count, 1})),
                     shape);

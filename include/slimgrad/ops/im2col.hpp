@@ -9,6 +9,7 @@
 #include "slimgrad/detail/backend/cpu/patches.hpp"
 #include "slimgrad/detail/backend/taps.hpp"
 #include "slimgrad/detail/graph/tiling.hpp"
+#include "slimgrad/ops/convolution.hpp"
 #include "slimgrad/ops/matmul.hpp"
 
 namespace slimgrad::detail {
@@ -47,23 +48,18 @@ struct Im2colTiling {
   [[nodiscard]] std::size_t images_at(int worker) const { return weights_at(workers) + worker * image_bytes; }
 };
 
-/// Inputs: images, the weight, and an optional bias. If it is `transposed`, it runs the convolution the other way: its
-/// first input has the shape of the convolution's outputs and is dense, and its result has that of the images.
 template <Real T, Device D>
-class Im2colConvolution final : public Op {
+class Im2colConvolution final : public Convolution {
  public:
   Im2colConvolution(const Window& window, const Im2colTiling& tiling, bool transposed, const Shape& shape,
                     std::vector<Edge>&& operands)
-      : Op(type_of<T>, shape,
-           {.name = transposed ? "conv_transpose2d" : "conv2d",
-            .cost = cost_of_matmul(transposed ? operands[0].shape() : shape, tiling.depth),
-            .separate_gradients = true,
-            .forward_scratch = transposed ? tiling.images_at(tiling.workers) : tiling.weights_at(1),
-            .backward_scratch = tiling.images_at(tiling.workers)},
-           std::move(operands)),
-        window_(window),
+      : Convolution(type_of<T>, shape,
+                    {.name = transposed ? "conv_transpose2d" : "conv2d",
+                     .cost = cost_of_matmul(transposed ? operands[0].shape() : shape, tiling.depth),
+                     .forward_scratch = transposed ? tiling.images_at(tiling.workers) : tiling.weights_at(1),
+                     .backward_scratch = tiling.images_at(tiling.workers)},
+                    std::move(operands), window, transposed),
         tiling_(tiling),
-        transposed_(transposed),
         outputs_(transposed ? inputs[0].shape() : shape) {}
 
   void forward(const Call& call) const override {
@@ -71,8 +67,6 @@ class Im2colConvolution final : public Op {
     transposed_ ? spread(call, call.input<C>(0), bias, call.output<C>())
                 : convolve(call, call.input<C>(0), bias, call.output<C>());
   }
-
-  [[nodiscard]] Needs needs(int input) const override { return {.inputs = input < 2 ? input_bit(1 - input) : 0}; }
 
   void backward(const Call& call) const override {
     const Region<const C> gradient = call.output_gradient<C>();
@@ -224,9 +218,7 @@ class Im2colConvolution final : public Op {
     });
   }
 
-  Window window_;
   Im2colTiling tiling_;
-  bool transposed_;
   Shape outputs_;
 };
 

@@ -125,6 +125,8 @@ class Matmul final : public Op {
     copy<C, D>(gradient.shape(), gradient, call.input_gradient<C>(form_.bias));
   }
 
+  [[nodiscard]] const MatmulForm& form() const { return form_; }
+
  private:
   using C = Computed<T>;
 
@@ -140,6 +142,7 @@ class Matmul final : public Op {
             .weights = shape.rank() == 2
                            ? input_bit(form.terms[0].right) | input_bit(form.terms[form.term_count - 1].right)
                            : 0,
+            .form = Form::Matmul,
             .backward_scratch =
                 std::max(summed_bytes(operands[0].shape(), shape), summed_bytes(operands[1].shape(), shape))};
   }

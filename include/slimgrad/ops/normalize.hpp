@@ -79,6 +79,9 @@ class Normalize final : public Op {
     return {};
   }
 
+  [[nodiscard]] Norm norm() const { return norm_; }
+  [[nodiscard]] double eps() const { return eps_; }
+
  private:
   static Traits describe(std::string_view name, Norm norm, const Shape& matrix) {
     const std::size_t moment_bytes = moment_shape(norm, matrix).elements() * sizeof(T);
@@ -89,6 +92,7 @@ class Normalize final : public Op {
             .gradient_over_value = input_bit(0),
             .columns = columns_of(norm),
             .takes_activation = std::same_as<D, Cpu> && norm == Norm::Batch && BatchNormActivation<T>::suits(matrix),
+            .form = Form::Normalize,
             .forward_scratch = moment_bytes,
             .backward_scratch = 3 * moment_bytes};
   }

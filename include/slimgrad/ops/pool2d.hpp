@@ -36,7 +36,11 @@ class Pool2d final : public Op {
   Pool2d(std::string_view name, Pooling pooling, const Window& window, const Edge& x)
       : Op(x.node->type, window.result(x.shape(), x.shape()[3]), describe(name, pooling, window, x), edges(x)),
         pooling_(pooling),
-        window_(window) {}
+        window_(window) {
+    traits.form = pooling == Pooling::Max ? Form::MaxPool : Form::Multilinear;
+  }
+
+  [[nodiscard]] const Window& window() const { return window_; }
 
   void forward(const Call& call) const override {
     if (pooling_ == Pooling::Max) {

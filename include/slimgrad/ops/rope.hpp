@@ -66,6 +66,7 @@ class Rope final : public Op {
     return {.name = "rope",
             .cost = cost_of_passes(shape, 3),
             .cheap = true,
+            .form = Form::Multilinear,
             .forward_scratch = scratch,
             .backward_scratch = scratch};
   }

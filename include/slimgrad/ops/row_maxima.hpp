@@ -36,7 +36,9 @@ class RowMaxima final : public RowSummary<T, D> {
   static constexpr Index most_classes = Index{1} << 24;
 
   RowMaxima(const Edge& x, bool positions)
-      : RowSummary<T, D>({.name = positions ? "argmax" : "max", .forward_scratch = sizeof(std::int64_t) / sizeof(T)},
+      : RowSummary<T, D>({.name = positions ? "argmax" : "max",
+                          .form = Form::RowMaxima,
+                          .forward_scratch = sizeof(std::int64_t) / sizeof(T)},
                          MaximumWidth, edges(flattened_rows(x))),
         positions_(positions) {}
 

@@ -17,6 +17,7 @@ class ScatterAdd final : public Op {
            {.name = "scatter_add",
             .cost = cost_of_passes(x.shape(), 2) + cost_of_passes(ids.shape(), 3),
             .separate_gradients = true,
+            .form = Form::ScatterAdd,
             .backward_scratch = ids.shape().elements() * sizeof(T)},
            edges(x, ids, values)),
         axis_(axis) {}
@@ -39,6 +40,8 @@ class ScatterAdd final : public Op {
     Backend<D>::gather(call.output_gradient<T>(), ids(call), picked);
     copy<T, D>(picked.shape(), picked, values);
   }
+
+  [[nodiscard]] int axis() const { return axis_; }
 
  private:
   [[nodiscard]] Ids ids(const Call& call) const { return {call.ids(1), axis_, std::nullopt}; }

@@ -109,6 +109,7 @@ class Softmax final : public Op {
     return {.name = name,
             .cost = cost_of_passes(shape, 6),
             .in_place = all_inputs,
+            .form = Form::Softmax,
             .forward_scratch = 2 * row_bytes,
             .backward_scratch = row_bytes};
   }
@@ -131,6 +132,13 @@ inline std::optional<Edge> logits_behind(const Edge& x) {
   Layout rows = x.layout;
   rows.offset += logits.layout.offset;
   return logits.viewed(rows);
+}
+
+/// The same, for an op that is going to read them in the place of `x`. Otherwise `x`.
+inline Edge bypass_log_softmax(const Edge& x) {
+  const std::optional<Edge> logits = logits_behind(x);
+  if (logits) static_cast<Op&>(*x.node).is_bypassed = true;
+  return logits.value_or(x);
 }
 
 inline namespace engine {

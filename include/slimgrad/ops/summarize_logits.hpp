@@ -45,7 +45,9 @@ template <Real T, Device D>
 class SummarizeLogits final : public RowSummary<T, D> {
  public:
   SummarizeLogits(std::string_view name, std::vector<Edge>&& operands, std::optional<Index> ignored, bool with_sum)
-      : RowSummary<T, D>({.name = name, .backward_scratch = is_low_precision(operands[0].node->type) ? 1U : 0U},
+      : RowSummary<T, D>({.name = name,
+                          .form = Form::LogitSummary,
+                          .backward_scratch = is_low_precision(operands[0].node->type) ? 1U : 0U},
                          SummaryWidth, std::move(operands)),
         ignored_(ignored),
         with_sum_(with_sum) {}
@@ -57,6 +59,7 @@ class SummarizeLogits final : public RowSummary<T, D> {
   }
 
   [[nodiscard]] std::optional<Index> skipped_id() const override { return ignored_; }
+  [[nodiscard]] bool has_sum() const { return with_sum_; }
 
   void backward(const Call& call) const override {
     const Region<const T> logits = call.input<T>(0);

@@ -224,13 +224,12 @@ std::vector<detail::TensorFor<X>> split(const X& x, Index axis, const std::vecto
 template <TensorLike X>
 detail::TensorFor<X> detach(const X& x) {
   const detail::Edge& edge = detail::edge_of(x);
-  const detail::Node& node = *edge.node;
-  const bool detached =
-      node.kind == detail::Node::Kind::Data || (node.kind == detail::Node::Kind::Alias && !node.follows_parameter);
-  if (!detached)
-    return detail::tensor_like<X>(detail::alias_of<detail::ComputedOf<X>, detail::DeviceOf<X>>(edge, false));
-  if (!node.is_leaf()) static_cast<detail::Alias&>(*edge.node).settle();
-  return detail::tensor_like<X>(edge);
+  // The result is always a new node, so that `grad` can tell it from `x`.
+  const bool is_detach =
+      edge.node->kind == detail::Node::Kind::Alias && !static_cast<detail::Alias&>(*edge.node).passes_gradient;
+  if (is_detach) static_cast<detail::Alias&>(*edge.node).settle();
+  const detail::Edge operand = is_detach && !edge.node->value ? edge.node->inputs[0].viewed(edge.layout) : edge;
+  return detail::tensor_like<X>(detail::alias_of<detail::ComputedOf<X>, detail::DeviceOf<X>>(operand, false));
 }
 
 }  // namespace slimgrad

@@ -46,12 +46,13 @@ void check_adam(std::string_view name, const R& rule) {
   }
 }
 
-template <AdamSettings R>
-AdamKernel adam_kernel(const R& rule, bool decoupled, std::int64_t step) {
-  const auto correction = [step](double beta) { return 1 - std::pow(beta, static_cast<double>(step)); };
+/// torch.optim.SparseAdam adds eps before it corrects the root, and not after.
+template <AdamSettings R, Real T, Device D>
+AdamKernel adam_kernel(const R& rule, bool decoupled, const RuleCall<T, D>& call) {
+  const auto correction = [step = call.step](double beta) { return 1 - std::pow(beta, static_cast<double>(step)); };
   return {rule.beta1,
           rule.beta2,
-          rule.eps,
+          Access::inner(call).is_sparse ? rule.eps / std::sqrt(correction(rule.beta2)) : rule.eps,
           decoupled ? 0 : rule.weight_decay,
           decoupled ? 1 - rule.lr * rule.weight_decay : 1,
           rule.lr / correction(rule.beta1),
@@ -78,7 +79,7 @@ struct AdamRule {
 
   template <Real T, Device D>
   void apply(const RuleCall<T, D>& call) const {
-    call.template each<2>(adam_kernel(*this, Decoupled, call.step));
+    call.template each<2>(adam_kernel(*this, Decoupled, call));
   }
 };
 

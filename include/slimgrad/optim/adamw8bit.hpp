@@ -84,7 +84,7 @@ struct AdamW8bit {
 
   template <Real T, Device D>
   void apply(const RuleCall<T, D>& call) const {
-    const detail::AdamKernel adam = detail::adam_kernel(*this, true, call.step);
+    const detail::AdamKernel adam = detail::adam_kernel(*this, true, call);
     const detail::UpdateSite& site = detail::Access::inner(call);
     if (layout(site.parameter->shape()).grain == 1) return call.template each<2>(adam);
 

@@ -25,6 +25,7 @@ struct UpdateSite {
   void* scratch;
   void* weight;                  // Where element 0 of the value is, or would be.
   std::span<void* const> state;  // The same for each buffer of the state.
+  bool is_sparse = false;        // Those are compact copies of some rows.
 
   [[gnu::noinline]] [[nodiscard]] StochasticRounding rounding() const {
     return parameter->rounding().from(place.offset);
@@ -101,7 +102,8 @@ class RuleCall {
                operands.part.state_place != nullptr ? *operands.part.state_place : operands.part.parameter->layout,
                operands.part.scratch,
                operands.weight,
-               operands.state} {}
+               operands.state,
+               operands.part.is_sparse} {}
 
   detail::UpdateSite inner_;
 };

@@ -89,7 +89,7 @@ class InBackward {
     for_each_group([&](const auto& group) {
       if constexpr (requires { group.rule.check(); }) group.rule.check();
       for (const auto& parameter : group.selection.listed()) {
-        if (parameter->gradient) waiting.push_back(parameter);
+        if (parameter->has_gradient()) waiting.push_back(parameter);
       }
     });
     return waiting;

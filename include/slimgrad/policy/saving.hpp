@@ -1,7 +1,6 @@
 #pragma once
 
 #include <concepts>
-#include <memory>
 #include <type_traits>
 #include <utility>
 
@@ -9,20 +8,6 @@
 #include "slimgrad/tensor/tensor.hpp"
 
 namespace slimgrad {
-namespace detail {
-
-class SaveScope {
- public:
-  explicit SaveScope(std::shared_ptr<const SaveTag> tag) : outer_(std::exchange(current_save_tag(), std::move(tag))) {}
-  SaveScope(const SaveScope&) = delete;
-  SaveScope& operator=(const SaveScope&) = delete;
-  ~SaveScope() { current_save_tag() = std::move(outer_); }
-
- private:
-  std::shared_ptr<const SaveTag> outer_;
-};
-
-}  // namespace detail
 
 /// Applies a save policy to one region of the model, and returns the result of `build()` as a Tensor. The values built
 /// inside are placed by `policy`, whatever `backward` is given. When calls nest, the innermost wins.

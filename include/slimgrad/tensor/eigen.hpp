@@ -1,6 +1,8 @@
 #pragma once
 
+#include <memory>
 #include <span>
+#include <utility>
 
 #include "slimgrad/tensor/tensor.hpp"
 
@@ -16,6 +18,28 @@ Tensor<typename Derived::Scalar, D> from_eigen(const Eigen::DenseBase<Derived>& 
   const Shape shape = Derived::IsVectorAtCompileTime ? Shape(rows.size()) : Shape(rows.rows(), rows.cols());
   return Tensor<T, D>::from(std::span(rows.data(), rows.size()), shape);
 }
+
+/// Reads an Eigen matrix, array, map or block where it is, as `Tensor::borrow` does. The axes are as in `from_eigen`.
+template <class Derived>
+  requires Element<typename Derived::Scalar>
+Tensor<typename Derived::Scalar> borrow(const Eigen::DenseBase<Derived>& matrix,
+                                        std::shared_ptr<const void> owner = nullptr) {
+  constexpr bool has_memory = (Derived::Flags & Eigen::DirectAccessBit) != 0;
+  static_assert(has_memory, "slimgrad: an Eigen expression has no memory to borrow; copy it with sg::from_eigen");
+  if constexpr (has_memory) {
+    const Derived& own = matrix.derived();
+    const bool is_vector = Derived::IsVectorAtCompileTime;
+    return Tensor<typename Derived::Scalar>::borrow(
+        own.data(), is_vector ? Shape(own.size()) : Shape(own.rows(), own.cols()),
+        is_vector ? Shape(own.innerStride()) : Shape(own.rowStride(), own.colStride()), std::move(owner));
+  } else {
+    return {};
+  }
+}
+
+/// A temporary matrix would be gone before it was read.
+template <class Derived>
+void borrow(const Eigen::PlainObjectBase<Derived>&& matrix, std::shared_ptr<const void> owner = nullptr) = delete;
 
 /// Copies `x` into a row-major Eigen matrix. bfloat16 is upcast to float.
 /// x: [m, n] -> m x n; [n] -> n x 1; [] -> 1 x 1

@@ -153,7 +153,7 @@ void set_trainable(const M& model, bool trainable) {
 /// Frees the model's stored gradients, like PyTorch's `zero_grad`.
 template <Module M>
 void clear_grad(const M& model) {
-  for (const detail::Field& field : detail::weight_fields(model)) field.parameter->gradient = {};
+  for (const detail::Field& field : detail::weight_fields(model)) field.parameter->clear_gradient();
 }
 
 /// Frees the optimizer state and resets the step counts, so that training may go on with another rule or other ranks.

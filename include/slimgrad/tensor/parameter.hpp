@@ -47,9 +47,9 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
   void assign(Tensor<T, D> value) { detail::assign_parameter<T, D>(*impl(), detail::edge_of(value)); }
 
   /// Whether a gradient is stored.
-  [[nodiscard]] bool has_grad() const { return impl_ && impl_->gradient; }
+  [[nodiscard]] bool has_grad() const { return impl_ && impl_->has_gradient(); }
 
-  /// A copy of the stored gradient. Throws ValueError if there is none.
+  /// A dense copy of the stored gradient. Throws ValueError if there is none.
   [[nodiscard]] Tensor<T, D> grad() const {
     if (!has_grad()) {
       detail::fail<ValueError>("grad: the parameter of shape ", shape(), " has no gradient; only backward with ",
@@ -59,7 +59,7 @@ class Parameter : public detail::Readable<Parameter<T, D>, T, D> {
   }
 
   /// Frees the stored gradient.
-  void clear_grad() { impl()->gradient = {}; }
+  void clear_grad() { impl()->clear_gradient(); }
 
   /// Freezes or unfreezes the parameter. Running statistics and integers are never trainable.
   void set_trainable(bool trainable) { impl()->set_trainable(trainable); }
@@ -98,7 +98,7 @@ class ParameterHandle {
   [[nodiscard]] const Shape& shape() const { return impl_->shape(); }
   [[nodiscard]] Index size() const { return shape().elements(); }
   [[nodiscard]] bool trainable() const { return impl_->trainable; }
-  [[nodiscard]] bool has_grad() const { return static_cast<bool>(impl_->gradient); }
+  [[nodiscard]] bool has_grad() const { return impl_->has_gradient(); }
   void set_trainable(bool trainable) const { impl_->set_trainable(trainable); }
 
   /// Replaces the value. `value` must have the parameter's element type and device.

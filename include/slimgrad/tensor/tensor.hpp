@@ -6,11 +6,14 @@
 #include <concepts>
 #include <initializer_list>
 #include <iterator>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "slimgrad/detail/graph/borrowed.hpp"
 #include "slimgrad/detail/graph/initializers.hpp"
 #include "slimgrad/tensor/tensor_like.hpp"
 
@@ -21,6 +24,15 @@ template <class Values>
 concept NumberRange = requires(const Values& values) {
   std::size(values);
   requires Number<std::remove_cvref_t<decltype(*std::data(values))>>;
+};
+
+template <Element T>
+class OwningView : public View<const T> {
+ public:
+  OwningView(const View<const T>& view, Buffer buffer) : View<const T>(view), buffer_(std::move(buffer)) {}
+
+ private:
+  Buffer buffer_;
 };
 
 template <Element T>
@@ -62,6 +74,21 @@ class Tensor : public detail::Readable<Tensor<T, D>, T, D> {
     return from(std::span(values.begin(), values.size()), shape);
   }
 
+  /// Reads the elements where they are, in row-major order or at `strides`, which count elements. The memory must stay
+  /// alive and unchanged for as long as this Tensor, or one built from it, is used. `owner` is released when the last
+  /// of those is destroyed.
+  static Tensor borrow(const T* data, const Shape& shape, const std::optional<Shape>& strides = std::nullopt,
+                       std::shared_ptr<const void> owner = nullptr) {
+    const bool is_watched = SLIMGRAD_ADDRESS_SANITIZER || detail::anomaly_mode() != nullptr;
+    return {detail::Access{},
+            detail::borrowed_leaf<D>(data, detail::type_of<T>, shape, strides, std::move(owner), is_watched)};
+  }
+
+  template <std::convertible_to<std::shared_ptr<const void>> Owner>
+  static Tensor borrow(const T* data, const Shape& shape, Owner owner) {
+    return borrow(data, shape, std::nullopt, std::move(owner));
+  }
+
   /// `begin`, `begin + step` and so on, up to but not including `end`.
   static Tensor arange(detail::Bound<T> begin, detail::Bound<T> end, detail::Bound<T> step = 1) {
     const double count = std::ceil((static_cast<double>(end) - static_cast<double>(begin)) / static_cast<double>(step));
@@ -101,6 +128,16 @@ class Tensor : public detail::Readable<Tensor<T, D>, T, D> {
   }
 
   [[nodiscard]] const Shape& shape() const { return edge().shape(); }
+
+  /// Computes the Tensor, and gives a View<const T> of its elements where they are, in the device's memory. The result
+  /// keeps them alive, and a plain View that is copied from it does not.
+  [[nodiscard]] detail::OwningView<T> view() const {
+    const auto values = detail::read_view<T, D>(edge());
+    if (values.data().type == detail::type_of<T>) return {detail::stored_as<T>(values), values.buffer};
+    // A reduction of bfloat16 holds floats.
+    const detail::Buffer rounded = detail::copy_of<T, D>(values, {Category::Activation, "view", shape()});
+    return {{rounded.as<T>(), shape()}, rounded};
+  }
 
  private:
   friend detail::Access;

@@ -90,7 +90,10 @@ class Advice final : UpdateRequirements {
     stores_gradients_ = stores_gradients_ || intent.keeps_gradient;
     state_ += std::exchange(intent.state_bytes, 0);
     stateless_ += parameter.state.steps == 0 ? parameter.bytes() : 0;
-    return in_backward_ ? UpdateIntent{.keeps_gradient = false, .takes_slabs = true} : intent;
+    return in_backward_ ? UpdateIntent{.keeps_gradient = false,
+                                       .takes_slabs = true,
+                                       .row_bytes = std::max<std::size_t>(intent.row_bytes, 1)}
+                        : intent;
   }
 
   [[nodiscard]] UpdateBuffers update_buffers(const Graph& graph) const override {

@@ -21,7 +21,7 @@ double clip_grad_norm(const M& model, double max) {
   }
   const double factor = detail::clip_factor(who, norm, max, findings);
   for (const auto& parameter : all) {
-    if (factor == 1 || !parameter->gradient) continue;
+    if (factor == 1 || !parameter->has_gradient()) continue;
     detail::with_device(who, parameter->device, [&]<Device D>(D) { detail::scale_gradient<D>(*parameter, factor); });
   }
   return norm;

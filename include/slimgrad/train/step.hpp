@@ -17,7 +17,7 @@ List<const DeviceInfo*> devices_with_gradients(const ParameterImpls& parameters)
   List<const DeviceInfo*> devices;
   for (const auto& parameter : parameters) {
     const auto is_own = [&](const DeviceInfo* device) { return *device == parameter->device; };
-    if (parameter->gradient && std::none_of(devices.begin(), devices.end(), is_own))
+    if (parameter->has_gradient() && std::none_of(devices.begin(), devices.end(), is_own))
       devices.push_back(&parameter->device);
   }
   return devices;

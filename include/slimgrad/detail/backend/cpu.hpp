@@ -3,11 +3,13 @@
 #include <concepts>
 #include <cstddef>
 #include <cstring>
+#include <span>
 #include <string_view>
 #include <utility>
 
 #include "slimgrad/detail/backend/backend.hpp"
 #include "slimgrad/detail/backend/cpu/decode.hpp"
+#include "slimgrad/detail/backend/cpu/interpreter.hpp"
 #include "slimgrad/detail/backend/cpu/kernels.hpp"
 #include "slimgrad/detail/platform/available_memory.hpp"
 #include "slimgrad/detail/platform/pages.hpp"
@@ -60,6 +62,9 @@ struct Backend<Cpu> {
 
   static void synchronize() {}
 
+  /// Throws if it is known that the device's kernels cannot read what a user points to.
+  static void require_reachable(const void* /*data*/) {}
+
   static SlabLimits slab_limits() {
     return {.bytes = 256 << 10,
             .least_columns = 256,
@@ -86,6 +91,19 @@ struct Backend<Cpu> {
         {cpu::fastest_loop<T, Kernel, Sources, Targets>(), &kernel, shape, {sources, Sources}, {targets, Targets}});
 #endif
   }
+
+  /// A `map` whose kernel is a Program. It has a target for each result, and at most `program_targets`.
+  template <std::floating_point T>
+  static void interpret([[maybe_unused]] const Program& program, [[maybe_unused]] const Shape& shape,
+                        [[maybe_unused]] std::span<const Source<T>> sources,
+                        [[maybe_unused]] const Target<T>* targets) {
+#ifndef __CUDA_ARCH__
+    const cpu::ProgramCall call{program, static_cast<int>(sources.size())};
+    map_on_cpu<T>({cpu::fastest_interpreter<T>(), &call, shape, sources, {targets, targets + program.results.size()}});
+#endif
+  }
+
+  static int program_targets(int sources) { return max_map_operands - sources; }
 
   /// c = a * b over the last two axes; the others broadcast, and are summed where `c` does.
   /// A bias has one element for each column, and needs Write::Assign. If `c` is in low precision, each dot product is

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "slimgrad/detail/backend/backend.hpp"
@@ -10,6 +11,7 @@
 #include "slimgrad/detail/backend/cuda/depthwise.hpp"
 #include "slimgrad/detail/backend/cuda/gemm.hpp"
 #include "slimgrad/detail/backend/cuda/indexing.hpp"
+#include "slimgrad/detail/backend/cuda/interpreter.hpp"
 #include "slimgrad/detail/backend/cuda/map.hpp"
 #include "slimgrad/detail/backend/cuda/max_pool.hpp"
 #include "slimgrad/detail/backend/cuda/relay.hpp"
@@ -56,6 +58,17 @@ struct Backend<Cuda> {
   static void download(const void* device, void* host, std::size_t bytes) { cuda::download(device, host, bytes); }
   static void synchronize() { cuda::relay().synchronize(); }
 
+  static void require_reachable(const void* data) {
+    const cuda::ContextLock gpu;
+    cudaPointerAttributes found{};
+    cuda::check(cudaPointerGetAttributes(&found, data), "look at a borrowed pointer");
+    if (found.type == cudaMemoryTypeManaged ||
+        (found.type == cudaMemoryTypeDevice && found.device == cuda::context().device))
+      return;
+    fail<ValueError>("borrow: the pointer is not to the memory of GPU ", cuda::context().device,
+                     "; borrow host memory for sg::Cpu, and copy it with sg::to<sg::Cuda>");
+  }
+
   /// These two copy offloaded weights and state beside the kernels. Later kernels may use the device's side, and the
   /// host may use the pinned side after `synchronize`.
   static void fetch(const char* pinned, const Runs& runs, char* to, Index to_pitch) {
@@ -81,6 +94,14 @@ struct Backend<Cuda> {
   static void map(const Kernel& kernel, const Shape& shape, const Source<T>* sources, const Target<T>* targets) {
     cuda::map<Sources, Targets>(kernel, shape, sources, targets);
   }
+
+  template <std::floating_point T>
+  static void interpret(const Program& program, const Shape& shape, std::span<const Source<T>> sources,
+                        const Target<T>* targets) {
+    cuda::interpret(program, shape, sources, *targets);
+  }
+
+  static int program_targets(int /*sources*/) { return 1; }
 
   template <Real T>
   static void gemm(const View<const T>& a, const View<const T>& b, const Target<Computed<T>>& c,

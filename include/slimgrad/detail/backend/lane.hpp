@@ -36,6 +36,12 @@ SLIMGRAD_FN V scale_or_zero(V factor, V x) {
   return where(factor == V(0), V(0), factor * x);
 }
 
+/// `a * b`, but 0 where either is 0.
+template <Lane V>
+SLIMGRAD_FN V gate_product(V a, V b) {
+  return where(b == V(0), V(0), scale_or_zero(a, b));
+}
+
 template <Lane V>
 SLIMGRAD_FN typename V::Mask is_nan(V x) {
   return x != x;  // NOLINT(misc-redundant-expression)

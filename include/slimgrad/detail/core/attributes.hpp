@@ -6,6 +6,15 @@
 #define SLIMGRAD_CUDA
 #endif
 
+// g++ and clang say in different ways that AddressSanitizer is on.
+#if defined(__SANITIZE_ADDRESS__)
+#define SLIMGRAD_ADDRESS_SANITIZER true
+#elif defined(__has_feature)
+#define SLIMGRAD_ADDRESS_SANITIZER __has_feature(address_sanitizer)
+#else
+#define SLIMGRAD_ADDRESS_SANITIZER false
+#endif
+
 /// Marks a function that kernels call: always inlined, and callable on every device.
 #ifdef __CUDACC__
 #define SLIMGRAD_FN __host__ __device__ __forceinline__

@@ -30,7 +30,7 @@ class ShardedPolicy final : public UpdateRequirements {
       : UpdateRequirements(inner), group(members), listed(inner.listed()), inner_(inner) {
     for (const auto& parameter : fields) {
       listed.push_back(parameter);
-      if (parameter->gradient) extra.push_back(parameter);
+      if (parameter->has_gradient()) extra.push_back(parameter);
     }
     std::unordered_set<const ParameterImpl*> seen;
     std::erase_if(listed, [&](const auto& parameter) {
@@ -53,6 +53,7 @@ class ShardedPolicy final : public UpdateRequirements {
     UpdateIntent intent = chosen.intent;
     intent.takes_slabs = chosen.sharding == Sharding::Sharded && !whole.contains(&parameter);
     intent.only_stores = false;  // The mean takes the place of the gradient.
+    intent.row_bytes = 0;
     if (!chosen.has_rule()) return intent;
     ShardSpec shard = shard_of(parameter.state);
     if (shard && shard.group != &group) {

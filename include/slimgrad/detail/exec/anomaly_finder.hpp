@@ -23,8 +23,13 @@ class AnomalyFinder final : public PassChecker {
       : graph_(graph), device_(device), notes_(graph.size()), links_(graph.links.size()) {
     for (int v = 0; v < graph.size(); ++v) {
       const Vertex& vertex = graph.vertices[v];
-      if (!vertex.updated || !vertex.parameter().gradient) continue;
-      note_gradient(v, none, worst_in(vertex.parameter().gradient.data(), vertex.gradient_type(), vertex.node->layout));
+      if (!vertex.updated || !vertex.parameter().has_gradient()) continue;
+      const ParameterImpl& parameter = vertex.parameter();
+      const RowGradient& rows = parameter.rows;
+      note_gradient(
+          v, none,
+          rows ? worst_in(rows.values.data(), computed(parameter.type), Layout(Shape(rows.count, parameter.shape()[1])))
+               : worst_in(parameter.gradient.data(), vertex.gradient_type(), parameter.layout));
     }
   }
 

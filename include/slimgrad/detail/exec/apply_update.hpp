@@ -12,6 +12,7 @@
 #include "slimgrad/detail/backend/remote.hpp"
 #include "slimgrad/detail/exec/gradient_consumer.hpp"
 #include "slimgrad/detail/exec/rule_state.hpp"
+#include "slimgrad/detail/exec/update_rows.hpp"
 #include "slimgrad/detail/plan/update_requirements.hpp"
 #include "slimgrad/detail/storage/activity.hpp"
 
@@ -87,7 +88,7 @@ template <Device D>
     List<void*> origins;
     for (const bool fetches : {true, false}) {
       for (std::size_t i = 0; i <= rule.state.size(); ++i) {
-        const Buffer& buffer = i == 0 ? parameter.value : find_state(parameter.state, rule.state[i - 1].name)->buffer;
+        const Buffer& buffer = updated_buffer(rule, parameter, i);
         const Range bytes = window.bytes_in(i, part.place.offset, part.place.offset + part.place.shape.elements());
         char* const held = room + window.offset_of(i);
         fetches ? fetch_bytes<D>(buffer, bytes.begin, bytes.end - bytes.begin, held)
@@ -101,7 +102,7 @@ template <Device D>
 
 [[gnu::cold]] inline void note_update(OpNote& note, std::string_view rule, const ParameterImpl& parameter) {
   note.reads(parameter.value.id(), Category::Parameter);
-  note.reads(parameter.gradient.data(), Category::Gradient);
+  note.reads(parameter.rows ? parameter.rows.values.data() : parameter.gradient.data(), Category::Gradient);
   for (const StateBuffer& state : parameter.state.buffers) note.reads(state.buffer.id(), Category::OptimizerState);
   note.writes(parameter.value.id(), Category::Parameter);
   std::string name(rule);
@@ -117,14 +118,16 @@ UpdateIntent intent_of_rule(const RuleSpec& rule, const ParameterImpl& parameter
   UpdateIntent intent{.keeps_gradient = false,
                       .takes_slabs = takes_slabs(rule, parameter),
                       .grain = rule.layout.grain,
-                      .scratch_bytes = bytes_of(computed(parameter.type), rule.layout.scratch)};
+                      .scratch_bytes = bytes_of(computed(parameter.type), rule.layout.scratch),
+                      .row_bytes = update_bytes_of_row(rule, parameter)};
   (parameter.residence ? intent.offloaded_bytes : intent.state_bytes) = missing_state_bytes(parameter, rule);
   if (parameter.residence) intent.window_bytes = UpdateWindow(rule, parameter).bytes();
   return intent;
 }
 SLIMGRAD_ENTRY(intent_of_rule<>);
 
-/// Calls `begin_update` unless that has been done, and then `apply`: once, or for each piece of an offloaded parameter.
+/// Calls `begin_update` unless that has been done, and then `apply`: once, or for each piece of an offloaded parameter
+/// or of a sparse gradient.
 template <std::floating_point T, Device D>
 void update_with_state(const RuleSpec& rule, const GradientSlab& whole,
                        FunctionRef<void(const UpdateOperands<T>&)> apply) {
@@ -141,7 +144,9 @@ void update_with_state(const RuleSpec& rule, const GradientSlab& whole,
     }
     apply({part, buffers[0], {buffers.begin() + 1, buffers.end()}, {views.begin(), views.end()}});
   };
-  if (parameter.residence) {
+  if (whole.is_sparse) {
+    update_rows<D>(rule, whole, update);
+  } else if (parameter.residence) {
     update_offloaded<D>(rule, whole, update);
   } else {
     List<void*> buffers(1, parameter.value.data());

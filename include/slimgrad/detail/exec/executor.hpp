@@ -9,6 +9,7 @@
 
 #include "slimgrad/detail/exec/non_finite.hpp"
 #include "slimgrad/detail/exec/op_notes.hpp"
+#include "slimgrad/detail/exec/row_collector.hpp"
 #include "slimgrad/detail/exec/row_selection.hpp"
 #include "slimgrad/detail/exec/slab_runner.hpp"
 #include "slimgrad/detail/graph/alias.hpp"
@@ -39,7 +40,8 @@ class Executor {
     for (int v = 0; v < graph.size(); ++v) {
       const Vertex& vertex = graph.vertices[v];
       if (vertex.resident) cells_[v].value_data = vertex.node->value.data();
-      if (vertex.resident && !vertex.node->is_leaf()) cells_[v].value = vertex.node->value;
+      if (vertex.resident && !vertex.is_parameter()) cells_[v].value = vertex.node->value;
+      cells_[v].value.check_loan();
       if (vertex.is_parameter() && !schedule.measuring) cells_[v].gradient_data = vertex.parameter().gradient.data();
       has_remote = has_remote || (vertex.is_parameter() && vertex.parameter().is_remote());
     }
@@ -92,7 +94,8 @@ class Executor {
     Buffer gradient;
     void* value_data = nullptr;
     void* gradient_data = nullptr;
-    std::uint64_t additions = 0;  // The terms of a staged gradient so far.
+    std::uint64_t additions = 0;            // The terms of a staged gradient so far.
+    std::unique_ptr<RowCollector<D>> rows;  // In the place of `gradient`, if that is sparse.
   };
 
   void execute(const Instruction& instruction) {
@@ -114,6 +117,8 @@ class Executor {
       case Action::Await:
         return stores_[vertex.store]->wait(instruction.vertex);
       case Action::NewGradient:
+        if (vertex.is_sparse())
+          return void(cell.rows = std::make_unique<RowCollector<D>>(vertex.parameter(), vertex.rows));
         cell.gradient = obtain(instruction, gradient_category(vertex));
         cell.gradient_data = cell.gradient.data();
         if (vertex.is_parameter() && !schedule_.measuring) vertex.parameter().additions = 0;
@@ -135,6 +140,10 @@ class Executor {
         return consumer_->begin_slabs(vertex.parameter());
       case Action::Update:
         note_change();
+        if (vertex.is_sparse())
+          return consumer_->take_rows(vertex.parameter(), vertex.intent,
+                                      cell.rows ? std::exchange(cell.rows, nullptr)->finish() : RowGradient());
+        if (vertex.parameter().rows) add_stored_rows<D>(vertex.parameter(), cell.gradient_data, vertex.gradient_type());
         return consumer_->take_whole(vertex.parameter(), vertex.intent, std::move(cell.gradient));
       case Action::Commit:
         checks_.settle();
@@ -209,7 +218,7 @@ class Executor {
     for (int i = 0; i < std::ssize(links); ++i) {
       const Cell& cell = cells_[links[i].from];
       const bool wanted = graph_.differentiates(v, only, i);
-      if (wanted && !cell.gradient) note_change();
+      if (wanted && !cell.gradient && !cell.rows) note_change();
       operands_.push_back({graph_.type_of(links[i]), links[i].layout,
                            (needs.inputs & input_bit(i)) != 0 ? cell.value_data : nullptr,
                            wanted ? cell.gradient_data : nullptr, schedule_.writes[graph_.index_of(links[i])]});
@@ -221,7 +230,11 @@ class Executor {
     const Call call{{operands_.begin(), operands_.end()}, result, scratch.data()};
     OpNote note(allocator<D>());
     const auto weights = fetch_weights(instruction);
-    graph_.runs_in_slabs(v, only) ? backward_in_slabs(v, only, call, weights.get()) : op.run_backward(call);
+    if (graph_.adds_rows(v)) {
+      cells_[links[0].from].rows->add(call, op.padding_id(), operands_[0]);
+    } else {
+      graph_.runs_in_slabs(v, only) ? backward_in_slabs(v, only, call, weights.get()) : op.run_backward(call);
+    }
     if (note) note_backward(note, graph_, v, only, call, schedule_.measuring);
     if (checker_) checker_->after_backward(v, call);
     if (terms) add_terms(v);

@@ -55,6 +55,11 @@ class GradientNorm final : public GradientConsumer {
     const Type type = parameter.gradient_type(fresh ? fresh : parameter.gradient);
     add_squares(tallies_[0], parameter, type, parameter.shape(), parameter.gradient.data(), fresh.data());
   }
+  void add(const ParameterImpl& parameter, const RowGradient& rows) {
+    add_squares(tallies_[0], parameter, computed(parameter.type), {rows.count, parameter.shape()[1]},
+                rows.values.data(), nullptr);
+  }
+
   void add(const GradientSlab& slab) {
     add_squares(tallies_[slab.worker], *slab.parameter, slab.parameter->type, slab.place.shape, slab.values, nullptr);
   }
@@ -62,6 +67,10 @@ class GradientNorm final : public GradientConsumer {
   void take_whole(ParameterImpl& parameter, const UpdateIntent& /*intent*/, Buffer fresh) override {
     add(parameter, fresh);
   }
+  void take_rows(ParameterImpl& parameter, const UpdateIntent& /*intent*/, RowGradient fresh) override {
+    add(parameter, fresh ? fresh : parameter.rows);
+  }
+
   void begin_slabs(ParameterImpl& /*parameter*/) override {}
   void take_slab(const GradientSlab& slab) override { add(slab); }
 
@@ -133,7 +142,9 @@ template <Device D>
 double stored_norm(const ParameterImpls& parameters, Findings& findings) {
   GradientNorm<D> norm;
   for (const auto& parameter : parameters) {
-    if (parameter->gradient && parameter->device == device_info<D>) norm.add(*parameter);
+    if (parameter->device != device_info<D>) continue;
+    if (parameter->gradient) norm.add(*parameter);
+    if (parameter->rows) norm.add(*parameter, parameter->rows);
   }
   return norm.total(findings);
 }
@@ -142,8 +153,8 @@ SLIMGRAD_ENTRY_FOR_DEVICES(stored_norm);
 template <Device D>
 void scale_gradient(ParameterImpl& parameter, double factor) {
   with_computed(parameter.type, [&]<Real T>(T) {
-    const Region<T> gradient = parameter.stored_gradient<T>();
-    map<T, D>(Times{}, parameter.shape(), {gradient, static_cast<T>(factor)}, {gradient});
+    const Region<T> gradient = parameter.rows ? parameter.values_of<T>(parameter.rows) : parameter.stored_gradient<T>();
+    map<T, D>(Times{}, gradient.shape(), {gradient, static_cast<T>(factor)}, {gradient});
   });
 }
 SLIMGRAD_ENTRY_FOR_DEVICES(scale_gradient);

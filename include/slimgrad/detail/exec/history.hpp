@@ -55,7 +55,7 @@ inline void limit_history(std::span<const Edge> roots, std::uint8_t reads) {
     Node& node = *root.node;
     if (node.is_leaf() || node.reads > 0) continue;
     node.reads = reads;
-    if (reads == reads_before_dropping && node.kind == Node::Kind::Op) drop_recipe_if_frozen(node);
+    if (reads == reads_before_dropping && node.kind == Node::Kind::Op && !node.is_model) drop_recipe_if_frozen(node);
   }
 }
 

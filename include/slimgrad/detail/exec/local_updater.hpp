@@ -37,15 +37,32 @@ class PolicyConsumer final : public GradientConsumer {
 
   void take_whole(ParameterImpl& parameter, const UpdateIntent& intent, Buffer fresh) override {
     if (fresh) parameter.gradient = std::move(fresh);
+    const RowGradient taken_in = std::exchange(parameter.rows, {});
     if (intent.only_stores) return;
     // It is freed after the update, as `update_footprint` plans.
     const Buffer upcast = parameter.gradient_type() != parameter.type ? round_gradient<D>(parameter) : Buffer();
-    Buffer scratch;
-    if (const std::size_t bytes = intent.scratch_bytes + intent.window_bytes; bytes > 0) {
-      scratch = {allocator<D>(), bytes, {Category::Temporary, "update", Shape(bytes), parameter.sequence}};
-    }
+    const Buffer scratch = scratch_for(parameter, intent);
     take_slab({&parameter, parameter.layout, parameter.gradient.data(), 0, scratch.data(), nullptr, false});
     if (!intent.keeps_gradient) parameter.gradient = {};
+  }
+
+  [[gnu::cold]] void take_rows(ParameterImpl& parameter, const UpdateIntent& intent, RowGradient fresh) override {
+    if (fresh) std::swap(parameter.rows, fresh);
+    if (intent.only_stores) return;
+    const Buffer scratch = scratch_for(parameter, intent);
+    GradientSlab slab{.parameter = &parameter,
+                      .place = Layout(Shape(parameter.rows.count, parameter.shape()[1])),
+                      .values = parameter.rows.values.data(),
+                      .scratch = scratch.byte(intent.scratch_bytes),
+                      .has_begun = false,
+                      .is_sparse = true};
+    if (is_low_precision(parameter.type)) {
+      slab.values = scratch.data();
+      copy<float, D>(slab.place.shape, parameter.values_of<float>(parameter.rows),
+                     parameter.region<float>(slab.values, slab.place));
+    }
+    take_slab(slab);
+    if (!intent.keeps_gradient) parameter.rows = {};
   }
 
   void begin_slabs(ParameterImpl& parameter) override {
@@ -58,6 +75,12 @@ class PolicyConsumer final : public GradientConsumer {
   }
 
  private:
+  static Buffer scratch_for(const ParameterImpl& parameter, const UpdateIntent& intent) {
+    const std::size_t bytes = intent.scratch_bytes + intent.window_bytes;
+    if (bytes == 0) return {};
+    return {allocator<D>(), bytes, {Category::Temporary, "update", Shape(bytes), parameter.sequence}};
+  }
+
   AnyUpdatePolicy& policy_;
 };
 

@@ -38,6 +38,7 @@ SLIMGRAD_ENTRY_FOR_DEVICES(read);
 template <Device D>
 Buffer dense_value(const Edge& edge) {
   read<D>(std::span(&edge, 1));
+  edge.node->value.check_loan();
   if (edge.node->kind != Node::Kind::Parameter) return edge.node->value;
   const auto& parameter = static_cast<const ParameterImpl&>(*edge.node);
   if (parameter.is_plain()) return parameter.value;
@@ -107,6 +108,12 @@ Edge copy_of_gradient(const ParameterImpl& parameter) {
   using C = Computed<T>;
   const Type type = parameter.gradient_type();
   const Purpose purpose = parameter.purpose(Category::Activation, "grad");
+  if (parameter.rows) {
+    const Buffer dense = make_buffer<C, D>(purpose);
+    fill<C, D>({dense.as<C>(), parameter.layout}, 0);
+    add_stored_rows<D>(parameter, dense.data(), type_of<C>);
+    return make_edge<Leaf>(type_of<C>, parameter.shape(), dense);
+  }
   const Region<const C> stored = parameter.stored_gradient<C>();
   return make_edge<Leaf>(type, parameter.shape(),
                          type == type_of<T> ? copy_of<T, D>(stored, purpose) : copy_of<C, D>(stored, purpose));

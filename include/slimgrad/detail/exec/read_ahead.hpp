@@ -93,7 +93,8 @@ class ReadAhead {
       in_slabs.push_back(&parameter.value);
     });
     if (measuring) return;
-    if (instruction.action == Action::Update) list_update(graph.vertices[v].parameter(), true);
+    if (instruction.action == Action::Update && !graph.vertices[v].is_sparse())
+      list_update(graph.vertices[v].parameter(), true);
     for (int i = 0; instruction.action == Action::Differentiate && i < graph.vertices[v].link_count; ++i) {
       const Vertex& from = graph.vertices[graph.inputs(v)[i].from];
       if (from.streams(false) && graph.differentiates(v, instruction.input, i))

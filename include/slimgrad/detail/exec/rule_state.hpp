@@ -49,6 +49,11 @@ inline const StateBuffer* find_state(const OptimizerState& state, std::string_vi
   return nullptr;
 }
 
+/// The value (buffer 0) or a buffer of the state, once `begin_update` has made that.
+inline const Buffer& updated_buffer(const RuleSpec& rule, const ParameterImpl& parameter, std::size_t buffer) {
+  return buffer == 0 ? parameter.value : find_state(parameter.state, rule.state[buffer - 1].name)->buffer;
+}
+
 /// The bytes of state that `rule` has yet to allocate for a parameter. Throws if another rule's state is there.
 [[gnu::noinline]] inline std::size_t missing_state_bytes(const ParameterImpl& parameter, const RuleSpec& rule,
                                                          const StatePartition* partition = nullptr) {

@@ -75,7 +75,7 @@ void run_step(std::span<const Edge> roots, const SaveTag& save, AnyUpdatePolicy&
   } catch (const NonFiniteError& error) {
     if (error.partial || !skips()) throw;
     // The loss or the norm was bad, so the whole step is left out. That takes its earlier micro-batches with it.
-    for (ParameterImpl* parameter : stored) parameter->gradient = {};
+    for (ParameterImpl* parameter : stored) parameter->clear_gradient();
     read<D>(roots);
     ++*policy.skipped;
     return;
@@ -102,6 +102,7 @@ void apply_stored_gradients(const ParameterImpls& stored, AnyUpdatePolicy& polic
                               .updated = true,
                               .upcast = parameter->gradient_type() != parameter->type,
                               .intent = intent});
+    if (parameter->rows) make_sparse(graph.vertices[graph.size() - 1], 0);
   }
   simulate_memory(graph, schedule);
   try {

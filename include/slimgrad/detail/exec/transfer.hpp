@@ -56,6 +56,7 @@ class Transfer {
     ParameterImpl& to;
     Buffer value{};
     Buffer gradient{};
+    RowGradient rows{};
     OptimizerState state{};
     std::vector<BufferMove> buffers{};  // Those that are not handed over as they are.
     Residence residence{};
@@ -142,6 +143,13 @@ class Transfer {
       const Type becomes = was == from.type ? to.type : computed(to.type);
       add(from.gradient, move.gradient, to.gradient, from.shape(), Category::Gradient, was, becomes);
     }
+    if (from.rows) {
+      const Index rows = from.rows.capacity();
+      add(from.rows.values, move.rows.values, {}, {rows, from.shape()[1]}, Category::Gradient, computed(from.type),
+          computed(to.type));
+      add(from.rows.ids, move.rows.ids, {}, Shape(rows), Category::Gradient, Type::Int64, Type::Int64);
+      move.rows.count = from.rows.count;
+    }
     move.state = from.state;
     for (std::size_t i = 0; i < from.state.buffers.size(); ++i) {
       StateBuffer& state = move.state.buffers[i];
@@ -201,6 +209,7 @@ class Transfer {
     to.origin = from.type == to.type && from.origin_version == from.version ? from.origin : nullptr;
     to.origin_version = to.version;
     to.gradient = std::move(move.gradient);
+    to.rows = std::move(move.rows);
     to.state = std::move(move.state);
     to.adopt_buffers();
     to.continue_edits(from.edits);

@@ -95,7 +95,10 @@ class WeightFetcher {
     check_ids<D>(op_, call, ids, table.shape()[0]);
     char* const result = static_cast<char*>(call.result.value);
     if (ids.view.size() == 0) return true;
-    if (table.is_remote()) fetch_rows(table, ids, table.coding.format ? open_[0].room : result);
+    // The host needs the ids, so it waits for a GPU here. Zeros, for an id that is out of range, are 0 in every format.
+    if (table.is_remote())
+      move_rows(table.device, true, table.value, ids_on_host<D>(ids.view), table.stored_bytes(width),
+                table.coding.format ? open_[0].room : result);
     if (!table.coding.format) return true;
     if (table.is_remote()) {
       decode_as<D>(table.type, {*table.coding.format, open_[0].room}, {.length = ids.view.size() * width}, result);
@@ -164,26 +167,6 @@ class WeightFetcher {
     part.strides[part.strides[0] == 1 ? 1 : 0] = open.window->pitch;
     part.offset = skipped + (slab.first - start) * part.strides[axis];
     return part;
-  }
-
-  /// The host needs the ids, so it waits for a GPU here. A row that is out of range is zeros in every format.
-  static void fetch_rows(const ParameterImpl& table, const Ids& ids, char* to) {
-    const std::vector<std::int64_t> wanted = ids_on_host<D>(ids.view);
-    const auto bytes = static_cast<Index>(table.stored_bytes(table.shape()[1]));
-    const IdRange range(ids, table.shape()[0]);
-    const BackingFile* const file = table.value.file();
-    for (Index i = 0; file != nullptr && i < ids.view.size(); ++i) {
-      if (!range.rejects(wanted[i])) file->read_ahead(table.value.file_offset() + wanted[i] * bytes, bytes);
-    }
-    move_through_host(device_info<D>, true, to, ids.view.size(), bytes, [&](Index first, Index count, char* host) {
-      for (Index i = first; i < first + count; ++i, host += bytes) {
-        if (range.rejects(wanted[i])) {
-          std::fill_n(host, bytes, 0);
-        } else {
-          read_bytes(table.device, table.value, wanted[i] * bytes, bytes, host);
-        }
-      }
-    });
   }
 
   const Op& op_;

@@ -1,19 +1,20 @@
 #pragma once
 
 #include "slimgrad/detail/backend/algorithms.hpp"
+#include "slimgrad/detail/graph/leaf.hpp"
 #include "slimgrad/detail/graph/op.hpp"
 #include "slimgrad/detail/graph/parameter_impl.hpp"
 
 namespace slimgrad::detail {
 
-/// Another name for a whole node: a `detach`, or a Tensor made from a Parameter. Passes look through it, so it costs
-/// nothing; only reading one that leads to a parameter makes a copy.
+/// Another name for a whole node: a `detach`, a result of `grad`, or a Tensor made from a Parameter. Passes look
+/// through it, so it costs nothing; only reading one that leads to a parameter makes a copy.
 class Alias : public Op {
  public:
   const bool passes_gradient;
 
   Alias(const Edge& edge, bool gradient)
-      : Op(edge.node->type, edge.node->shape(), {.name = gradient ? "copy" : "detach"},
+      : Op(edge.node->type, edge.node->shape(), {.name = gradient ? "copy" : "detach", .form = Form::Copy},
            edges(edge.viewed(edge.node->layout)), Kind::Alias),
         passes_gradient(gradient) {
     follows_parameter = follows_parameter && gradient;
@@ -24,7 +25,9 @@ class Alias : public Op {
   /// Turns a detach into a constant with no recipe, once it or its operand has a value.
   [[gnu::noinline]] void settle() {
     if (passes_gradient || inputs.empty()) return;
-    if (!value && !inputs[0].node->is_leaf()) value = inputs[0].node->value;
+    const Node& operand = *inputs[0].node;
+    const bool is_pending = operand.is_leaf() && static_cast<const Leaf&>(operand).is_pending();
+    if (!value && operand.kind != Kind::Parameter && !is_pending) value = operand.value;
     if (!value) return;
     release_input_values();
     inputs.clear();

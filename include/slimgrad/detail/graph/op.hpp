@@ -51,6 +51,28 @@ enum class Uncut : std::uint8_t {
   Disjoint,  // Each makes its own elements.
 };
 
+/// How `sg::grad` writes an op's gradients as more ops. Most stand for one class. See grad/derivatives.hpp.
+enum class Form : std::uint8_t {
+  Opaque,       // With its own backward, so they cannot be differentiated again.
+  Final,        // It is such a gradient.
+  Multilinear,  // It is linear in each input that has a gradient, and takes those in any layout.
+  Copy,
+  Elementwise,
+  Matmul,
+  Convolution,
+  MaxPool,
+  Gather,
+  ScatterAdd,
+  Concat,
+  Softmax,
+  Normalize,
+  LogitSummary,
+  RowMaxima,
+  Divergence,
+  Partial,
+  Assemble,
+};
+
 /// What the scheduler may assume about an op.
 struct Traits {
   std::string_view name;
@@ -66,6 +88,8 @@ struct Traits {
   InputSet weights = 0;  // Matrices that it multiplies by. It can read them in any Format, and a slab of one by itself.
   /// Its result is the rows of input 0 that input 1 names. With Cut::Terms its backward makes a slab of those rows.
   bool looks_up_rows = false;
+  bool is_sparse = false;  // It does that, and its table's gradient may be a list of those rows.
+  Form form = Form::Opaque;
   std::size_t forward_scratch = 0;
   std::size_t backward_scratch = 0;
 };
@@ -81,6 +105,17 @@ inline double cost_of_passes(const Shape& shape, int passes) {
 inline std::shared_ptr<const SaveTag>& current_save_tag() {
   return thread_wide<"save tag", std::shared_ptr<const SaveTag>>();
 }
+
+class SaveScope {
+ public:
+  explicit SaveScope(std::shared_ptr<const SaveTag> tag) : outer_(std::exchange(current_save_tag(), std::move(tag))) {}
+  SaveScope(const SaveScope&) = delete;
+  SaveScope& operator=(const SaveScope&) = delete;
+  ~SaveScope() { current_save_tag() = std::move(outer_); }
+
+ private:
+  std::shared_ptr<const SaveTag> outer_;
+};
 
 /// A faster way for one device to run one op, such as a vendor's library. The op's own code is its fallback, and the
 /// oracle of its tests. It is given whole operands, and may read and overwrite only what the op declares.
@@ -103,6 +138,8 @@ class Op : public Node {
   Traits traits;  // Fixed once a Tensor holds the op.
   std::shared_ptr<const SaveTag> save_tag = current_save_tag();
   const std::unique_ptr<OpOrigin> origin = anomaly_mode() != nullptr ? anomaly_mode()->capture_origin() : nullptr;
+  bool is_gradient = false;  // It is a result of `sg::grad`.
+  bool is_bypassed = false;  // An op that was given it reads its input instead.
 
   [[gnu::noinline]] Op(Type element, const Shape& shape, const Traits& declared, std::vector<Edge>&& operands,
                        Kind what = Kind::Op)
@@ -150,6 +187,9 @@ class Op : public Node {
   /// If input 1 has an id for each row of input 0, the id of rows that have no effect, whose results may be left as 0.
   [[nodiscard]] virtual std::optional<Index> skipped_id() const { return std::nullopt; }
 
+  /// With Traits::is_sparse, the id of the row that gets no gradient.
+  [[nodiscard]] virtual std::optional<Index> padding_id() const { return std::nullopt; }
+
   /// If the op runs with Cut::Groups, the rows of input 1 that each group has. Otherwise 0.
   [[nodiscard]] virtual Index group_length() const { return 0; }
 
@@ -173,5 +213,10 @@ class Op : public Node {
  private:
   std::unique_ptr<const NativeKernel> native_;
 };
+
+[[noreturn, gnu::cold]] inline void refuse_second_derivative(const Op& op) {
+  fail<ValueError>(op.traits.name, ": it has no second derivative, so a gradient that came through it cannot be ",
+                   "differentiated again; write it with other ops, or pass that gradient through sg::detach");
+}
 
 }  // namespace slimgrad::detail

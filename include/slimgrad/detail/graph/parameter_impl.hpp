@@ -11,6 +11,7 @@
 #include "slimgrad/detail/graph/leaf.hpp"
 #include "slimgrad/detail/graph/parameter_id.hpp"
 #include "slimgrad/detail/graph/random_state.hpp"
+#include "slimgrad/detail/graph/row_gradient.hpp"
 #include "slimgrad/detail/storage/residence.hpp"
 
 namespace slimgrad::detail {
@@ -89,6 +90,7 @@ class ParameterImpl final : public Leaf {
   std::shared_ptr<WeightOrigin> origin;  // It holds only while `version` is `origin_version`.
   std::uint64_t origin_version = 0;
   Buffer gradient;
+  RowGradient rows;  // A stored gradient is either dense or sparse.
   OptimizerState state;
   std::shared_ptr<PolicyRecord> record;
   std::string name;           // Its longest path in any module that has been walked. See `name_parameters`.
@@ -147,6 +149,18 @@ class ParameterImpl final : public Leaf {
     return {{gradient.data(), gradient_type()}, layout};
   }
 
+  template <Arithmetic T>
+  [[nodiscard]] Region<T> values_of(const RowGradient& sparse) const {
+    return {sparse.values.as<T>(), Shape(sparse.count, shape()[1])};
+  }
+
+  [[nodiscard]] bool has_gradient() const { return gradient || rows; }
+
+  void clear_gradient() {
+    gradient = {};
+    rows = {};
+  }
+
   void set_trainable(bool wanted) { trainable = wanted && !statistic && type != Type::Int64; }
 
   void make_statistic() noexcept {
@@ -161,13 +175,15 @@ class ParameterImpl final : public Leaf {
     };
     adopt(value);
     adopt(gradient);
+    adopt(rows.values);
+    adopt(rows.ids);
     for (const StateBuffer& each : state.buffers) adopt(each.buffer);
   }
 
   /// Frees all that it holds. It keeps its shape, and can be given a value again.
   void vacate() {
     set(LazyInitializer{});
-    gradient = {};
+    clear_gradient();
     state = {};
     ++version;
   }

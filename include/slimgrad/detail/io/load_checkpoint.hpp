@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -46,7 +47,13 @@ class CheckpointLoader {
       each.parameter->continue_edits(each.edits);
       each.parameter->additions = each.additions;
       each.parameter->record = nullptr;
-      each.parameter->gradient = each.gradient != nullptr ? *each.gradient : Buffer();
+      each.parameter->clear_gradient();
+      if (each.ids != nullptr) {
+        each.parameter->rows = {*each.gradient, *each.ids,
+                                static_cast<Index>(each.ids->bytes() / sizeof(std::int64_t))};
+      } else if (each.gradient != nullptr) {
+        each.parameter->gradient = *each.gradient;
+      }
     }
     thread_random().key = random_;
     ThreadSeeds::all().set(thread_seeds_);
@@ -60,6 +67,7 @@ class CheckpointLoader {
     OptimizerState state{};
     std::vector<const Buffer*> buffers{};
     const Buffer* gradient = nullptr;
+    const Buffer* ids = nullptr;  // Of the rows of a sparse gradient.
     std::uint64_t edits = 0;
     std::uint64_t additions = 0;
   };
@@ -113,11 +121,34 @@ class CheckpointLoader {
     return count.is_null() ? 0 : count.get<std::uint64_t>();
   }
 
+  /// Whether these are a sparse gradient of the parameter, with ids that differ and are in range.
+  static bool are_rows(const Entry& values, const Entry& ids, const ParameterImpl& parameter) {
+    const CopySource source = ids.source();
+    const Shape& shape = parameter.shape();
+    if (parameter.type == Type::Int64 || shape.rank() != 2 || ids.format != encoding_of(Type::Int64).name ||
+        source.shape.rank() != 1 || values.source().shape != Shape(source.shape[0], shape[1]))
+      return false;
+    std::vector<std::int64_t> all(source.shape[0]);
+    if (all.empty()) return true;
+    source.fetch(0, all.size() * sizeof(std::int64_t), reinterpret_cast<char*>(all.data()));
+    std::sort(all.begin(), all.end());
+    return all.front() >= 0 && all.back() < shape[0] && std::adjacent_find(all.begin(), all.end()) == all.end();
+  }
+
   void plan(const std::string& field, ParameterImpl& parameter) {
     Restored& restored = restored_.emplace_back(Restored{&parameter});
     restored.edits = read_count("edits", field);
     restored.additions = read_count("additions", field);
-    if (const Entry* gradient = take(gradient_name(field))) {
+    const Entry* const gradient = take(gradient_name(field));
+    if (const Entry* const ids = take(rows_name(field))) {
+      require(gradient != nullptr && are_rows(*gradient, *ids, parameter), field);
+      const auto plan_part = [&](const Entry& entry, Type type) {
+        return &loader_.plan_buffer(entry, parameter, type, {},
+                                    {Category::Gradient, "load", entry.source().shape, parameter.sequence});
+      };
+      restored.gradient = plan_part(*gradient, computed(parameter.type));
+      restored.ids = plan_part(*ids, Type::Int64);
+    } else if (gradient != nullptr) {
       require(parameter.type != Type::Int64, field);
       const bool is_upcast = is_low_precision(parameter.type) && gradient->format != encoding_of(parameter.type).name;
       restored.gradient =

@@ -57,13 +57,19 @@ inline void add_checkpoint(Saver& saver, const Fields& fields, const Path& path,
   Json& states = record["state"] = Json::object();
   for (const auto& [field, held, place, alpha] : distinct_fields(fields)) {
     const ParameterImpl& parameter = *held;
-    if (parameter.gradient && sharded != nullptr) {
+    if (parameter.has_gradient() && sharded != nullptr) {
       fail<ValueError>("save_checkpoint: '", field,
                        "' has a stored gradient, which is this rank's alone; save after the ",
                        "update, or call sg::clear_grad first");
     }
     if (parameter.gradient)
       saver.add(gradient_name(field), parameter, parameter.gradient, parameter.gradient_type(), parameter.shape());
+    if (const RowGradient& rows = parameter.rows) {
+      saver.add(gradient_name(field), parameter, rows.values, computed(parameter.type),
+                {rows.count, parameter.shape()[1]});
+      saver.add(rows_name(field), parameter, rows.ids, Type::Int64, Shape(rows.count));
+      record["version"] = checkpoint_version;
+    }
     if (parameter.gradient && parameter.additions > 0) record["additions"][field] = parameter.additions;
     if (parameter.edits > 0) record["edits"][field] = parameter.edits;
     if (parameter.state.steps == 0) continue;

@@ -27,7 +27,8 @@ namespace slimgrad::detail {
                      vertex.streamed, vertex.collects, vertex.staged, vertex.upcast,
                      vertex.is_parameter() && vertex.parameter().gradient, intent.keeps_gradient, intent.only_stores}));
     if (vertex.resident) {
-      digest.add(intent.state_bytes, intent.scratch_bytes + intent.window_bytes);
+      digest.add(intent.state_bytes, intent.scratch_bytes + intent.window_bytes, vertex.rows,
+                 vertex.is_parameter() ? vertex.parameter().rows.bytes() : 0);
       continue;
     }
     const Traits& traits = graph.traits(v);

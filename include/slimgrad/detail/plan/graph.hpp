@@ -50,6 +50,7 @@ struct Vertex {
       false;  // Its slabs are not runs of its offloaded value, so outside a trial they are put together first.
   bool staged = false;  // Each term of its gradient is made in scratch, and then added. See `stage_gradients`.
   bool upcast = false;  // It is a low-precision parameter whose gradient is float.
+  Index rows = -1;      // If its gradient is sparse, the most rows that it may have.
   UpdateIntent intent{};
 
   save::Place place = save::Place::Keep;
@@ -60,8 +61,10 @@ struct Vertex {
   [[nodiscard]] ParameterImpl& parameter() const { return static_cast<ParameterImpl&>(*node); }
   [[nodiscard]] Type gradient_type() const { return upcast ? computed(node->type) : node->type; }
   [[nodiscard]] std::size_t gradient_bytes() const {
+    if (is_sparse()) return rows * (bytes_of(computed(node->type), node->shape()[1]) + sizeof(std::int64_t));
     return upcast ? bytes_of(gradient_type(), node->shape().elements()) : bytes;
   }
+  [[nodiscard]] bool is_sparse() const { return rows >= 0; }
   [[nodiscard]] bool is_parameter() const { return node->kind == Node::Kind::Parameter; }
   [[nodiscard]] bool streams(bool measuring) const { return streamed && (measuring || !collects); }
 };
@@ -179,7 +182,11 @@ struct Graph {
     return runs_in_slabs(v) ? chains[vertices[v].chain].traits : vertices[v].op().traits;
   }
 
+  /// Whether the backward of `v` only adds rows to a sparse gradient.
+  [[nodiscard]] bool adds_rows(int v) const { return inputs(v)[0].gradient && vertices[inputs(v)[0].from].is_sparse(); }
+
   [[nodiscard]] std::size_t backward_scratch(int v, int input) const {
+    if (adds_rows(v)) return 0;
     return (runs_in_slabs(v, input) ? chains[vertices[v].chain].traits : traits(v)).backward_scratch;
   }
 

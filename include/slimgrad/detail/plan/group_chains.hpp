@@ -25,7 +25,7 @@ class ChainGrouper {
       // Streaming saves nothing if the parameter already stores a whole gradient.
       vertex.intent.takes_slabs = vertex.intent.takes_slabs && vertex.gradient &&
                                   (finder.readers(v) == 1 || vertex.tied) && !vertex.root &&
-                                  !vertex.parameter().gradient;
+                                  !vertex.parameter().has_gradient();
       has_parts = has_parts || finder.is_read_in_parts(v);
     }
     if (has_parts) {

@@ -44,7 +44,8 @@ class WindowPlanner {
     }
     const WindowPlanner planner(graph.vertices[link.from].parameter(), *link.layout, limits);
     const bool is_factor = (traits->weights & input_bit(position)) != 0 && planner.is_matrix();
-    const bool is_whole_matrix = planner.is_matrix() && *link.layout == planner.parameter_.layout;
+    const bool is_whole_matrix =
+        *link.layout == planner.parameter_.layout && link.layout->shape.elements() > 0 && anomaly_mode() == nullptr;
     link.window = graph.windows.size();
     if (is_factor && axis != uncut && planner.can_be_cut()) {
       graph.windows.push_back(planner.slabs(*chain, axis));

@@ -9,6 +9,7 @@
 #include "slimgrad/detail/plan/join_sinks.hpp"
 #include "slimgrad/detail/plan/placement.hpp"
 #include "slimgrad/detail/plan/plan_windows.hpp"
+#include "slimgrad/detail/plan/sparse_gradients.hpp"
 #include "slimgrad/detail/plan/stage_gradients.hpp"
 #include "slimgrad/detail/plan/trace.hpp"
 
@@ -35,6 +36,7 @@ template <Device D>
   const auto intend = [&](const ParameterImpl& parameter) { return requirements.intend(parameter); };
   Graph graph = Tracer::trace(roots, true, requirements.extra, intend);
   BranchHoister::rewrite(graph);
+  find_sparse_gradients(graph);
   stage_gradients(graph);
   ActivationFuser::rewrite(graph);
   SinkJoiner<D>::rewrite(graph);

@@ -167,6 +167,7 @@ class PlanReport {
 
   static const char* why_whole(const Vertex& vertex) {
     if (!vertex.is_parameter()) return "";
+    if (vertex.is_sparse()) return ", only the rows that are read";
     if (vertex.intent.keeps_gradient) return ", stored by the update policy";
     if (vertex.streamed) return ", whose slabs are not runs of its offloaded value";
     return vertex.intent.takes_slabs && !vertex.tied ? ", which slabs would not save"

@@ -51,8 +51,11 @@ inline Footprint update_footprint(const Vertex& vertex) {
   const UpdateIntent& intent = vertex.intent;
   const std::size_t copy = vertex.upcast && !intent.only_stores ? vertex.bytes : 0;
   const std::size_t replaced = copy > 0 ? vertex.gradient_bytes() : 0;
+  // A new gradient takes in the rows that were stored.
+  const std::size_t stored_rows = vertex.parameter().rows.bytes();
+  const std::size_t own = !vertex.is_sparse() ? vertex.bytes : vertex.gradient ? vertex.gradient_bytes() : stored_rows;
   return {intent.state_bytes + copy, intent.scratch_bytes + intent.window_bytes,
-          replaced + (intent.keeps_gradient ? 0 : vertex.bytes)};
+          replaced + (vertex.gradient ? stored_rows : 0) + (intent.keeps_gradient ? 0 : own)};
 }
 
 inline Footprint footprint(const Graph& graph, const Instruction& instruction, bool measuring) {

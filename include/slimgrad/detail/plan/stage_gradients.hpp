@@ -14,7 +14,7 @@ inline void stage_gradients(Graph& graph) {
   for (const Link& link : graph.links) terms[link.from] += link.gradient ? 1 : 0;
   for (int v = 0; v < graph.size(); ++v) {
     Vertex& vertex = graph.vertices[v];
-    if (!is_low_precision(vertex.node->type)) continue;
+    if (!is_low_precision(vertex.node->type) || vertex.is_sparse()) continue;
     const bool stored = vertex.is_parameter() && vertex.parameter().gradient;
     vertex.upcast =
         stored ? vertex.parameter().gradient_type() != vertex.node->type : vertex.gradient && vertex.intent.upcasts;

@@ -90,7 +90,7 @@ class Tracer {
     for (int v = graph_.size() - 1; v >= 0; --v) {
       Vertex& vertex = graph_.vertices[v];
       if (vertex.is_parameter()) {
-        const bool stored = graph_.training && vertex.parameter().gradient;
+        const bool stored = graph_.training && vertex.parameter().has_gradient();
         if (vertex.gradient || stored) vertex.intent = intend(vertex.parameter());
         vertex.gradient = vertex.gradient && vertex.intent.wanted;
         vertex.updated = vertex.gradient || (stored && vertex.intent.wanted);
@@ -101,6 +101,7 @@ class Tracer {
         link.gradient = link.gradient && graph_.vertices[link.from].gradient;
         vertex.gradient = vertex.gradient || link.gradient;
       }
+      if (vertex.gradient && vertex.op().traits.form == Form::Final) refuse_second_derivative(vertex.op());
       if (vertex.gradient && vertex.node->is_dropped) {
         fail<StaleError>(vertex.op().traits.name,
                          ": this Tensor has no recipe any more, because it ended a long run of reads ",

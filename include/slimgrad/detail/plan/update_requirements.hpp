@@ -24,6 +24,7 @@ struct UpdateIntent {
   // For an offloaded parameter: its state, which is not in `state_bytes`, and the room for the piece that is updated.
   std::size_t offloaded_bytes = 0;
   std::size_t window_bytes = 0;
+  std::size_t row_bytes = 0;  // The room in which one row of a sparse gradient is updated, or 0 if it cannot be.
 };
 
 /// Memory that an update policy holds throughout backward.

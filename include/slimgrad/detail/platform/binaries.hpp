@@ -21,7 +21,7 @@
 namespace slimgrad::detail {
 
 /// Binaries share a runtime only if they lay out its objects alike. Raise the first term whenever those change.
-inline constexpr std::uint32_t runtime_version = 4 << 16 | sizeof(std::string) << 8 | sizeof(std::vector<int>);
+inline constexpr std::uint32_t runtime_version = 5 << 16 | sizeof(std::string) << 8 | sizeof(std::vector<int>);
 
 #ifdef __ELF__
 

@@ -10,7 +10,19 @@
 
 namespace slimgrad::detail {
 
-/// A reference-counted block from an Allocator, or range of a file. Copies share it, and the last one frees it.
+/// Keeps memory that a user has lent alive.
+class Loan {
+ public:
+  Loan() = default;
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  virtual ~Loan() = default;
+
+  /// Throws if it is known that the memory has changed.
+  virtual void check() const = 0;
+};
+
+/// A reference-counted block from an Allocator, range of a file, or Loan. Copies share it, and the last one frees it.
 class Buffer {
  public:
   Buffer() = default;
@@ -26,6 +38,11 @@ class Buffer {
     block_->file = std::move(file);
     block_->file_offset = offset;
   }
+
+  /// The memory is of the kind that `home` allocates. It is not counted, and never written.
+  [[gnu::cold]] Buffer(Allocator& home, void* data, std::size_t bytes, const Purpose& purpose,
+                       std::shared_ptr<const Loan> loan)
+      : block_(std::make_shared<Block>(home, data, bytes, purpose, std::move(loan))) {}
 
   // Out of line, because every function that holds a Buffer would otherwise inline them on each exit path.
   Buffer(const Buffer&) = default;
@@ -43,7 +60,11 @@ class Buffer {
   [[nodiscard]] std::uint64_t file_offset() const { return block_->file_offset; }
   [[nodiscard]] std::size_t bytes() const { return block_ ? block_->bytes : 0; }
   [[nodiscard]] Home home() const { return block_->owner.raw().home; }
-  [[nodiscard]] bool is_shared() const { return block_.use_count() > 1; }
+  [[nodiscard]] bool is_shared() const { return block_.use_count() > 1 || (block_ && block_->loan); }
+
+  void check_loan() const {
+    if (block_ && block_->loan) block_->loan->check();
+  }
 
   template <Element T>
   [[nodiscard]] T* as() const {
@@ -74,16 +95,22 @@ class Buffer {
     Allocator& owner;
     std::shared_ptr<const BackingFile> file;
     std::uint64_t file_offset = 0;
+    std::shared_ptr<const Loan> loan;
 
     Block(Allocator& from, std::size_t size, std::size_t used, const Purpose& why)
         : Allocation{why, size, used}, owner(from) {
       owner.allocate(*this);
     }
+    Block(Allocator& home, void* lent, std::size_t size, const Purpose& why, std::shared_ptr<const Loan> from)
+        : Allocation{why, size, size}, owner(home), loan(std::move(from)) {
+      data = lent;
+    }
+
     Block(const Block&) = delete;
     Block& operator=(const Block&) = delete;
     ~Block() {
       if (file) file->release(file_offset, bytes);
-      owner.release(*this);
+      if (!loan) owner.release(*this);
     }
 
     void recount(std::size_t used) { owner.alter(*this, purpose, used); }

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <memory>
+#include <span>
 
 #include "slimgrad/detail/core/function_ref.hpp"
 #include "slimgrad/detail/platform/workspace.hpp"
@@ -73,6 +75,31 @@ struct Residence {
     move(first, some, host);
     if (uploads) device.upload(host, data + first * item_bytes, some * item_bytes);
   }
+}
+
+/// Copies the rows that `ids` name between a remote buffer and a compact matrix on the device. A row that is out of
+/// range is read as zeros.
+[[gnu::cold]] inline void move_rows(const DeviceInfo& device, bool fetches, const Buffer& buffer,
+                                    std::span<const std::int64_t> ids, std::size_t row_bytes, char* compact) {
+  const auto exists = [&](std::int64_t id) {
+    return id >= 0 && static_cast<std::size_t>(id) < buffer.bytes() / row_bytes;
+  };
+  for (const std::int64_t id : ids) {
+    if (fetches && buffer.file() != nullptr && exists(id))
+      buffer.file()->read_ahead(buffer.file_offset() + id * row_bytes, row_bytes);
+  }
+  move_through_host(device, fetches, compact, std::ssize(ids), static_cast<Index>(row_bytes),
+                    [&](Index first, Index count, char* host) {
+                      for (const std::int64_t id : ids.subspan(first, count)) {
+                        if (exists(id)) {
+                          fetches ? read_bytes(device, buffer, id * row_bytes, row_bytes, host)
+                                  : write_bytes(device, host, buffer, id * row_bytes, row_bytes);
+                        } else {
+                          std::fill_n(host, row_bytes, 0);
+                        }
+                        host += row_bytes;
+                      }
+                    });
 }
 
 }  // namespace slimgrad::detail

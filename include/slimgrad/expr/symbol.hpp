@@ -1,0 +1,137 @@
+#pragma once
+
+// A Lane that computes nothing, and writes what is done with it on a tape. Running an expression's `value` and `slope`
+// on it gives their formulas, which `sg::grad` can differentiate any number of times.
+
+#include <bit>
+#include <cstdint>
+
+#include "slimgrad/detail/backend/program.hpp"
+#include "slimgrad/detail/platform/process_wide.hpp"
+
+namespace slimgrad::detail {
+
+/// Formulas as a list in which each entry comes after its operands.
+struct Tape {
+  /// An Input has its position in `constant`. A Call is the value of its one operand, with slopes of its own.
+  struct Entry {
+    Opcode code;
+    int operands[3] = {-1, -1, -1};
+    double constant = 0;
+    int first_slope = 0;
+    int slope_count = 0;
+  };
+
+  /// The derivative of a Call for one argument. It may depend on the Call itself.
+  struct Slope {
+    int argument;
+    int slope;
+    bool selects;
+  };
+
+  List<Entry> entries;
+  List<Slope> slopes;
+
+  /// The tape that Symbols write on.
+  static Tape*& current() { return thread_wide<"tape", Tape*>(); }
+
+  /// Returns the entry's position, or that of an equal one not far back.
+  [[gnu::noinline]] int add(const Entry& entry) {
+    const auto bits = std::bit_cast<std::uint64_t>(entry.constant);
+    for (int i = entries.size() - 1; entry.code != Opcode::Call && i >= 0 && i >= entries.size() - 256; --i) {
+      const Entry& other = entries[i];
+      if (other.code == entry.code && other.operands[0] == entry.operands[0] &&
+          other.operands[1] == entry.operands[1] && other.operands[2] == entry.operands[2] &&
+          std::bit_cast<std::uint64_t>(other.constant) == bits)
+        return i;
+    }
+    entries.push_back(entry);
+    return entries.size() - 1;
+  }
+
+  /// All the slopes of one Call must be added together.
+  [[gnu::noinline]] void add_slope(int call, const Slope& slope) {
+    if (entries[slope.argument].code == Opcode::Constant) return;
+    if (entries[call].slope_count++ == 0) entries[call].first_slope = slopes.size();
+    slopes.push_back(slope);
+  }
+
+  [[nodiscard]] bool is_one(int id) const { return entries[id].code == Opcode::Constant && entries[id].constant == 1; }
+};
+
+struct Symbol {
+  /// The id of a Symbol that is 1 or 0.
+  struct Mask {
+    int id;
+
+    friend Mask operator&&(Mask a, Mask b) { return {record(Opcode::Min, a.id, b.id).id}; }
+    friend Mask operator||(Mask a, Mask b) { return {record(Opcode::Max, a.id, b.id).id}; }
+    friend Mask operator!(Mask a) { return {record(Opcode::Equal, a.id, Symbol(0).id).id}; }
+  };
+
+  int id = -1;
+
+  Symbol() = default;
+
+  template <Number N>
+  Symbol(N value) : id(constant(static_cast<double>(value))) {}
+
+  static Symbol at(int position) {
+    Symbol symbol;
+    symbol.id = position;
+    return symbol;
+  }
+
+  [[gnu::noinline]] static Symbol record(Opcode code, int a, int b = -1, int c = -1) {
+    Tape& tape = *Tape::current();
+    if (code == Opcode::Multiply || code == Opcode::Scale || code == Opcode::Gate) {
+      if (tape.is_one(a)) return at(b);
+      if (tape.is_one(b)) return at(a);
+    }
+    return at(tape.add({code, {a, b, c}}));
+  }
+
+  friend Symbol operator+(Symbol a, Symbol b) { return record(Opcode::Add, a.id, b.id); }
+  friend Symbol operator-(Symbol a, Symbol b) { return record(Opcode::Subtract, a.id, b.id); }
+  friend Symbol operator*(Symbol a, Symbol b) { return record(Opcode::Multiply, a.id, b.id); }
+  friend Symbol operator/(Symbol a, Symbol b) { return record(Opcode::Divide, a.id, b.id); }
+  friend Symbol operator-(Symbol a) { return record(Opcode::Negate, a.id); }
+  friend Symbol& operator+=(Symbol& a, Symbol b) { return a = a + b; }
+  friend Symbol& operator-=(Symbol& a, Symbol b) { return a = a - b; }
+  friend Symbol& operator*=(Symbol& a, Symbol b) { return a = a * b; }
+  friend Symbol& operator/=(Symbol& a, Symbol b) { return a = a / b; }
+
+  friend Mask operator==(Symbol a, Symbol b) { return {record(Opcode::Equal, a.id, b.id).id}; }
+  friend Mask operator!=(Symbol a, Symbol b) { return !(a == b); }
+  friend Mask operator<(Symbol a, Symbol b) { return {record(Opcode::Less, a.id, b.id).id}; }
+  friend Mask operator<=(Symbol a, Symbol b) { return {record(Opcode::LessEqual, a.id, b.id).id}; }
+  friend Mask operator>(Symbol a, Symbol b) { return b < a; }
+  friend Mask operator>=(Symbol a, Symbol b) { return b <= a; }
+
+  friend Symbol where(Mask mask, Symbol a, Symbol b) { return record(Opcode::Where, mask.id, a.id, b.id); }
+  friend Symbol fma(Symbol a, Symbol b, Symbol c) { return record(Opcode::Fma, a.id, b.id, c.id); }
+  friend Symbol min(Symbol a, Symbol b) { return record(Opcode::Min, a.id, b.id); }
+  friend Symbol max(Symbol a, Symbol b) { return record(Opcode::Max, a.id, b.id); }
+  friend Symbol pow(Symbol a, Symbol b) { return record(Opcode::Pow, a.id, b.id); }
+  friend Symbol abs(Symbol x) { return record(Opcode::Abs, x.id); }
+  friend Symbol sqrt(Symbol x) { return record(Opcode::Sqrt, x.id); }
+  friend Symbol exp(Symbol x) { return record(Opcode::Exp, x.id); }
+  friend Symbol expm1(Symbol x) { return record(Opcode::Expm1, x.id); }
+  friend Symbol log(Symbol x) { return record(Opcode::Log, x.id); }
+  friend Symbol log1p(Symbol x) { return record(Opcode::Log1p, x.id); }
+  friend Symbol sin(Symbol x) { return record(Opcode::Sin, x.id); }
+  friend Symbol cos(Symbol x) { return record(Opcode::Cos, x.id); }
+  friend Symbol tanh(Symbol x) { return record(Opcode::Tanh, x.id); }
+  friend Symbol erf(Symbol x) { return record(Opcode::Erf, x.id); }
+
+  // Spelled out with `where`, these two would have no derivative where a factor is 0.
+  friend Symbol scale_or_zero(Symbol factor, Symbol x) { return record(Opcode::Scale, factor.id, x.id); }
+  friend Symbol gate_product(Symbol a, Symbol b) { return record(Opcode::Gate, a.id, b.id); }
+
+ private:
+  [[gnu::noinline]] static int constant(double value) {
+    return Tape::current()->add({.code = Opcode::Constant, .constant = value});
+  }
+};
+
+}  // namespace slimgrad::detail
