@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 parser = argparse.ArgumentParser(description=__doc__)
-for name, default in [("steps", 2000), ("points", 1024), ("width", 32), ("seed", 0), ("threads", torch.get_num_threads())]:
+for name, default in [("steps", 2000), ("points", 128), ("width", 32), ("seed", 0), ("threads", torch.get_num_threads())]:
     parser.add_argument(f"--{name}", type=int, default=default)
 options = parser.parse_args()
 torch.set_num_threads(options.threads)

@@ -80,7 +80,7 @@ void solve(const examples::Options& options) {
 int main(int argc, char** argv) {
   return examples::run(argc, argv, "Solves the heat equation with a physics-informed network.",
                        {{"--steps", "2000", "steps of Adam"},
-                        {"--points", "1024", "new random points in each step"},
+                        {"--points", "128", "new random points in each step"},
                         {"--width", "32", "of the three hidden layers"},
                         {"--seed", "0", "of the weights and the points"}},
                        solve);

@@ -55,8 +55,6 @@ struct Tape {
     if (entries[call].slope_count++ == 0) entries[call].first_slope = slopes.size();
     slopes.push_back(slope);
   }
-
-  [[nodiscard]] bool is_one(int id) const { return entries[id].code == Opcode::Constant && entries[id].constant == 1; }
 };
 
 struct Symbol {
@@ -83,12 +81,7 @@ struct Symbol {
   }
 
   [[gnu::noinline]] static Symbol record(Opcode code, int a, int b = -1, int c = -1) {
-    Tape& tape = *Tape::current();
-    if (code == Opcode::Multiply || code == Opcode::Scale || code == Opcode::Gate) {
-      if (tape.is_one(a)) return at(b);
-      if (tape.is_one(b)) return at(a);
-    }
-    return at(tape.add({code, {a, b, c}}));
+    return at(Tape::current()->add({code, {a, b, c}}));
   }
 
   friend Symbol operator+(Symbol a, Symbol b) { return record(Opcode::Add, a.id, b.id); }

@@ -71,7 +71,7 @@ inline Symbol copy_formula(const Tape& from, int root, FunctionRef<Symbol(int id
   return Symbol::at(copies[root]);
 }
 
-/// Reverse-mode differentiation on the current tape.
+/// Reverse-mode differentiation on the current tape. Signs move outwards, where most end in a subtraction.
 class Adjoints {
  public:
   /// Adds the gradient of each entry that `root` depends on, given `seed` as its own.
@@ -89,10 +89,34 @@ class Adjoints {
   void add(Symbol to, Symbol term) {
     if (tape_.entries[to.id].code == Opcode::Constant) return;
     Symbol& sum = adjoints_[to.id];
-    sum = sum.id < 0 ? term : sum + term;
+    sum = sum.id < 0 ? term : plus(sum, term);
+  }
+
+  [[nodiscard]] bool is_negated(Symbol x) const { return tape_.entries[x.id].code == Opcode::Negate; }
+  [[nodiscard]] Symbol minus(Symbol x) const {
+    return is_negated(x) ? Symbol::at(tape_.entries[x.id].operands[0]) : -x;
+  }
+
+  [[nodiscard]] Symbol plus(Symbol a, Symbol b) const {
+    if (is_negated(a)) return is_negated(b) ? -(minus(a) + minus(b)) : b - minus(a);
+    return is_negated(b) ? a - minus(b) : a + b;
   }
 
   /// As in an expression's own backward kernel, a gradient of 0 stays 0 whatever the slope.
+  [[nodiscard]] Symbol times(Symbol gradient, Symbol slope, bool selects) const {
+    const auto is_number = [&](Symbol x, double number) {
+      return tape_.entries[x.id].code == Opcode::Constant && tape_.entries[x.id].constant == number;
+    };
+    const bool negates = is_negated(gradient) != (is_negated(slope) || is_number(slope, -1));
+    if (is_negated(gradient)) gradient = minus(gradient);
+    if (is_negated(slope)) slope = minus(slope);
+    const Symbol product = is_number(slope, 1) || is_number(slope, -1) ? gradient
+                           : is_number(gradient, 1)                    ? slope
+                           : selects                                   ? gate_product(gradient, slope)
+                                                                       : scale_or_zero(gradient, slope);
+    return negates ? minus(product) : product;
+  }
+
   void pass_back(int id, Symbol gradient) {
     const Tape::Entry entry = tape_.entries[id];
     const Symbol y = Symbol::at(id);
@@ -100,7 +124,7 @@ class Adjoints {
     const Symbol b = Symbol::at(entry.operands[1]);
     const Symbol c = Symbol::at(entry.operands[2]);
     const auto chain = [&](Symbol to, Symbol slope, bool selects = false) {
-      add(to, selects ? gate_product(gradient, slope) : scale_or_zero(gradient, slope));
+      if (tape_.entries[to.id].code != Opcode::Constant) add(to, times(gradient, slope, selects));
     };
     const auto chain_both = [&](const Lanes<Symbol, 2>& slopes, bool first_selects = false, bool selects = false) {
       chain(a, slopes[0], first_selects);
@@ -108,12 +132,13 @@ class Adjoints {
     };
     switch (entry.code) {
       case Opcode::Negate:
-        return add(a, -gradient);
+        return add(a, minus(gradient));
       case Opcode::Add:
-        return chain_both({1, 1});
+        add(a, gradient);
+        return add(b, gradient);
       case Opcode::Subtract:
         add(a, gradient);
-        return add(b, -gradient);
+        return add(b, minus(gradient));
       case Opcode::Fma:
         add(c, gradient);
         return chain_both({b, a});

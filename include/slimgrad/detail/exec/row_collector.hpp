@@ -1,13 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <optional>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "slimgrad/detail/backend/algorithms.hpp"
+#include "slimgrad/detail/core/digest.hpp"
 #include "slimgrad/detail/graph/call.hpp"
 #include "slimgrad/detail/graph/parameter_impl.hpp"
 
@@ -29,14 +30,14 @@ template <Device D>
 template <Device D>
 class RowCollector {
  public:
-  [[gnu::cold]] RowCollector(const ParameterImpl& parameter, Index capacity) : parameter_(parameter) {
+  [[gnu::cold]] RowCollector(const ParameterImpl& parameter, Index capacity)
+      : parameter_(parameter), places_(std::bit_ceil<std::size_t>(2 * capacity + 1), -1) {
     Purpose purpose = parameter.purpose(Category::Gradient, "rows");
     purpose.shape[0] = capacity;
     sums_.values = {allocator<D>(), bytes_of(computed(parameter.type), purpose.shape.elements()), purpose};
     purpose.shape = Shape(capacity);
     sums_.ids = {allocator<D>(), bytes_of(Type::Int64, capacity), purpose};
     const RowGradient& stored = parameter.rows;
-    places_.reserve(capacity);
     for (const std::int64_t id : ids_on_host<D>(row_ids(stored.ids.data(), stored.count).view)) place_of(id);
     with_computed(parameter.type, [&]<Real T>(T) {
       fill<T, D>({sums_.values.as<T>(), Shape(capacity, parameter.shape()[1])}, 0);
@@ -71,16 +72,21 @@ class RowCollector {
 
  private:
   Index place_of(std::int64_t id) {
-    const auto [found, is_new] = places_.try_emplace(id, sums_.count);
-    if (is_new) ids_.push_back(id);
-    sums_.count = std::ssize(ids_);
-    return found->second;
+    for (std::uint64_t slot = Digest().add(id).value;; ++slot) {
+      Index& place = places_[slot & (places_.size() - 1)];
+      if (place < 0) {
+        ids_.push_back(id);
+        place = sums_.count++;
+      }
+      if (ids_[place] == id) return place;
+    }
   }
 
   const ParameterImpl& parameter_;
   RowGradient sums_;
   std::vector<std::int64_t> ids_;
-  std::unordered_map<std::int64_t, Index> places_;
+  std::vector<Index>
+      places_;  // A hash table with open addressing, since allocating for each id takes a tenth of a step.
   Layout layout_;
 };
 

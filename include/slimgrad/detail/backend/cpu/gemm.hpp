@@ -129,7 +129,9 @@ void multiply(Gemm<S, T> p) {
   const double work = static_cast<double>(std::max<Index>(p.rows, 8) * p.columns) * static_cast<double>(p.depth + 8);
   const int tasks = tasks_for(work, 256 << 10);
   if (tasks == 1) return multiply_with<S>(method, p);
-  if (p.rows * p.columns <= 16 << 10 && p.depth >= Index{1024} * tasks) return multiply_in_runs<S>(method, p, tasks);
+  // Split-K leaves each thread the rows that it has just made, as in the gradient of a narrow layer's weight.
+  const Index least_run = std::clamp<Index>(2 * (p.rows + p.columns), 128, 1024);
+  if (p.rows * p.columns <= 16 << 10 && p.depth >= least_run * tasks) return multiply_in_runs<S>(method, p, tasks);
   // Packing a block takes as long as a few dozen of its rows.
   if (!is_thin && !p.coded && p.rows >= Index{768} * tasks) {
     if constexpr (std::same_as<T, Computed<S>>) {

@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -45,15 +46,23 @@ inline int tasks_for_copying(Index elements) { return tasks_for(static_cast<doub
 
 /// Calls `visit(offset in table, offset in picked, length)` for runs of elements that cover `picked`, with -1 for an
 /// ignored id.
-template <std::invocable<Index, Index, Index> Visit>
-void for_each_id(Layout table, const Ids& ids, const Layout& picked, int tasks, Visit visit) {
+template <Element T, std::invocable<Index, Index, Index> Visit>
+void for_each_id(const Region<const T>& all, const Ids& ids, const Layout& picked, int tasks, Visit visit) {
+  Layout table = all.layout();
   const Index jump = std::exchange(table.strides[ids.axis], 0);
-  const auto position = [all = ids.view.data(), range = IdRange(ids, table.shape[ids.axis])](Index at) {
-    return range.position(all[at]);
+  const auto position = [list = ids.view.data(), range = IdRange(ids, table.shape[ids.axis])](Index at) {
+    return range.position(list[at]);
   };
+  // The processor cannot foresee which rows of a large table come next.
+  constexpr Index lead = 8;
+  const Index foreseen = ids.view.layout().is_dense() ? ids.view.size() - lead : 0;
   for_each_row<3>(picked.shape, {table, ids.view.layout(), picked}, tasks, [&](auto at, auto step, Index length) {
-    if (const Index id = position(at[1]); step[0] == 1 && step[1] == 0 && step[2] == 1)
+    if (const Index id = position(at[1]); step[0] == 1 && step[1] == 0 && step[2] == 1) {
+      const Index later = at[1] < foreseen ? position(at[1] + lead) : -1;
+      for (Index i = 0; later >= 0 && i < std::min<Index>(length, 128); i += 16)
+        __builtin_prefetch((all.data() + (at[0] + later * jump + i)).raw);
       return visit(id < 0 ? -1 : at[0] + id * jump, at[2], length);
+    }
     for (Index i = 0; i < length; ++i) {
       const Index id = position(at[1] + i * step[1]);
       visit(id < 0 ? -1 : at[0] + i * step[0] + id * jump, at[2] + i * step[2], 1);
@@ -68,23 +77,31 @@ void copy_run(Address<const T> from, Address<T> to, Index count) {
 }
 
 template <Element T>
+void add_run(Address<const T> from, Address<T> to, Index count) {
+  if (is_low_precision(from.type) || is_low_precision(to.type)) {
+    for (Index i = 0; i < count; ++i) to.set(i, to.get(i) + from.get(i));
+  } else {
+    std::transform(from.as(), from.as() + count, to.as(), to.as(), std::plus());
+  }
+}
+
+template <Element T>
 void gather(const Region<const T>& table, const Ids& ids, const Region<T>& picked) {
-  for_each_id(table.layout(), ids, picked.layout(), tasks_for_copying(picked.size()),
-              [from = table.data(), to = picked.data()](Index i, Index j, Index count) {
-                if (i >= 0) return copy_run<T>(from + i, to + j, count);
-                for (Index n = 0; n < count; ++n) to.set(j + n, 0);
-              });
+  for_each_id<T>(table, ids, picked.layout(), tasks_for_copying(picked.size()),
+                 [from = table.data(), to = picked.data()](Index i, Index j, Index count) {
+                   if (i >= 0) return copy_run<T>(from + i, to + j, count);
+                   for (Index n = 0; n < count; ++n) to.set(j + n, 0);
+                 });
 }
 
 // Adding takes one thread, because ids repeat and the order of the additions must be fixed.
 template <Element T>
 void scatter(const Region<const T>& picked, const Ids& ids, const Region<T>& table, bool adds) {
-  for_each_id(table.layout(), ids, picked.layout(), adds ? 1 : tasks_for_copying(picked.size()),
-              [adds, from = picked.data(), to = table.data()](Index i, Index j, Index count) {
-                if (i < 0) return;
-                if (!adds) return copy_run<T>(from + j, to + i, count);
-                for (Index n = 0; n < count; ++n) to.set(i + n, to.get(i + n) + from.get(j + n));
-              });
+  for_each_id<T>(table, ids, picked.layout(), adds ? 1 : tasks_for_copying(picked.size()),
+                 [adds, from = picked.data(), to = table.data()](Index i, Index j, Index count) {
+                   if (i < 0) return;
+                   adds ? add_run<T>(from + j, to + i, count) : copy_run<T>(from + j, to + i, count);
+                 });
 }
 
 inline void find_bad_id(const Ids& ids, Index limit, BadId& bad) {

@@ -75,6 +75,7 @@ class Interpreter {
     const Register a = registers[operands[0]];
     const Register b = registers[operands[1]];
     const Register c = registers[operands[2]];
+    SLIMGRAD_UNROLL(2)
     for (Index i = 0; i < length; i += V::width) perform<Code>(a.at(i), b.at(i), c.at(i)).store(to + i);
   }
 
