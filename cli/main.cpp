@@ -28,6 +28,7 @@ bool finetune(const Arguments& given, const lm::Source& source) {
   std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `tee` that the output goes to.
   if (std::getenv("PMIX_RANK") == nullptr && std::getenv("PMI_RANK") == nullptr)
     return Finetuning<T, D>(given, source).run(lm::Alone());
+  setenv("SLIMGRAD_TIMEOUT", "1800", 0);
 #if defined(SLIMGRAD_CLI_RANKS) && defined(SLIMGRAD_CUDA)
   const std::conditional_t<std::same_as<D, sg::Cuda>, sg::NcclCommunicator, sg::MpiCommunicator> world;
   return Finetuning<T, D>(given, source).run(world);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdlib>
@@ -57,19 +58,24 @@ void limit_tensors(std::size_t budget) {
 /// Samples the memory in use, in MiB against seconds. The longer the run, the more time each point is the largest of.
 class MemoryTimeline {
  public:
-  explicit MemoryTimeline(std::size_t (*bytes)())
-      : thread_([this, bytes](const std::stop_token& stop) { sample(stop, bytes); }) {}
+  explicit MemoryTimeline(std::size_t (*bytes)()) : thread_([this, bytes] { sample(bytes); }) {}
+  MemoryTimeline(const MemoryTimeline&) = delete;
+  MemoryTimeline& operator=(const MemoryTimeline&) = delete;
+  ~MemoryTimeline() { stop(); }
 
   Points finish() {
-    thread_.request_stop();
-    thread_.join();
+    stop();
     return points_;
   }
 
  private:
-  void sample(const std::stop_token& stop, std::size_t (*bytes)()) {
+  void stop() {
+    if (!is_stopped_.exchange(true)) thread_.join();
+  }
+
+  void sample(std::size_t (*bytes)()) {
     const Clock::time_point start = Clock::now();
-    for (double interval = 0.02; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+    for (double interval = 0.02; !is_stopped_; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
       const double now = seconds_since(start);
       if (points_.empty() || now - points_.back().first >= interval) points_.emplace_back(now, 0);
       points_.back().second = std::max(points_.back().second, mebibytes(bytes()));
@@ -82,7 +88,8 @@ class MemoryTimeline {
   }
 
   Points points_;
-  std::jthread thread_;
+  std::atomic<bool> is_stopped_ = false;
+  std::thread thread_;
 };
 
 }  // namespace cli

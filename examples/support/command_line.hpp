@@ -1,11 +1,11 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <concepts>
 #include <cstdint>
 #include <exception>
 #include <iostream>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -42,8 +42,9 @@ class Options {
   [[nodiscard]] Number number(const std::string& name, Number least) const {
     const std::string& word = text(name);
     Number value{};
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
-    if (error != std::errc() || end != word.data() + word.size() || !(value >= least)) {
+    std::istringstream digits(word);
+    if (!(digits >> std::noskipws >> value) || !digits.eof() || (std::is_unsigned_v<Number> && word[0] == '-') ||
+        !(value >= least)) {
       throw std::invalid_argument(name + " is '" + word + "' but must be a " + (std::integral<Number> ? "whole " : "") +
                                   "number of at least " + std::to_string(static_cast<std::int64_t>(least)));
     }

@@ -9,7 +9,9 @@ namespace examples {
 class Interruption {
  public:
   Interruption() {
+#ifdef SIGPIPE
     std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `tee` that the output goes to.
+#endif
     handle([](int number) {
       received = 1;
       std::signal(number, SIG_DFL);

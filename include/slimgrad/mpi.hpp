@@ -35,7 +35,7 @@ class MpiCollectives final : public Collectives {
   }
 
   void finish(const BucketView& view) override {
-    mpi_.check(MPI_Wait(&requests_[view.number], MPI_STATUS_IGNORE), "finish a transfer");
+    mpi_.wait(requests_[view.number], "finish a transfer");
     if (!transfers_[view.number].reduces) return;
     const Shape shape(view.bytes[group.rank] / size_of(view.type));
     with_computed(view.type, [&]<Real T>(T) {
@@ -53,7 +53,7 @@ class MpiCollectives final : public Collectives {
     constexpr std::size_t most = 1 << 30;  // MPI counts in int.
     for (std::size_t done = 0; done < bytes; done += most) {
       const int count = static_cast<int>(std::min(most, bytes - done));
-      mpi_.check(MPI_Bcast(static_cast<char*>(data) + done, count, MPI_BYTE, root, mpi_.comm), "send weights");
+      mpi_.broadcast(static_cast<char*>(data) + done, count, root, "send weights");
     }
   }
 

@@ -37,7 +37,7 @@ class NcclCollectives final : public Collectives, cuda::LostWork {
       if (group.rank == 0) check(ncclGetUniqueId(&id), "start");
       group.all_gather({.kind = ProcessGroup::MessageKind::Connect});
     });
-    members.check(MPI_Bcast(&id, sizeof(id), MPI_BYTE, 0, members.comm), "introduce the ranks to NCCL");
+    members.broadcast(&id, sizeof(id), 0, "introduce the ranks to NCCL");
     const cuda::ContextLock gpu;
     check(ncclCommInitRank(&comm_, group.size, id, group.rank), "connect the GPUs, of which each rank needs its own");
     std::thread([this] { watch(); }).detach();  // This object lasts to the end.

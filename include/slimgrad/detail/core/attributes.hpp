@@ -1,6 +1,7 @@
 #pragma once
 
-// Compiler attributes and pragmas, spelled for g++, clang and nvcc.
+// Every extension to C++ that the library uses outside platform/ and the GPU's kernels, spelled for g++, clang and
+// nvcc. Attributes in the standard's syntax, such as [[gnu::cold]], are only hints, and are written where they apply.
 
 #if defined(__CUDACC__) && !defined(SLIMGRAD_CUDA)
 #define SLIMGRAD_CUDA
@@ -32,11 +33,33 @@
 #define SLIMGRAD_OPAQUE [[gnu::noipa]]
 #endif
 
+#ifdef _WIN32  // Each binary there has its own copy of everything.
+#define SLIMGRAD_VISIBLE
+#define SLIMGRAD_HIDDEN
+#else
 /// Lets one binary catch what another throws, even if they hide their symbols.
 #define SLIMGRAD_VISIBLE __attribute__((visibility("default")))
 
 /// Gives each binary its own copy, which the loader would otherwise merge with another binary's of the same name.
 #define SLIMGRAD_HIDDEN __attribute__((visibility("hidden")))
+#endif
+
+#define SLIMGRAD_COLD_LAMBDA __attribute__((cold, noinline))
+
+/// Makes an alias of an integer type a vector of that many bytes, with the usual operators.
+#define SLIMGRAD_VECTOR(bytes) __attribute__((vector_size(bytes)))
+
+/// Takes an address, then 1 if it will be written, then the cache: 3 for the first level, or 2 for the second.
+#define SLIMGRAD_PREFETCH(...) __builtin_prefetch(__VA_ARGS__)
+
+/// Sets `*result` to the sum, difference or product (`add`, `sub` or `mul`), and is true if that does not fit.
+#define SLIMGRAD_OVERFLOWS(operation, a, b, result) __builtin_##operation##_overflow(a, b, result)
+
+/// Has what `pointer` leads to stored before this line, and loaded again after it.
+#define SLIMGRAD_KEEP_IN_MEMORY(pointer) asm volatile("" : : "r"(pointer) : "memory")
+
+/// Arm's BFDOT on three packets. As assembly, it is there for a choice at run time whatever the compiler's flags.
+#define SLIMGRAD_BFDOT(sum, a, b) asm(".arch_extension bf16\n\tbfdot %0.4s, %1.8h, %2.8h" : "+w"(sum) : "w"(a), "w"(b))
 
 #define SLIMGRAD_PRAGMA(text) _Pragma(#text)
 

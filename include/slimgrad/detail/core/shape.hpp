@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "slimgrad/detail/core/attributes.hpp"
 #include "slimgrad/detail/core/config.hpp"
 #include "slimgrad/detail/core/errors.hpp"
 
@@ -88,7 +89,7 @@ namespace detail {
   for (const Index length : shape) {
     if (length < 0) fail<ShapeError>(op, ": shape ", shape, " has a negative length; each must be at least 0");
     // Empty axes count as 1, so that the strides of an empty tensor cannot overflow either.
-    if (__builtin_mul_overflow(count, std::max<Index>(length, 1), &count) || count > max_elements) {
+    if (SLIMGRAD_OVERFLOWS(mul, count, std::max<Index>(length, 1), &count) || count > max_elements) {
       fail<ShapeError>(op, ": shape ", shape, " is too large; a tensor has at most ", max_elements, " elements");
     }
   }

@@ -9,6 +9,7 @@
 #define MPICH_SKIP_MPICXX 1
 #endif
 
+#include <charconv>
 #include <chrono>
 #include <cstddef>
 #include <cstdio>
@@ -58,14 +59,33 @@ class MpiGroup final : public ProcessGroup {
     MPI_Request request = MPI_REQUEST_NULL;
     check(MPI_Iallgather(own, count, MPI_BYTE, all, count, MPI_BYTE, comm, &request),
           "exchange messages with the other ranks");
-    check(MPI_Wait(&request, MPI_STATUS_IGNORE), "exchange messages with the other ranks");
+    wait(request, "exchange messages with the other ranks");
   }
 
   void gather(const void* own, std::span<const int> bytes, void* all) override {
     std::vector<int> offsets(size);
     std::exclusive_scan(bytes.begin(), bytes.end(), offsets.begin(), 0);
-    check(MPI_Gatherv(own, bytes[rank], MPI_BYTE, all, bytes.data(), offsets.data(), MPI_BYTE, 0, comm),
+    MPI_Request request = MPI_REQUEST_NULL;
+    check(MPI_Igatherv(own, bytes[rank], MPI_BYTE, all, bytes.data(), offsets.data(), MPI_BYTE, 0, comm, &request),
           "collect optimizer state");
+    wait(request, "collect optimizer state");
+  }
+
+  void broadcast(void* data, int bytes, int root, std::string_view doing) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    check(MPI_Ibcast(data, bytes, MPI_BYTE, root, comm, &request), doing);
+    wait(request, doing);
+  }
+
+  /// MPI's own waits have no limit, and a link that has gone silent is no error to it.
+  void wait(MPI_Request& request, std::string_view doing) {
+    const auto start = std::chrono::steady_clock::now();
+    for (int done = 0; check(MPI_Test(&request, &done, MPI_STATUS_IGNORE), doing), done == 0;) {
+      if (timeout_ == 0 || std::chrono::steady_clock::now() - start < std::chrono::seconds(timeout_)) continue;
+      abandon("a rank did not answer in time");
+      fail<DeviceError>("MPI could not ", doing, " within SLIMGRAD_TIMEOUT, which is ", timeout_,
+                        " s. A rank or the link to it may be down; start the job again from its last checkpoint");
+    }
   }
 
   /// After an error MPI's state is undefined, so the group is abandoned.
@@ -78,6 +98,18 @@ class MpiGroup final : public ProcessGroup {
   explicit MpiGroup(MPI_Comm ranks) : ProcessGroup(ask(MPI_Comm_rank, ranks), ask(MPI_Comm_size, ranks)) {
     check_mpi(MPI_Comm_dup(ranks, &comm), "copy the communicator");
     check_mpi(MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN), "set up the communicator");
+  }
+
+  /// In seconds, or 0 for none.
+  static int read_timeout() {
+    const char* const given = std::getenv("SLIMGRAD_TIMEOUT");
+    const std::string_view text = given != nullptr && *given != '\0' ? given : "0";
+    int seconds = -1;
+    if (std::from_chars(text.data(), text.data() + text.size(), seconds).ptr != text.data() + text.size() ||
+        seconds < 0)
+      fail<ValueError>("the environment variable SLIMGRAD_TIMEOUT is '", text,
+                       "' but must be a whole number of seconds");
+    return seconds;
   }
 
   static int ask(int (*question)(MPI_Comm, int*), MPI_Comm ranks) {
@@ -151,6 +183,8 @@ class MpiGroup final : public ProcessGroup {
     }
     return MPI_SUCCESS;
   }
+
+  int timeout_ = read_timeout();
 };
 
 /// The one T of a process group, which is known by `Name`.

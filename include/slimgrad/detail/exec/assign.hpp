@@ -25,8 +25,8 @@ template <Real T, Device D>
   const Index row = target.coding.transposed ? target.shape()[1] : 256;
   const Index piece = std::min(elements, std::max(row, StagedCopy::most_elements / row * row));
   const StagedCopy staging(allocator<Cpu>(), "copy_weights", elements);
-  const Buffer near(allocator<D>(), bytes_of(target.type, piece),
-                    {Category::Temporary, "copy_weights", Shape(piece), target.sequence});
+  const Buffer local(allocator<D>(), bytes_of(target.type, piece),
+                     {Category::Temporary, "copy_weights", Shape(piece), target.sequence});
   CopySource values = source_of(source);
   if (row != 256 && values.encoding->block() > 1) values = transposed(transposed(values));  // Then it has no blocks.
   if (target.is_vacant())
@@ -35,10 +35,10 @@ template <Real T, Device D>
   edit_in_pieces<D>(target, piece, "copy_weights", [&](char* data, Index first, Index count) {
     for (Index done = 0; done < count; done += staging.capacity()) {
       const Index some = std::min(staging.capacity(), count - done);
-      Backend<D>::upload(staging.read(values, first + done, some, target.type), near.byte(bytes_of(target.type, done)),
+      Backend<D>::upload(staging.read(values, first + done, some, target.type), local.byte(bytes_of(target.type, done)),
                          bytes_of(target.type, some));
     }
-    const Region<T> from({near.data(), target.type}, Shape(count));
+    const Region<T> from({local.data(), target.type}, Shape(count));
     const Region<T> to({data, target.type}, Shape(count));
     if (fraction == 1) return copy<T, D>(to.shape(), from, to);
     map<T, D>(Blend{fraction}, to.shape(), {from, to}, {{to, Write::Assign, target.rounding().from(first)}});
@@ -59,11 +59,11 @@ void blend_into(ParameterImpl& source, ParameterImpl& target, double fraction) {
     }
     if (!source.is_plain() || !target.is_plain()) return blend_in_pieces<T, D>(source, target, fraction);
   }
-  const Buffer near = source.device == target.device
-                          ? source.value
-                          : copy_across(source.device, source.value.data(), source.bytes(), target.device,
-                                        target.purpose(Category::Temporary, "copy_weights"));
-  const Region<const T> from = source.region<T>(near.data(), source.layout);
+  const Buffer local = source.device == target.device
+                           ? source.value
+                           : copy_across(source.device, source.value.data(), source.bytes(), target.device,
+                                         target.purpose(Category::Temporary, "copy_weights"));
+  const Region<const T> from = source.region<T>(local.data(), source.layout);
   if (target.is_vacant())
     target.set(Buffer(target.device.allocator(), target.bytes(), target.purpose(Category::Parameter, "copy_weights")));
   const Region<T> to = target.edit<T>();

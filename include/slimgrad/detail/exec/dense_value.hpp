@@ -47,8 +47,7 @@ template <Device D>
   const std::lock_guard lock(process_mutex<"lock of the default working file">());
   auto& latest = process_wide<"default working file", std::pair<int, std::weak_ptr<WorkingFile>>>();
   std::shared_ptr<WorkingFile> file = latest.first == this_process() ? latest.second.lock() : nullptr;
-  const char* const folder = std::getenv("TMPDIR");
-  if (!file) file = std::make_shared<WorkingFile>(folder != nullptr && *folder != '\0' ? folder : "/var/tmp");
+  if (!file) file = std::make_shared<WorkingFile>(large_temporary_folder());
   latest = {this_process(), file};
   return file;
 }

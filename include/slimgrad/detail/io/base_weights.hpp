@@ -19,7 +19,7 @@ namespace slimgrad::detail {
 
 struct WeightOrigin {
   io::Path path;
-  File::Identity identity;
+  FileIdentity identity;
   std::string tensor;
   bool transposed;
   std::optional<std::uint64_t> digest = std::nullopt;  // Found when a checkpoint first needs it.

@@ -81,7 +81,7 @@ struct Header {
 inline std::optional<std::uint64_t> expected_bytes(const Entry& entry) {
   std::uint64_t elements = 1;
   for (const std::uint64_t length : entry.lengths) {
-    if (__builtin_mul_overflow(elements, std::max<std::uint64_t>(length, 1), &elements) || elements > max_elements) {
+    if (SLIMGRAD_OVERFLOWS(mul, elements, std::max<std::uint64_t>(length, 1), &elements) || elements > max_elements) {
       entry.file->refuse("is damaged: the shape of '", entry.name, "' overflows; a tensor has at most ", max_elements,
                          " elements");
     }

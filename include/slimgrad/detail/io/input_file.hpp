@@ -21,14 +21,14 @@ struct OpenFiles {
   static constexpr std::size_t most = 32;
 
   std::mutex mutex;
-  std::vector<std::pair<File::Identity, std::shared_ptr<const File>>> files;  // The one opened last is last.
+  std::vector<std::pair<FileIdentity, std::shared_ptr<const File>>> files;  // The one opened last is last.
 };
 
 /// A user's file, whose errors name it. While it stays open, it does not matter if its name goes to another file.
 class InputFile final : public BackingFile {
  public:
   explicit InputFile(const Path& path, std::shared_ptr<OpenFiles> open = std::make_shared<OpenFiles>())
-      : name_(path), open_(std::move(open)) {
+      : name_(path.string()), open_(std::move(open)) {
     std::error_code ignored;
     path_ = std::filesystem::absolute(path, ignored);
     const std::lock_guard lock(open_->mutex);
@@ -37,7 +37,7 @@ class InputFile final : public BackingFile {
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const Path& absolute_path() const { return path_; }
-  [[nodiscard]] const File::Identity& identity() const { return identity_; }
+  [[nodiscard]] const FileIdentity& identity() const { return identity_; }
   [[nodiscard]] std::uint64_t size() const { return identity_.size; }
 
   void read(std::uint64_t offset, const Runs& runs, char* to, Index to_pitch) const override {
@@ -61,7 +61,7 @@ class InputFile final : public BackingFile {
   }
 
   void check() const override {
-    const std::optional<File::Identity> now = opened()->identity();
+    const std::optional<FileIdentity> now = opened()->identity();
     if (now == identity_) return;
     refuse(now && now->size < size() ? "became shorter" : "changed",
            " while it was being read; weights that stay in a file need it as it was, so load them again");
@@ -88,11 +88,11 @@ class InputFile final : public BackingFile {
     return open_->files.back().second;
   }
 
-  [[nodiscard]] File::Identity reopen() const {
+  [[nodiscard]] FileIdentity reopen() const {
     if (open_->files.size() == OpenFiles::most) open_->files.erase(open_->files.begin());
-    File file = File::for_reading(path_);
+    File file = File::for_reading(path_.string());
     if (!file) refuse("cannot be opened: ", last_error().message());
-    const std::optional<File::Identity> identity = file.identity();
+    const std::optional<FileIdentity> identity = file.identity();
     if (!identity) refuse("is not a regular file");
     return open_->files.emplace_back(*identity, std::make_shared<const File>(std::move(file))).first;
   }
@@ -100,7 +100,7 @@ class InputFile final : public BackingFile {
   std::string name_;
   Path path_;
   std::shared_ptr<OpenFiles> open_;
-  File::Identity identity_;
+  FileIdentity identity_;
 };
 
 }  // namespace slimgrad::detail::io

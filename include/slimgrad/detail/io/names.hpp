@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <fnmatch.h>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -11,6 +10,7 @@
 #include "slimgrad/detail/core/errors.hpp"
 #include "slimgrad/detail/graph/fields.hpp"
 #include "slimgrad/detail/io/entry_points.hpp"
+#include "slimgrad/detail/platform/file.hpp"
 
 namespace slimgrad::detail::io {
 
@@ -20,7 +20,8 @@ inline constexpr std::string_view reserved = "slimgrad/";
 /// Whether any pattern matches. A pattern is the whole name or its last dotted parts, and `*` stands for anything.
 inline bool matches(const Patterns& patterns, const std::string& name) {
   return std::any_of(patterns.begin(), patterns.end(), [&](const std::string& pattern) {
-    return fnmatch(pattern.c_str(), name.c_str(), 0) == 0 || fnmatch(("*." + pattern).c_str(), name.c_str(), 0) == 0;
+    return matches_wildcards(pattern.c_str(), name.c_str()) ||
+           matches_wildcards(("*." + pattern).c_str(), name.c_str());
   });
 }
 

@@ -16,6 +16,7 @@
 
 #include "slimgrad/detail/core/config.hpp"
 #include "slimgrad/detail/core/function_ref.hpp"
+#include "slimgrad/detail/platform/windows.hpp"
 
 #ifdef __linux__
 #include <malloc.h>
@@ -136,6 +137,15 @@ class MemoryAccounts {
   if (const std::size_t room = look(); room >= wanted) return room;
   trim_heap();
   return look();
+}
+
+#elif defined(_WIN32)
+
+/// What the process can still commit, in memory and the page file.
+inline std::size_t available_bytes(std::size_t /*wanted*/) {
+  MEMORYSTATUSEX status{};
+  status.dwLength = sizeof(status);
+  return GlobalMemoryStatusEx(&status) != 0 ? status.ullAvailPageFile : no_limit;
 }
 
 #else

@@ -4,18 +4,21 @@
 #include <charconv>
 #include <cstdint>
 #include <cstdio>
-#include <fcntl.h>
-#include <spawn.h>
 #include <sstream>
 #include <string>
-#include <sys/wait.h>
-#include <unistd.h>
 #include <unwind.h>
 #include <vector>
 
 #include "slimgrad/detail/core/errors.hpp"
 #include "slimgrad/detail/platform/binaries.hpp"
 #include "slimgrad/detail/platform/file.hpp"
+
+#ifdef __ELF__
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#endif
 
 namespace slimgrad::detail {
 
@@ -32,6 +35,7 @@ namespace slimgrad::detail {
   return calls;
 }
 
+#ifdef __ELF__
 /// What a program on the PATH prints, or nothing if it cannot run. No shell sees the arguments.
 [[gnu::cold]] inline std::string output_of(std::vector<std::string> command) {
   std::vector<char*> arguments;
@@ -51,9 +55,10 @@ namespace slimgrad::detail {
   posix_spawn_file_actions_destroy(&actions);
   while (started && waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
   }
-  std::string text(output.identity().value_or(File::Identity()).size, '\0');
+  std::string text(output.identity().value_or(FileIdentity()).size, '\0');
   return output.read(0, text.size(), text.data()) ? std::string() : text;
 }
+#endif
 
 /// `file:line` for each of the calls, with those that were inlined, as binutils' addr2line finds them in the debugging
 /// information. It ends at `main`.

@@ -49,19 +49,31 @@
     "slimgrad: without AVX2 the kernels are several times slower. Link slimgrad::compiled, or compile with -O2 -march=native. Define SLIMGRAD_ALLOW_BASELINE to hide this note.")
 #endif
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
+
 namespace slimgrad::detail {
 
-// Both enums go from the slowest to the fastest. On x86-64 the baseline is SSE2.
-enum class Isa : std::uint8_t { Scalar, Baseline, Avx, Avx2, Avx512, Avx512Bf16, Unknown };
+// Both enums go from the slowest to the fastest. The baseline is SSE2 on x86-64, and NEON on Arm.
+enum class Isa : std::uint8_t { Scalar, Baseline, NeonBf16, Avx, Avx2, Avx512, Avx512Bf16, Unknown };
 enum class Optimization : std::uint8_t { Debug, Small, Fast };
 
 /// The limit that the environment variable SLIMGRAD_ISA sets, or Unknown if it names no instruction set.
 inline Isa isa_limit() {
   const char* const name = std::getenv("SLIMGRAD_ISA");
-  if (name == nullptr || *name == '\0' || std::strcmp(name, "avx512_bf16") == 0) return Isa::Avx512Bf16;
+  if (name == nullptr || *name == '\0') return Isa::Avx512Bf16;
+#ifdef __aarch64__
+  if (std::strcmp(name, "neon_bf16") == 0) return Isa::NeonBf16;
+  return std::strcmp(name, "neon") == 0 ? Isa::Baseline : Isa::Unknown;
+#else
+  if (std::strcmp(name, "avx512_bf16") == 0) return Isa::Avx512Bf16;
   if (std::strcmp(name, "avx512") == 0) return Isa::Avx512;
   if (std::strcmp(name, "avx2") == 0) return Isa::Avx2;
   return std::strcmp(name, "sse2") == 0 ? Isa::Baseline : Isa::Unknown;
+#endif
 }
 
 /// Throws if SLIMGRAD_ISA is invalid. Builds are offered before `main`, where nothing may throw, so the check waits for
@@ -69,7 +81,7 @@ inline Isa isa_limit() {
 [[gnu::cold]] inline void check_isa_limit() {
   if (isa_limit() != Isa::Unknown) return;
   fail<ValueError>("the environment variable SLIMGRAD_ISA is '", std::getenv("SLIMGRAD_ISA"),
-                   "' but must be sse2, avx2, avx512 or avx512_bf16");
+                   "' but must be sse2, avx2, avx512 or avx512_bf16 on x86-64, and neon or neon_bf16 on Arm");
 }
 
 /// The best instruction set that this processor and its operating system can run.
@@ -83,6 +95,14 @@ inline Isa processor_isa() {
     return Isa::Avx2;
   }
   return __builtin_cpu_supports("avx512bf16") ? Isa::Avx512Bf16 : Isa::Avx512;
+#elif defined(__aarch64__) && defined(__linux__)
+  constexpr unsigned long bfloat16_bit = 1UL << 14;  // HWCAP2_BF16, which older headers lack.
+  return (getauxval(AT_HWCAP2) & bfloat16_bit) != 0 ? Isa::NeonBf16 : Isa::Baseline;
+#elif defined(__aarch64__) && defined(__APPLE__)
+  int has_it = 0;
+  std::size_t size = sizeof(has_it);
+  sysctlbyname("hw.optional.arm.FEAT_BF16", &has_it, &size, nullptr, 0);
+  return has_it != 0 ? Isa::NeonBf16 : Isa::Baseline;
 #else
   return Isa::Baseline;
 #endif

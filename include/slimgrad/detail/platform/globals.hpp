@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <mutex>
-#include <pthread.h>
 #include <string>
 
 #include "slimgrad/detail/platform/binaries.hpp"
+#include "slimgrad/detail/platform/identity.hpp"
 
 namespace slimgrad::detail {
 
@@ -20,7 +20,7 @@ struct Global {
 /// Holds every Global's mutex across `fork`, so that the child inherits none from a thread that it does not have.
 class ForkLock {
  public:
-  static void install() { pthread_atfork(lock_all, unlock_all, unlock_all); }
+  static void install() { around_forks(lock_all, unlock_all, unlock_all); }
 
  private:
   /// The mutexes have no fixed order, so it never waits for one while it holds another.

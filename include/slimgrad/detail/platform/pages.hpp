@@ -7,10 +7,16 @@
 #include <cstdlib>
 #include <limits>
 
-#ifdef __linux__
+#include "slimgrad/detail/platform/windows.hpp"
+
+#ifndef _WIN32
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
+#endif
+#ifdef __linux__
+#include <sys/sysinfo.h>
+#elif defined(__APPLE__)
+#include <mach/mach.h>
 #endif
 
 namespace slimgrad::detail::cpu {
@@ -28,10 +34,7 @@ inline constexpr std::size_t mapped_from = std::size_t{64} << 10;
 
 inline constexpr std::size_t huge_page = std::size_t{2} << 20;
 
-/// Returns null when the system refuses.
-inline void* allocate_pages(std::size_t bytes) {
-  if (bytes < mapped_from) return std::malloc(bytes > 0 ? bytes : 1);
-
+inline void* map_pages(std::size_t bytes) {
   static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const std::size_t length = (bytes + page - 1) / page * page;
   const std::size_t slack = length >= huge_page ? huge_page : 0;
@@ -47,23 +50,13 @@ inline void* allocate_pages(std::size_t bytes) {
   return start;
 }
 
-inline void release_pages(void* data, std::size_t bytes) noexcept {
-  if (bytes < mapped_from) {
-    std::free(data);
-  } else {
-    munmap(data, bytes);
-  }
-}
+inline void unmap_pages(void* data, std::size_t bytes) noexcept { munmap(data, bytes); }
+inline void drop_pages(void* data, std::size_t bytes) noexcept { madvise(data, bytes, MADV_DONTNEED); }
 
 inline std::size_t shorten_pages(void* data, std::size_t bytes, std::size_t most) noexcept {
   const std::size_t left = most / huge_page * huge_page;
   if (left > 0 && left < bytes) munmap(static_cast<char*>(data) + left, bytes - left);
   return left;
-}
-
-/// Returns the first `front` bytes to the system. They must be the whole block, or a whole number of pages.
-inline void discard_pages(void* data, std::size_t bytes, std::size_t front) noexcept {
-  if (bytes >= mapped_from) madvise(data, front, MADV_DONTNEED);
 }
 
 /// Remaps huge pages from the end of an idle block to `to`, which costs far less than zeroing new ones. They move one
@@ -103,16 +96,65 @@ inline std::size_t installed_bytes() {
 
 #else
 
-inline void* allocate_pages(std::size_t bytes) { return std::malloc(bytes > 0 ? bytes : 1); }
-inline void release_pages(void* data, std::size_t /*bytes*/) noexcept { std::free(data); }
-inline void discard_pages(void* /*data*/, std::size_t /*bytes*/, std::size_t /*front*/) noexcept {}
+#ifdef _WIN32
+
+inline void* map_pages(std::size_t bytes) {
+  return VirtualAlloc(nullptr, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+}
+inline void unmap_pages(void* data, std::size_t /*bytes*/) noexcept { VirtualFree(data, 0, MEM_RELEASE); }
+
+inline void drop_pages(void* data, std::size_t bytes) noexcept {
+  if (bytes > 0) VirtualFree(data, bytes, MEM_DECOMMIT);  // A length of 0 would mean the whole block.
+}
+
+inline std::size_t resident_bytes() noexcept {
+  PROCESS_MEMORY_COUNTERS counters{};
+  return GetProcessMemoryInfo(GetCurrentProcess(), &counters, sizeof(counters)) != 0 ? counters.WorkingSetSize : 0;
+}
+
+#else
+
+inline void* map_pages(std::size_t bytes) {
+  void* const mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  return mapping == MAP_FAILED ? nullptr : mapping;
+}
+
+inline void unmap_pages(void* data, std::size_t bytes) noexcept { munmap(data, bytes); }
+inline void drop_pages(void* data, std::size_t bytes) noexcept { madvise(data, bytes, MADV_FREE); }
+
+inline std::size_t resident_bytes() noexcept {
+#ifdef __APPLE__
+  mach_task_basic_info info{};
+  mach_msg_type_number_t count = MACH_TASK_BASIC_INFO_COUNT;
+  if (task_info(mach_task_self(), MACH_TASK_BASIC_INFO, reinterpret_cast<task_info_t>(&info), &count) == KERN_SUCCESS)
+    return info.resident_size;
+#endif
+  return 0;
+}
+
+#endif
+
+// Only Linux can move pages between blocks. The others' swap grows, so they have no fixed size.
 inline Salvage salvage_pages(void* /*data*/, std::size_t bytes, void* /*to*/, std::size_t /*wanted*/) noexcept {
   return {0, bytes};
 }
 inline std::size_t shorten_pages(void* /*data*/, std::size_t /*bytes*/, std::size_t /*most*/) noexcept { return 0; }
-inline std::size_t resident_bytes() noexcept { return 0; }
 inline std::size_t installed_bytes() { return std::numeric_limits<std::size_t>::max(); }
 
 #endif
+
+/// Returns null when the system refuses.
+inline void* allocate_pages(std::size_t bytes) {
+  return bytes < mapped_from ? std::malloc(bytes > 0 ? bytes : 1) : map_pages(bytes);
+}
+
+inline void release_pages(void* data, std::size_t bytes) noexcept {
+  bytes < mapped_from ? std::free(data) : unmap_pages(data, bytes);
+}
+
+/// Returns the first `front` bytes to the system. They must be the whole block, or a whole number of pages.
+inline void discard_pages(void* data, std::size_t bytes, std::size_t front) noexcept {
+  if (bytes >= mapped_from) drop_pages(data, front);
+}
 
 }  // namespace slimgrad::detail::cpu

@@ -43,7 +43,7 @@ template <GlobalName Name, class T, std::invocable Make>
 SLIMGRAD_HIDDEN T& process_wide(const Make& make) {
   // Not a guarded static: a thread that holds the loader's lock could wait for one that wants it.
   static std::atomic<void*> cached{nullptr};
-  const auto first_use = [&]() __attribute__((cold, noinline)) {
+  const auto first_use = [&]() SLIMGRAD_COLD_LAMBDA {
     return cached = find_or_make(Name.text, &cached, [&] { return static_cast<void*>(make()); });
   };
   void* const object = cached.load(std::memory_order_acquire);

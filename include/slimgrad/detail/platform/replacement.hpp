@@ -2,12 +2,12 @@
 
 #include <atomic>
 #include <concepts>
-#include <cstdio>
 #include <filesystem>
 #include <string>
 
 #include "slimgrad/detail/core/errors.hpp"
 #include "slimgrad/detail/platform/file.hpp"
+#include "slimgrad/detail/platform/identity.hpp"
 
 namespace slimgrad::detail {
 
@@ -19,41 +19,36 @@ class Replacement {
       : path_(std::move(path)),
         target_(follow_links()),
         folder_(target_.has_parent_path() ? target_.parent_path() : ".") {
-    struct stat old{};
-    const bool exists = stat(path_.c_str(), &old) == 0;
-    if (!target_.has_filename() || (exists && !S_ISREG(old.st_mode))) {
+    std::error_code ignored;
+    const std::filesystem::file_status old = status(path_, ignored);
+    if (!target_.has_filename() || (exists(old) && !is_regular_file(old))) {
       fail<FileError>("cannot write '", path_.string(), "': it is a folder or a device, but must name a file");
     }
-    if (access("/proc/self/fd", X_OK) == 0) file_ = File::unnamed(folder_, O_WRONLY, 0666);
+    file_ = File(os::open_unnamed(folder_.string()));
     if (!file_) {
-      take_name([&](const char* name) {
-        file_ = File(name, O_CREAT | O_EXCL | O_WRONLY);
+      take_name([&](const std::string& name) {
+        file_ = File(os::open_file(name, Opening::Create));
         return static_cast<bool>(file_);
       });
     }
-    if (exists) fchmod(file_.descriptor(), old.st_mode & 0777);
+    os::copy_permissions(path_.string(), file_.descriptor());
   }
 
   Replacement(const Replacement&) = delete;
   Replacement& operator=(const Replacement&) = delete;
   ~Replacement() {
-    if (!temporary_.empty()) unlink(temporary_.c_str());
+    std::error_code ignored;
+    if (!temporary_.empty()) remove(temporary_, ignored);
   }
 
   void append(std::size_t bytes, const char* from) { check(file_.append(bytes, from)); }
 
   void commit() {
     check(file_.flush());
-    if (temporary_.empty()) {
-      const std::string self = "/proc/self/fd/" + std::to_string(file_.descriptor());
-      take_name(
-          [&](const char* name) { return linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0; });
-    }
-    require(std::rename(temporary_.c_str(), target_.c_str()) == 0);
+    if (temporary_.empty()) take_name([&](const std::string& name) { return os::give_name(file_.descriptor(), name); });
+    check(file_.close());
+    require(os::replace(temporary_.string(), target_.string(), folder_.string()));
     temporary_.clear();
-    // Syncing the folder makes the new name survive a power loss. Some file systems cannot do it, and the file is
-    // complete either way.
-    if (const File folder(folder_, O_RDONLY | O_DIRECTORY); folder) (void)folder.flush();
   }
 
  private:
@@ -69,13 +64,14 @@ class Replacement {
     return target;
   }
 
-  template <std::predicate<const char*> Create>
+  template <std::predicate<const std::string&> Create>
   void take_name(Create create) {
     static std::atomic<unsigned> count{0};
     while (temporary_.empty()) {
-      std::filesystem::path name = folder_ / (".slimgrad-" + std::to_string(getpid()) + "-" + std::to_string(++count));
-      const bool created = create(name.c_str());
-      require(created || errno == EEXIST);
+      std::filesystem::path name =
+          folder_ / (".slimgrad-" + std::to_string(this_process()) + "-" + std::to_string(++count));
+      const bool created = create(name.string());
+      require(created || last_error() == std::errc::file_exists);
       if (created) temporary_ = std::move(name);
     }
   }

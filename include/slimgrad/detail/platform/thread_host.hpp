@@ -24,7 +24,7 @@ class ThreadHost {
   /// Call this once. It has each child note that the thread that forked may have lost its team.
   static void watch_forks() {
     own();  // Now, since a first use asks the loader, whose lock the child may find taken.
-    pthread_atfork(nullptr, nullptr, [] {
+    around_forks(nullptr, nullptr, [] {
 #if __has_include(<sys/single_threaded.h>)
       if (__libc_single_threaded != 0) return;
 #endif

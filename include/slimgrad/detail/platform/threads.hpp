@@ -4,6 +4,8 @@
 #include <omp.h>
 
 #include "slimgrad/detail/platform/thread_host.hpp"
+#else
+#include "slimgrad/detail/platform/team.hpp"
 #endif
 
 #include <algorithm>
@@ -25,27 +27,51 @@ inline std::atomic<int>& chosen_threads() { return process_wide<"thread count", 
 
 using Task = FunctionRef<void(int task)>;
 
-/// OpenMP's threads, which any one file that is compiled with OpenMP provides to all files.
+/// Each file offers its threads to all the others: OpenMP's if it is compiled with that, and otherwise a Team.
 struct ThreadPool {
   int (*available)();
   void (*run)(int threads, int tasks, Task body);
+  bool is_openmp;
 };
 
-/// Null unless some file has OpenMP.
 inline std::atomic<const ThreadPool*>& thread_pool() {
   return process_wide<"thread pool", std::atomic<const ThreadPool*>>();
 }
 
-#if defined(_OPENMP) && (!defined(SLIMGRAD_COMPILED) || defined(SLIMGRAD_DEFINES_THREADS))
-inline int openmp_threads() {
+#if !defined(SLIMGRAD_COMPILED) || defined(SLIMGRAD_DEFINES_THREADS)
+// The two kinds of file define the same names.
+#ifdef _OPENMP
+inline namespace with_openmp {
+
+using Threads = ThreadHost;
+inline constexpr bool has_openmp = true;
+
+inline int thread_count() {
   if (omp_in_parallel() != 0) return 1;
   const int chosen = chosen_threads().load(std::memory_order_relaxed);
   return chosen > 0 ? chosen : omp_get_max_threads();
 }
 
+template <std::invocable<int> Work>
+bool run_on_threads(int threads, const Work& work) {
+  return ThreadHost::own().run(threads, [&] {
+#pragma omp parallel for num_threads(threads) schedule(static)
+    for (int thread = 0; thread < threads; ++thread) work(thread);
+  });
+}
+#else
+inline namespace without_openmp {
+
+using Threads = Team;
+inline constexpr bool has_openmp = false;
+
+inline int thread_count() { return Team::own().size(chosen_threads().load(std::memory_order_relaxed)); }
+inline bool run_on_threads(int threads, Team::Work work) { return Team::own().run(threads, work); }
+#endif
+
 /// Work stealing: a thread starts with the same range of tasks every time, since their data may still be in its cache,
 /// and then takes tasks from the others.
-inline void run_with_openmp(int threads, int tasks, Task body) {
+inline void share_tasks(int threads, int tasks, Task body) {
   std::exception_ptr error;
   std::atomic<bool> failed = false;
   List<int> taken(tasks > threads ? threads : 0);
@@ -62,25 +88,25 @@ inline void run_with_openmp(int threads, int tasks, Task body) {
       if (!failed.exchange(true)) error = std::current_exception();
     }
   };
-  const auto region = [&] {
-#pragma omp parallel for num_threads(threads) schedule(static)
-    for (int thread = 0; thread < threads; ++thread) work(thread);
-  };
-  if (!ThreadHost::own().run(threads, region)) {
+  if (!run_on_threads(threads, work)) {
     for (int thread = 0; thread < threads; ++thread) work(thread);
   }
   if (error) std::rethrow_exception(error);
 }
 
-inline constexpr ThreadPool openmp_pool{openmp_threads, run_with_openmp};
+inline constexpr ThreadPool own_pool{thread_count, share_tasks, has_openmp};
 
+/// OpenMP's threads win, so that a program which has them gets no second set.
 [[gnu::cold]] inline bool provide_threads() {
-  if (thread_pool() != nullptr) return false;
-  ThreadHost::watch_forks();
-  thread_pool() = &openmp_pool;
+  if (const ThreadPool* const earlier = thread_pool(); earlier != nullptr && (earlier->is_openmp || !has_openmp))
+    return false;
+  Threads::watch_forks();
+  thread_pool() = &own_pool;
   return true;
 }
 inline const bool provides_threads = provide_threads();
+
+}  // namespace with_openmp or without_openmp
 #endif
 
 [[gnu::noinline]] inline int available_threads() {
@@ -110,7 +136,7 @@ SLIMGRAD_OPAQUE inline void run_tasks(int tasks, Task body) {
 
 }  // namespace detail::cpu
 
-/// The most threads that one CPU kernel uses. The default is OpenMP's; without OpenMP it is always 1.
+/// The most threads that one CPU kernel uses. The default is OMP_NUM_THREADS, or else one for each processor.
 inline void set_threads(int count) {
   if (count < 1) detail::fail<ValueError>("set_threads: the count is ", count, " but must be at least 1");
   detail::cpu::chosen_threads() = count;

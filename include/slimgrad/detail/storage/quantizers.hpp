@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "slimgrad/detail/core/attributes.hpp"
 #include "slimgrad/detail/core/formats.hpp"
 
 namespace slimgrad::detail {
@@ -27,7 +28,7 @@ inline bool quantize_block(Format format, const float (&values)[group_size], std
   const float inverse = std::abs(scale) < 0x1p-126F ? 0 : 1 / scale;
   float scaled[group_size];
   for (int i = 0; i < group_size; ++i) scaled[i] = values[i] * inverse;
-  asm volatile("" : : "r"(scaled) : "memory");  // A fused multiply-add would make the bytes depend on the processor.
+  SLIMGRAD_KEEP_IN_MEMORY(scaled);  // A fused multiply-add would make the bytes depend on the processor.
   if (format == Format::Q8_0) {
     for (int i = 0; i < group_size; ++i) {
       const auto whole = static_cast<int>(scaled[i]);  // Ties go away from 0.

@@ -77,7 +77,7 @@ class WorkingFile final : public BackingFile, public std::enable_shared_from_thi
     check();
     for (auto gap = gaps_.begin(); used_ + bytes > size_ && gap != gaps_.end(); ++gap) {
       const auto [offset, end] = *gap;
-      if (end - offset < bytes || file_.claim(offset, bytes) != 0) continue;
+      if (end - offset < bytes || file_.claim(offset, bytes)) continue;
       auto rest = gaps_.extract(gap);
       rest.key() += bytes;
       if (rest.key() < end) gaps_.insert(std::move(rest));

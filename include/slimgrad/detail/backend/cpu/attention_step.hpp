@@ -72,7 +72,7 @@ class HeadsOfRun {
     const Index size = run_.size;
     const S* const keys = run_.keys + first * size;
     for (Index at = 0; at < Keys * size; at += 64 / sizeof(S))
-      __builtin_prefetch(keys + prefetch_distance / sizeof(S) + at);
+      SLIMGRAD_PREFETCH(keys + prefetch_distance / sizeof(S) + at);
     prefetch_run(run_.values + first * run_.value_size, Keys * run_.value_size);
     V sums[Heads][Keys];
     SLIMGRAD_UNROLL(16)

@@ -51,7 +51,7 @@ struct Method {
         const auto run_bytes = static_cast<Index>(bytes_of(p.coded.format, length));
         for (Index i = 0; i < runs; ++i) {
           for (Index at = 0; i + 8 < runs && at < run_bytes + 64; at += 64)
-            __builtin_prefetch(start + (i + 8) * pitch_bytes + at);
+            SLIMGRAD_PREFETCH(start + (i + 8) * pitch_bytes + at);
           decode_run(p.coded, i * pitch, length, 1, room + i * length);
         }
         operand = along_depth == left ? Matrix<const S>{room, length, 1} : Matrix<const S>{room, 1, length};
@@ -115,12 +115,15 @@ void multiply(Gemm<S, T> p) {
   if (is_thin ? p.columns < p.rows : p.c.column_stride > p.c.row_stride) p = p.transposed();
   Method<S> method{};
   void (*shared)(int threads, const Gemm<S>&) = nullptr;
-  if constexpr (has_bfloat16_dots && std::same_as<S, bfloat16>) {
-    method = {multiply_by_pairs<S>, pairs_depth};
-    shared = multiply_by_pairs_on<S>;
-  } else {
+  if constexpr (!has_bfloat16_dots || !std::same_as<S, bfloat16>) {
     method = {multiply_packed<S>, packed_depth};
     shared = multiply_packed_on<S>;
+  }
+  if constexpr (may_dot_pairs && std::same_as<S, bfloat16>) {
+    if (can_dot_pairs()) {
+      method = {multiply_by_pairs<S>, pairs_depth};
+      shared = multiply_by_pairs_on<S>;
+    }
   }
   if (is_thin && p.b.column_stride == 1) method = {multiply_by_rows<S>, [](Index) { return rows_depth; }};
   if (is_thin && p.b.row_stride == 1 && p.a.column_stride == 1)

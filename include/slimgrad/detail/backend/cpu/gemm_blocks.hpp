@@ -46,8 +46,21 @@ SLIMGRAD_HOST_FN void decode_block(const std::uint8_t* block, const float* halve
     values[1] = V::of(_mm512_maskz_permutexvar_ps(0xFFFF, _mm512_maskz_srli_epi32(0xFFFF, bytes, 4), table.packet));
     return;
   }
+#elif defined(SLIMGRAD_NEON)
+  const auto widen = [&](int8x16_t bytes, V* to) {
+    const int16x8_t halves_of[] = {vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes)};
+    for (const int16x8_t half : halves_of) {
+      *to++ = scaled_as<S>(scale, V::of(vcvtq_f32_s32(vmovl_s16(vget_low_s16(half)))));
+      *to++ = scaled_as<S>(scale, V::of(vcvtq_f32_s32(vmovl_high_s16(half))));
+    }
+  };
+  const uint8x16_t first = vld1q_u8(block + 2);
+  const auto centred = [](uint8x16_t nibbles) { return vsubq_s8(vreinterpretq_s8_u8(nibbles), vdupq_n_s8(8)); };
+  widen(F == Format::Q4_0 ? centred(vandq_u8(first, vdupq_n_u8(15))) : vreinterpretq_s8_u8(first), values);
+  widen(F == Format::Q4_0 ? centred(vshrq_n_u8(first, 4)) : vreinterpretq_s8_u8(vld1q_u8(block + 18)), values + 4);
+  return;
 #endif
-  using Nibbles = std::int8_t __attribute__((vector_size(16)));
+  using Nibbles = std::int8_t SLIMGRAD_VECTOR(16);
   const auto* integers = reinterpret_cast<const std::int8_t*>(block + 2);
   Nibbles unpacked[2];
   if constexpr (F == Format::Q4_0) {
@@ -72,7 +85,7 @@ SLIMGRAD_HOST_FN void dot_blocks(Index depth, const S* row, const std::uint8_t* 
   const std::uint8_t* ahead = blocks + Count * pitch + prefetch_distance;
   for (Index l = 0; l < depth; l += group_size, blocks += bytes, ahead += Count * bytes) {
     SLIMGRAD_UNROLL(4)
-    for (int at = 0; at < Count * bytes; at += 64) __builtin_prefetch(ahead + at);
+    for (int at = 0; at < Count * bytes; at += 64) SLIMGRAD_PREFETCH(ahead + at);
     SLIMGRAD_UNROLL(4)
     for (int j = 0; j < Count; ++j) {
       V values[block_packets];

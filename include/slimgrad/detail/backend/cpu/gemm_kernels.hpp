@@ -123,7 +123,7 @@ SLIMGRAD_HOST_FN void dot_rows(Index depth, const S* row, const S* others, Index
   for (; l + 2 * V::width <= depth; l += 2 * V::width, ahead += step) {
     SLIMGRAD_UNROLL(8)
     for (int at = 0; at < step; at += 64)
-      __builtin_prefetch(stride == depth ? ahead + at : reinterpret_cast<const char*>(row));
+      SLIMGRAD_PREFETCH(stride == depth ? ahead + at : reinterpret_cast<const char*>(row));
     SLIMGRAD_UNROLL(4)
     for (int j = 0; j < Count; ++j) {
       sums[j][0] = fma(V::load(row + l), V::load(others + j * stride + l), sums[j][0]);

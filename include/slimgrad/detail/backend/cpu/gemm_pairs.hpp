@@ -1,7 +1,7 @@
 #pragma once
 
-// GEMM of bfloat16 operands on a processor with dot-product instructions for them (AVX-512 BF16). Two neighbouring
-// terms are packed into the space of one float, so the tiles are those of a float GEMM of half the depth.
+// GEMM of bfloat16 operands on a processor with dot-product instructions for them (AVX-512 BF16, or Arm's BFDOT). Two
+// neighbouring terms are packed into the space of one float, so the tiles are those of a float GEMM of half the depth.
 
 #include <algorithm>
 #include <cstdint>
@@ -54,7 +54,7 @@ template <Index Wide, std::same_as<float> T>
         V block[V::width];
         SLIMGRAD_UNROLL(16)
         for (int j = 0; j < V::width; ++j) {
-          __builtin_prefetch(&m(2 * pair, first + j) + ahead, 0, 2);
+          SLIMGRAD_PREFETCH(&m(2 * pair, first + j) + ahead, 0, 2);
           std::memcpy(&block[j].packet, &m(2 * pair, first + j), sizeof(V));
         }
         V::transpose(block);

@@ -121,8 +121,8 @@ SLIMGRAD_HOST_FN void prefetch_tile(const Matrix<T>& matrix, Index row, Index co
   SLIMGRAD_UNROLL(8)
   for (int i = 0; i < Rows; ++i, first += matrix.row_stride) {
     SLIMGRAD_UNROLL(4)
-    for (Index j = 0; j < Columns; j += 64 / sizeof(T)) __builtin_prefetch(first + j, 1);
-    __builtin_prefetch(first + Columns - 1, 1);
+    for (Index j = 0; j < Columns; j += 64 / sizeof(T)) SLIMGRAD_PREFETCH(first + j, 1);
+    SLIMGRAD_PREFETCH(first + Columns - 1, 1);
   }
 }
 

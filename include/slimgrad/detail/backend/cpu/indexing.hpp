@@ -60,7 +60,7 @@ void for_each_id(const Region<const T>& all, const Ids& ids, const Layout& picke
     if (const Index id = position(at[1]); step[0] == 1 && step[1] == 0 && step[2] == 1) {
       const Index later = at[1] < foreseen ? position(at[1] + lead) : -1;
       for (Index i = 0; later >= 0 && i < std::min<Index>(length, 128); i += 16)
-        __builtin_prefetch((all.data() + (at[0] + later * jump + i)).raw);
+        SLIMGRAD_PREFETCH((all.data() + (at[0] + later * jump + i)).raw);
       return visit(id < 0 ? -1 : at[0] + id * jump, at[2], length);
     }
     for (Index i = 0; i < length; ++i) {

@@ -12,7 +12,7 @@ namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
 /// For runs that are too short and too far apart for the hardware prefetcher.
 template <class T>
 SLIMGRAD_HOST_FN void prefetch_run(const T* first, Index count) {
-  for (Index i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(first + i, 0, 2);
+  for (Index i = 0; i < count; i += 64 / sizeof(T)) SLIMGRAD_PREFETCH(first + i, 0, 2);
 }
 
 template <Element T>

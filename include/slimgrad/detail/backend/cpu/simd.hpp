@@ -25,6 +25,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <numbers>
 
@@ -33,6 +34,8 @@
 
 #if defined(EIGEN_VECTORIZE_AVX512) && defined(__AVX512BF16__)
 #define SLIMGRAD_BFLOAT16_DOTS
+#elif defined(EIGEN_VECTORIZE_NEON) && defined(__aarch64__)
+#define SLIMGRAD_NEON
 #endif
 
 namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
@@ -56,7 +59,7 @@ struct PacketOf<std::int64_t> {
 };
 
 // Outside the template, where nvcc would drop the attribute.
-using Words = std::uint32_t __attribute__((vector_size(sizeof(PacketOf<float>::Type))));
+using Words = std::uint32_t SLIMGRAD_VECTOR(sizeof(PacketOf<float>::Type));
 
 /// The CPU's Lane. It also fixes the edge cases that Eigen's fast functions get wrong.
 template <Element T>
@@ -99,6 +102,8 @@ struct Simd {
 #elif defined(EIGEN_VECTORIZE_AVX2)
     const __m256i words = _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
     return of(std::bit_cast<Packet>(std::bit_cast<Words>(words) << 16));
+#elif defined(SLIMGRAD_NEON)
+    return of(vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(reinterpret_cast<const std::uint16_t*>(from)), 16)));
 #else
     T values[width];
     for (int i = 0; i < width; ++i) values[i] = from[i];
@@ -114,6 +119,10 @@ struct Simd {
         0xFFFF, _mm512_maskz_cvtepi8_epi32(0xFFFF, _mm_loadu_si128(reinterpret_cast<const __m128i*>(from)))));
 #elif defined(EIGEN_VECTORIZE_AVX2)
     return of(_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from)))));
+#elif defined(SLIMGRAD_NEON)
+    std::int32_t four = 0;
+    std::memcpy(&four, from, sizeof(four));
+    return of(vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(four)))))));
 #else
     T values[width];
     for (int i = 0; i < width; ++i) values[i] = from[i];
@@ -162,7 +171,7 @@ struct Simd {
   SLIMGRAD_HOST_FN void store(bfloat16* to) const
     requires std::same_as<T, float>
   {
-#if defined(EIGEN_VECTORIZE_AVX2)
+#if defined(EIGEN_VECTORIZE_AVX2) || defined(SLIMGRAD_NEON)
     const auto word = std::bit_cast<Words>(packet);
     const Simd pushed = of(std::bit_cast<Packet>(word + 0x7FFFU + (word >> 16 & 1U)));
     const Simd kept = where(*this == *this, pushed, of(std::bit_cast<Packet>(word | 0x400000U)));
@@ -170,6 +179,8 @@ struct Simd {
 #if defined(EIGEN_VECTORIZE_AVX512)
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
                         _mm512_maskz_cvtepi32_epi16(0xFFFF, std::bit_cast<__m512i>(halves)));
+#elif defined(SLIMGRAD_NEON)
+    vst1_u16(reinterpret_cast<std::uint16_t*>(to), vmovn_u32(std::bit_cast<uint32x4_t>(halves)));
 #else
     const auto both = std::bit_cast<__m256i>(halves);
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
@@ -327,9 +338,9 @@ struct Simd {
       const Simd square = x * x;
       const Simd t = Simd(1) / fma(abs(x), Simd(0.3275911), Simd(1));
       const Simd tail = polynomial(t, 1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592);
-      const Simd far = Simd(1) - t * tail * exp(-square);
-      const Simd near = polynomial(square, -1. / 1320, 1. / 216, -1. / 42, 1. / 10, -1. / 3, 1.);
-      return where(square < Simd(0.25), x * near * Simd(1.1283791670955126), where(x < Simd(0), -far, far));
+      const Simd outer = Simd(1) - t * tail * exp(-square);
+      const Simd series = polynomial(square, -1. / 1320, 1. / 216, -1. / 42, 1. / 10, -1. / 3, 1.);
+      return where(square < Simd(0.25), x * series * Simd(1.1283791670955126), where(x < Simd(0), -outer, outer));
     }
     return each(x, [](T v) { return std::erf(v); });
   }
@@ -389,6 +400,19 @@ inline constexpr bool has_bfloat16_dots = true;
 inline constexpr bool has_bfloat16_dots = false;
 #endif
 
+/// Whether `dot_pairs` is an instruction that this processor has, and may be used. On Arm that is known only at run
+/// time.
+#ifdef SLIMGRAD_NEON
+inline bool can_dot_pairs() {
+  static const bool can = std::min(processor_isa(), isa_limit()) >= Isa::NeonBf16;
+  return can;
+}
+inline constexpr bool may_dot_pairs = true;
+#else
+constexpr bool can_dot_pairs() { return has_bfloat16_dots; }
+inline constexpr bool may_dot_pairs = has_bfloat16_dots;
+#endif
+
 #ifdef SLIMGRAD_BFLOAT16_DOTS
 /// Rounds both to bfloat16, and puts each lane's two in the space of one float. Subnormal numbers may become 0.
 template <std::same_as<Simd<float>> V>
@@ -401,11 +425,14 @@ SLIMGRAD_HOST_FN V as_pairs(V low, V high) {
 #endif
 
 /// Each lane of `a` and of `b` holds two bfloat16s, and both of their products are added to that of `sum`.
-/// Without the instruction it is spelled out, so that the code around it can be tested on any processor.
+/// On x86-64 without the instruction it is spelled out, so that the code around it can be tested there.
 template <std::same_as<Simd<float>> V>
 SLIMGRAD_HOST_FN V dot_pairs(V a, V b, V sum) {
 #ifdef SLIMGRAD_BFLOAT16_DOTS
   return V::of(_mm512_dpbf16_ps(sum.packet, std::bit_cast<__m512bh>(a.packet), std::bit_cast<__m512bh>(b.packet)));
+#elif defined(SLIMGRAD_NEON)
+  SLIMGRAD_BFDOT(sum.packet, a.packet, b.packet);
+  return sum;
 #else
   for (const int shift : {0, 16}) {
     const Words left = std::bit_cast<Words>(a.packet) << shift & 0xFFFF0000U;

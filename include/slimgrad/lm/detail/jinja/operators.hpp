@@ -40,9 +40,9 @@ inline Value arithmetic(std::string_view op, const Value& a, const Value& b) {
   const std::int64_t x = a.integer();
   const std::int64_t y = b.integer();
   std::int64_t result = 0;
-  const bool overflows = op == "+"   ? __builtin_add_overflow(x, y, &result)
-                         : op == "-" ? __builtin_sub_overflow(x, y, &result)
-                                     : __builtin_mul_overflow(x, op == "*" || y == -1 ? y : 0, &result);
+  const bool overflows = op == "+"   ? SLIMGRAD_OVERFLOWS(add, x, y, &result)
+                         : op == "-" ? SLIMGRAD_OVERFLOWS(sub, x, y, &result)
+                                     : SLIMGRAD_OVERFLOWS(mul, x, op == "*" || y == -1 ? y : 0, &result);
   if (overflows) fail<TemplateError>("a number does not fit in 64 bits");
   if (op != "//" && op != "%") return Value(result);
   const bool rounds_down = x % y != 0 && (x < 0) != (y < 0);

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <locale>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -209,7 +211,10 @@ class ExpressionParser {
     const char* const end = text.data() + text.size();
     if (const auto [last, error] = std::from_chars(text.data(), end, integer); last == end && error == std::errc())
       return Value(integer);
-    std::from_chars(text.data(), end, real);
+    // libc++ 19 has no from_chars for it.
+    std::istringstream digits(text);
+    digits.imbue(std::locale::classic());
+    digits >> real;
     return Value(real);
   }
 

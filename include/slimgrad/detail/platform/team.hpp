@@ -1,0 +1,130 @@
+#pragma once
+
+// The threads of a program that has no OpenMP.
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "slimgrad/detail/core/function_ref.hpp"
+#include "slimgrad/detail/platform/identity.hpp"
+#include "slimgrad/detail/platform/process_wide.hpp"
+
+#ifdef __linux__
+#include <sched.h>
+#endif
+
+namespace slimgrad::detail::cpu {
+
+/// OMP_NUM_THREADS, which other libraries without OpenMP read too, or else the processors that the process may use.
+[[gnu::cold]] inline int default_team_size() {
+  const char* const wanted = std::getenv("OMP_NUM_THREADS");
+  if (const long count = wanted != nullptr ? std::strtol(wanted, nullptr, 10) : 0; count > 0)
+    return static_cast<int>(std::min(count, 4096L));
+#ifdef __linux__
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof(allowed), &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+  return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
+}
+
+/// One thread's helpers, which end with it.
+class Team {
+ public:
+  using Work = FunctionRef<void(int thread)>;
+
+  Team() = default;
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  static Team& own() { return thread_wide<"team", Team>(); }
+
+  /// Call this once. A child has none of the helpers, and so must not wait for them to end.
+  static void watch_forks() {
+    own();  // Now, since a first use asks the loader, whose lock the child may find taken.
+    around_forks(nullptr, nullptr, [] {
+      for (auto& helper : own().helpers_) (void)helper.release();  // NOLINT(bugprone-unused-return-value)
+      own().helpers_.clear();
+    });
+  }
+
+  /// 1 on a thread that is doing a team's work.
+  [[nodiscard]] int size(int chosen) const { return is_working_ ? 1 : chosen > 0 ? chosen : default_size_; }
+
+  /// Calls `work`, which must not throw, on that many threads. Returns false if the system has too few.
+  bool run(int threads, Work work) {
+    try {
+      while (std::ssize(helpers_) + 1 < threads) helpers_.push_back(std::make_unique<Helper>(helpers_.size() + 1));
+    } catch (const std::system_error&) {
+      return false;
+    }
+    is_working_ = true;
+    for (int i = 0; i + 1 < threads; ++i) helpers_[i]->give(&work);
+    work(0);
+    for (int i = 0; i + 1 < threads; ++i) helpers_[i]->await(false);
+    is_working_ = false;
+    return true;
+  }
+
+ private:
+  class Helper {
+   public:
+    explicit Helper(std::size_t number) : thread_([this, number] { serve(static_cast<int>(number)); }) {}
+    Helper(const Helper&) = delete;
+    Helper& operator=(const Helper&) = delete;
+
+    ~Helper() {
+      give(nullptr);
+      thread_.join();
+    }
+
+    /// Null ends the thread.
+    void give(const Work* work) {
+      work_ = work;
+      announce(true);
+    }
+
+    /// The next kernel usually comes sooner than a sleeping thread could wake, so it polls for a while first.
+    void await(bool busy) {
+      const auto holds = [&] { return is_busy_.load(std::memory_order_acquire) == busy; };
+      const auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+      while (!holds() && std::chrono::steady_clock::now() < patience) std::this_thread::yield();
+      if (holds()) return;
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, holds);
+    }
+
+   private:
+    void announce(bool busy) {
+      const std::lock_guard lock(mutex_);
+      is_busy_.store(busy, std::memory_order_release);
+      changed_.notify_all();
+    }
+
+    void serve(int number) {
+      own().is_working_ = true;
+      for (await(true); work_ != nullptr; await(true)) {
+        (*work_)(number);
+        announce(false);
+      }
+    }
+
+    const Work* work_ = nullptr;
+    std::atomic<bool> is_busy_ = false;
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    std::thread thread_;
+  };
+
+  int default_size_ = default_team_size();
+  bool is_working_ = false;
+  std::vector<std::unique_ptr<Helper>> helpers_;
+};
+
+}  // namespace slimgrad::detail::cpu
