@@ -3,7 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "slimgrad/detail/plan/graph.hpp"
+#include "slimgrad/detail/backend/operands.hpp"
+#include "slimgrad/detail/core/list.hpp"
 
 namespace slimgrad::detail {
 

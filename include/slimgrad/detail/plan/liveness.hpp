@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "slimgrad/detail/plan/graph.hpp"
 #include "slimgrad/detail/plan/instruction.hpp"
 
 namespace slimgrad::detail {

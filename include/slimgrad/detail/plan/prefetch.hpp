@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "slimgrad/detail/plan/graph.hpp"
 #include "slimgrad/detail/plan/instruction.hpp"
 
 namespace slimgrad::detail {

@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "slimgrad/detail/plan/graph.hpp"
 #include "slimgrad/detail/plan/instruction.hpp"
 #include "slimgrad/detail/plan/node_queue.hpp"
 #include "slimgrad/detail/plan/save_tag.hpp"

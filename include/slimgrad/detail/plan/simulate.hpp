@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "slimgrad/detail/plan/graph.hpp"
 #include "slimgrad/detail/plan/instruction.hpp"
 #include "slimgrad/detail/plan/node_queue.hpp"
 #include "slimgrad/detail/storage/memory_tally.hpp"
