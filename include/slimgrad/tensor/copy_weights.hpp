@@ -1,6 +1,6 @@
 #pragma once
 
-#include "slimgrad/detail/exec/assign.hpp"
+#include "slimgrad/detail/exec/blend.hpp"
 #include "slimgrad/tensor/module.hpp"
 
 namespace slimgrad::inline SLIMGRAD_DEVICES {
