@@ -172,4 +172,9 @@ class Odometer {
   Strides position_{};
 };
 
+/// The elements of a buffer from a view's first to its last, gaps included. The view must not be empty.
+inline Index spanned_elements(const Layout& view) {
+  return Odometer(view.shape, view.shape.elements() - 1).offset(view.strides) + 1;
+}
+
 }  // namespace slimgrad::detail

@@ -93,7 +93,7 @@ class AnomalyFinder final : public PassChecker {
     const char* start = static_cast<const char*>(data) + layout.offset * size_of(type);
     std::vector<char> copy;
     if (!device_.is_host) {
-      copy.resize((Odometer(layout.shape, layout.shape.elements() - 1).offset(layout.strides) + 1) * size_of(type));
+      copy.resize(spanned_elements(layout) * size_of(type));
       device_.download(start, copy.data(), copy.size());
       start = copy.data();
     }

@@ -143,6 +143,11 @@ class BaseFiles {
     return converted_source(source, base.type, base.quantized, allocator<Cpu>());
   }
 
+  /// The values of an entry, from the file that it refers to if it is a reference.
+  CopySource source_of(const Entry& entry) {
+    return entry.base ? values_of(entry, *entry.base, resolve(entry, *entry.base)) : entry.source();
+  }
+
  private:
   const Entry* find(const Path& path, const std::string& tensor) {
     const auto [header, is_new] = headers_.try_emplace(path);

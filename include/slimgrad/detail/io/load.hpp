@@ -25,7 +25,10 @@ slimgrad::io::Metadata read_metadata(const io::Path& path) {
   std::error_code ignored;
   if (!std::filesystem::is_directory(path, ignored)) {
     const auto file = std::make_shared<const io::InputFile>(path);
-    if (file->size() >= 4 && file->text(0, 4) == "GGUF") return io::GgufReader(file).read(&all), all;
+    if (file->size() >= 4 && file->text(0, 4) == "GGUF") {
+      io::GgufReader(file).read(&all);
+      return all;
+    }
   }
   for (const auto& [key, text] : io::read_archive(path).metadata) all.emplace(key, text);
   return all;
@@ -36,9 +39,7 @@ std::map<std::string, Shape> read_shapes(const io::Path& path) {
   std::map<std::string, Shape> shapes;
   io::BaseFiles bases;
   for (const auto& [name, entry] : io::read_archive(path).entries) {
-    shapes.emplace(
-        name, entry.base ? io::BaseFiles::values_of(entry, *entry.base, bases.resolve(entry, *entry.base)).seen_shape()
-                         : entry.shape());
+    shapes.emplace(name, entry.base ? bases.source_of(entry).seen_shape() : entry.shape());
   }
   return shapes;
 }
@@ -55,9 +56,7 @@ Edge read_tensor(const io::Path& path, const std::string& name, Type type, const
                     names.empty() ? "none" : io::listed(names));
   }
   io::BaseFiles bases;
-  const std::optional<io::BaseReference>& base = found->second.base;
-  const CopySource source = base ? io::BaseFiles::values_of(found->second, *base, bases.resolve(found->second, *base))
-                                 : found->second.source();
+  const CopySource source = bases.source_of(found->second);
   const Shape shape = source.seen_shape();
   const Buffer buffer(device.allocator(), bytes_of(type, source.shape.elements()), {Category::Input, "read", shape});
   write_all(io::staging_for(shape.elements()), source, type, std::nullopt, device, buffer);

@@ -42,8 +42,7 @@ class BudgetSearch {
 
     place_to_keep(values_);
     improve();
-    place_to_keep(values_);
-    for (save::Value& value : values_) value.place = value.streamed ? save::Place::Recompute : value.place;
+    keep_outside_chains();
     improve();
     segments.place(4 * count);
     improve();
@@ -62,8 +61,7 @@ class BudgetSearch {
         move_to_store(values_);
         improve();
       }
-      place_to_keep(values_);
-      for (save::Value& value : values_) value.place = value.streamed ? save::Place::Recompute : value.place;
+      keep_outside_chains();
       move_to_store(values_);
       improve();
     }
@@ -83,6 +81,12 @@ class BudgetSearch {
       throw error;
     }
     best_.give_to(values_);
+  }
+
+  /// Places the values as Keep does, but recomputes all those inside chains.
+  [[gnu::cold]] void keep_outside_chains() {
+    place_to_keep(values_);
+    for (save::Value& value : values_) value.place = value.streamed ? save::Place::Recompute : value.place;
   }
 
   [[gnu::cold]] bool fits() {

@@ -114,6 +114,10 @@ struct Graph {
     return {links.begin() + vertices[v].first_link, static_cast<std::size_t>(vertices[v].link_count)};
   }
 
+  /// Input `only`, or all of them if that is -1.
+  [[nodiscard]] std::span<const Link> inputs(int v, int only) const {
+    return only < 0 ? inputs(v) : inputs(v).subspan(only, 1);
+  }
   [[nodiscard]] std::span<const ChainOperand> operands_of(const Member& member) const {
     return {operands.begin() + member.first_operand, static_cast<std::size_t>(member.operand_count)};
   }
@@ -199,7 +203,7 @@ struct Graph {
   /// The same for input `only`, or for all if that is -1.
   [[nodiscard]] std::size_t term_bytes(int v, int only) const {
     std::size_t bytes = 0;
-    for (const Link& link : only < 0 ? inputs(v) : inputs(v).subspan(only, 1)) bytes += term_bytes(link);
+    for (const Link& link : inputs(v, only)) bytes += term_bytes(link);
     return bytes;
   }
 
@@ -261,7 +265,7 @@ struct Graph {
   [[gnu::noinline]] [[nodiscard]] Needs backward_needs(int v, int only) const {
     if (runs_in_slabs(v)) return chain_backward_work(v).needs;
     Needs all;
-    for (const Link& link : only < 0 ? inputs(v) : inputs(v).subspan(only, 1)) {
+    for (const Link& link : inputs(v, only)) {
       if (!link.gradient) continue;
       all.inputs |= link.needs.inputs;
       all.output = all.output || link.needs.output;

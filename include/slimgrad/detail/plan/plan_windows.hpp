@@ -85,11 +85,10 @@ class WindowPlanner {
 
   [[nodiscard]] WeightWindow whole(bool is_factor) const {
     WeightWindow window{.decodes = must_decode(is_factor)};
-    const Index count = layout_.shape.elements();
-    if (count == 0) return window;
+    if (layout_.shape.elements() == 0) return window;
     // It starts with a block of any format, and is aligned as the whole buffer would be.
     window.first = layout_.offset / 256 * 256;
-    window.end = layout_.offset + Odometer(layout_.shape, count - 1).offset(layout_.strides) + 1;
+    window.end = layout_.offset + spanned_elements(layout_);
     if (parameter_.coding.transposed) {
       window.first = 0;
       window.end = parameter_.shape().elements();

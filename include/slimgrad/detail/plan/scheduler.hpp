@@ -92,7 +92,7 @@ class Scheduler {
   void differentiate(int v, int input) {
     graph_.for_each_backward_read(v, input, [this](int read) { want(read); });
     recompute_wanted();
-    const std::span<const Link> links = input < 0 ? graph_.inputs(v) : graph_.inputs(v).subspan(input, 1);
+    const std::span<const Link> links = graph_.inputs(v, input);
     for (const Link& link : links) states_[link.from].writers += link.gradient ? 1 : 0;
     for (const Link& link : links) {
       if (!graph_.differentiates(v, input, static_cast<int>(&link - graph_.inputs(v).data()))) continue;
