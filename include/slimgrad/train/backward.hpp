@@ -19,7 +19,7 @@ struct Keeping {
   using Loss = Tensor<T, D>;
 
   std::vector<Edge> roots;
-  std::vector<HeldEdge> names{roots.begin(), roots.end()};
+  std::vector<HeldEdge> holders{roots.begin(), roots.end()};  // They keep the roots' cached values alive.
 };
 
 template <class X>

@@ -9,24 +9,23 @@
 
 namespace slimgrad::detail {
 
-/// Throws unless every rank has the same members (see `ParameterInfo::is_required`) as rank 0. All ranks find the same
-/// mismatch.
+/// Throws unless every rank has the same required parameters as rank 0. All ranks find the same mismatch.
 template <Device D>
-void check_members(const std::vector<ParameterInfos>& ranks, const ParameterTable<D>& table, bool are_listed) {
-  const auto member = [](const ParameterInfos& infos, std::size_t i) {
+void check_required(const std::vector<ParameterInfos>& ranks, const ParameterTable<D>& table, bool are_listed) {
+  const auto required = [](const ParameterInfos& infos, std::size_t i) {
     return i < infos.size() && infos[i].is_required ? &infos[i] : nullptr;
   };
   for (std::size_t rank = 1; rank < ranks.size(); ++rank) {
-    for (std::size_t i = 0; member(ranks[0], i) || member(ranks[rank], i); ++i) {
-      const ParameterInfo* first = member(ranks[0], i);
-      const ParameterInfo* other = member(ranks[rank], i);
+    for (std::size_t i = 0; required(ranks[0], i) || required(ranks[rank], i); ++i) {
+      const ParameterInfo* first = required(ranks[0], i);
+      const ParameterInfo* other = required(ranks[rank], i);
       const bool is_named =
           first && other && first->name == other->name &&
           (are_listed || first->known_as == other->known_as || first->known_as == 0 || other->known_as == 0);
       if (is_named && first->signature == other->signature) continue;
       fail<ValueError>(
           "DataParallel: ranks 0 and ", rank, " differ at their parameter number ", i,
-          member(table.infos, i) ? join({", which here has shape ", table.entries[i].parameter->shape()}) : "",
+          required(table.infos, i) ? join({", which here has shape ", table.entries[i].parameter->shape()}) : "",
           is_named || are_listed ? "; its shape, type, rule, optimizer state and being trainable must be the same on "
                                    "all, and so must a LoRA layer's alpha"
                                  : "",
@@ -68,7 +67,7 @@ ReductionOrder negotiate(const ParameterTable<D>& table, const ShardedPolicy<D>&
     ranks.clear();
     for (int rank = 0; rank < group.size; ++rank)
       ranks.emplace_back(all.data() + rank * most, all.data() + rank * most + messages[rank].numbers[ParameterCount]);
-    check_members(ranks, table, !policy.listed.empty());
+    check_required(ranks, table, !policy.listed.empty());
   }
   // An unlisted parameter's name is its distance from the first parameter in order of construction. A rank may hold
   // extra parameters of its own, made either before the first or after it.

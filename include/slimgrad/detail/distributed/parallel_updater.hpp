@@ -171,9 +171,8 @@ class ParallelUpdater final : public Updater {
         group_.all_gather({.kind = ProcessGroup::MessageKind::Start, .numbers = {sample.value, storage.value}})[0];
     if (storage.value != first.numbers[1]) {
       fail<ValueError>(
-          "DataParallel: this rank's lazy, quantised or offloaded weights differ from rank 0's. Those are not "
-          "broadcast, ",
-          "so every rank must load them from the same files, with the same options");
+          "DataParallel: this rank's lazy, quantised or offloaded weights differ from rank 0's. Those are not ",
+          "broadcast, so every rank must load them from the same files, with the same options");
     }
     if (has_gradients && sample.value != first.numbers[0]) {
       fail<ValueError>(

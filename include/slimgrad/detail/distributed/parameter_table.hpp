@@ -22,7 +22,7 @@ class ParameterTable {
     ShardingStrategy strategy;
   };
 
-  std::vector<Entry> entries;  // The members first.
+  std::vector<Entry> entries;  // The required ones first.
   ParameterInfos infos;        // One for each entry.
 
   ParameterTable(const Graph& graph, const Schedule& schedule, const ShardedPolicy<D>& policy) : policy_(policy) {

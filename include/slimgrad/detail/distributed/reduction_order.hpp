@@ -19,7 +19,7 @@ struct ParameterInfo {
   std::uint64_t edits = 0;
   std::uint64_t known_as = 0;  // The name that an earlier step gave it, or 0.
   std::int32_t turn = -1;      // The order in which the step finishes with it, or -1 if the step does not use it.
-  bool is_required = false;    // All ranks must have it. Non-members are frozen, or are running statistics.
+  bool is_required = false;    // All ranks must have it. The others are frozen, or are running statistics.
   bool has_gradient = false;
   bool moves = false;       // It is a running statistic that the step changes.
   bool may_differ = false;  // Its value may differ from the other ranks'.
@@ -40,7 +40,7 @@ struct ReductionOrder {
   std::vector<std::int64_t> averaged;  // Statistics that all ranks have, and that change on any.
   std::vector<std::int64_t> whole;     // If there are any, plan again without slabs for them.
 
-  /// The members must be the same on all ranks.
+  /// The required parameters must be the same on all ranks.
   explicit ReductionOrder(std::span<const ParameterInfos> ranks) {
     for (const ParameterInfos& infos : ranks) {
       for (const ParameterInfo& info : infos) tally(info);

@@ -79,8 +79,8 @@ struct SaveOptions {
 };
 
 struct CheckpointOptions {
-  bool self_contained =
-      false;  ///< Frozen weights are stored too, so that the files that they came from are not needed.
+  /// Frozen weights are stored too, so that the files that they came from are not needed.
+  bool self_contained = false;
 };
 
 }  // namespace io

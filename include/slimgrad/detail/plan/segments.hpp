@@ -34,8 +34,8 @@ class Segments {
     for (Index v = 0; v < count_; ++v) {
       crossing_[v] += values[v].bytes + (v > 0 ? crossing_[v - 1] : 0);
       crossing_[last_reader_[v]] -= values[v].bytes;
-      needed_bytes_ += weight(v);
-      const bool goes_on = v > 0 && (weight(v - 1) == 0 || is_small(v - 1));
+      needed_bytes_ += backward_bytes(v);
+      const bool goes_on = v > 0 && (backward_bytes(v - 1) == 0 || is_small(v - 1));
       spared_[v] = (values[v].streamed ? 0 : values[v].cost) + (goes_on ? spared_[v - 1] : 0);
     }
   }
@@ -107,8 +107,8 @@ class Segments {
       std::size_t largest = 0;
       std::size_t handed_on = 0;
       for (Index first = last; first >= 0 && own <= peak; --first) {
-        own += weight(first);
-        largest = std::max(largest, weight(first));
+        own += backward_bytes(first);
+        largest = std::max(largest, backward_bytes(first));
         handed_on += last_reader_[first] > last ? values_[first].bytes : 0;
         const std::size_t before = first > 0 ? stored[first - 1] : 0;
         if (before == never || before + own + 2 * largest > peak || before + handed_on >= stored[last]) continue;
@@ -121,7 +121,7 @@ class Segments {
 
   /// The bytes that a value takes in backward. A streamed value is recomputed a slab at a time, which takes almost
   /// none.
-  [[nodiscard]] std::size_t weight(Index v) const {
+  [[nodiscard]] std::size_t backward_bytes(Index v) const {
     return values_[v].needed && !values_[v].streamed && values_[v].bytes < transient_bytes_ ? values_[v].bytes : 0;
   }
 
@@ -139,7 +139,7 @@ class Segments {
       std::size_t handed_on = 0;
       for (; first <= last; ++first) {
         if (is_stored(first, last)) handed_on += values_[first].bytes;
-        recomputed += weight(first);
+        recomputed += backward_bytes(first);
       }
       peak = std::max(peak, stored + std::max(recomputed, handed_on));
       stored += handed_on;
@@ -154,7 +154,7 @@ class Segments {
     std::size_t fewest = std::numeric_limits<std::size_t>::max();
     std::size_t total = 0;
     for (Index v = first; v <= limit; ++v) {
-      total += weight(v);
+      total += backward_bytes(v);
       const bool over = total > size && v > first;
       if (over && total > size + size / 2) return best;
       if (!over && (2 * total < size || total == 0)) {
