@@ -1,8 +1,6 @@
 #pragma once
 
-#include <algorithm>
 #include <concepts>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <optional>
 #include <unordered_set>
 
 #include "slimgrad/detail/distributed/buckets.hpp"

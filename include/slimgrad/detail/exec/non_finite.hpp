@@ -4,7 +4,6 @@
 
 #include <string>
 #include <string_view>
-#include <utility>
 
 #include "slimgrad/detail/core/errors.hpp"
 #include "slimgrad/detail/core/list.hpp"

@@ -2,8 +2,6 @@
 
 // Describes an op that has just run to the profiles that are watching.
 
-#include <string>
-
 #include "slimgrad/detail/plan/graph.hpp"
 #include "slimgrad/detail/storage/activity.hpp"
 

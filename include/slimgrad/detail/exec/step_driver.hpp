@@ -2,7 +2,6 @@
 
 // The one driver of every training step.
 
-#include <cmath>
 #include <optional>
 #include <span>
 

@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "slimgrad/detail/backend/remote.hpp"
 #include "slimgrad/detail/exec/dense_value.hpp"

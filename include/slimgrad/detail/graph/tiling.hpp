@@ -4,7 +4,6 @@
 // decide the cuts, so no policy can change a result.
 
 #include <algorithm>
-#include <concepts>
 #include <numeric>
 
 #include "slimgrad/detail/backend/devices.hpp"

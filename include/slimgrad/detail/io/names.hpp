@@ -5,7 +5,6 @@
 #include <fnmatch.h>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "slimgrad/detail/core/errors.hpp"

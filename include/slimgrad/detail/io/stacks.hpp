@@ -2,7 +2,6 @@
 
 // A file may number the members of a list, such as experts, that the model holds in one tensor.
 
-#include <algorithm>
 #include <charconv>
 #include <cstddef>
 #include <deque>

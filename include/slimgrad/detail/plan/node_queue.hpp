@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
 
 #include "slimgrad/detail/core/list.hpp"
 #include "slimgrad/detail/graph/node.hpp"

@@ -1,16 +1,12 @@
 #pragma once
 
-#include <atomic>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <memory>
 #include <span>
 #include <string_view>
-#include <type_traits>
 #include <typeinfo>
-#include <utility>
 
 #include "slimgrad/detail/storage/device_info.hpp"
 #include "slimgrad/detail/storage/offload_store.hpp"

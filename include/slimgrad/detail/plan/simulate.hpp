@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 
 #include "slimgrad/detail/plan/graph.hpp"
 #include "slimgrad/detail/plan/instruction.hpp"

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
-#include <cstdint>
 #include <span>
 
 #include "slimgrad/detail/graph/alias.hpp"
