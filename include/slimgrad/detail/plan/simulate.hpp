@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 
+#include "slimgrad/detail/plan/graph.hpp"
 #include "slimgrad/detail/plan/instruction.hpp"
 #include "slimgrad/detail/plan/node_queue.hpp"
 #include "slimgrad/detail/storage/memory_tally.hpp"
