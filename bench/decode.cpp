@@ -6,7 +6,6 @@
 #include <cstdio>
 #include <optional>
 #include <slimgrad/lm/generate.hpp>
-#include <string>
 #include <utility>
 #include <vector>
 

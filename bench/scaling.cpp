@@ -1,6 +1,5 @@
 // How the time of a step grows with the size of its graph, and what the graph itself takes.
 
-#include <algorithm>
 #include <cstdio>
 #include <functional>
 #include <memory>

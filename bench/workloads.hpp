@@ -2,7 +2,6 @@
 
 // The workloads of pytorch_steps.py in slimgrad.
 
-#include <cstdint>
 #include <slimgrad/slimgrad.hpp>
 #include <stdexcept>
 #include <string>

@@ -2,7 +2,6 @@
 
 // The commands finetune and plan.
 
-#include <cstdlib>
 #include <iostream>
 #include <optional>
 #include <string>

@@ -1,7 +1,6 @@
 // Classifies Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017) with a 784-512-10 network, or a convolutional one.
 
 #include <algorithm>
-#include <cmath>
 #include <cstdio>
 #include <filesystem>
 #include <numeric>

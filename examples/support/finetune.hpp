@@ -12,7 +12,6 @@
 #include <stdexcept>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "support/command_line.hpp"
 #include "support/corpus.hpp"

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <slimgrad/slimgrad.hpp>
+#include <span>
 #include <string>
 #include <vector>
 #include <zlib.h>

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <random>
 #include <slimgrad/io.hpp>
-#include <string>
+#include <span>
 #include <vector>
 
 namespace examples {

@@ -11,7 +11,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "slimgrad/lm/batch.hpp"
 #include "slimgrad/lm/chat_template.hpp"

@@ -2,7 +2,6 @@
 
 // The JSON files of a model's folder.
 
-#include <concepts>
 #include <cstddef>
 #include <filesystem>
 #include <fstream>

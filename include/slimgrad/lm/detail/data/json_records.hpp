@@ -3,7 +3,6 @@
 // Finds the records of a JSON file without holding it: objects one after another, as in JSONL, or in one list.
 
 #include <concepts>
-#include <cstddef>
 #include <string>
 
 #include "slimgrad/lm/detail/data/text_file.hpp"

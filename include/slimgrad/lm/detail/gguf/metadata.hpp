@@ -1,11 +1,9 @@
 #pragma once
 
-#include <concepts>
 #include <fstream>
 #include <string>
 #include <string_view>
 #include <variant>
-#include <vector>
 
 #include "slimgrad/lm/detail/settings.hpp"
 

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "slimgrad/lm/detail/gguf/metadata.hpp"
-#include "slimgrad/lm/detail/text/pre_tokenizer.hpp"
 #include "slimgrad/lm/detail/text/tokenizer_files.hpp"
+#include "slimgrad/lm/detail/text/unicode.hpp"
 
 namespace slimgrad::lm::detail {
 

@@ -3,7 +3,6 @@
 // A tokenizer as llama.cpp reads it.
 
 #include <algorithm>
-#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <utility>

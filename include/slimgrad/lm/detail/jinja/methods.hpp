@@ -29,11 +29,6 @@ struct Arguments {
   }
 };
 
-/// The template has called `raise_exception`.
-struct Refusal : ValueError {
-  using ValueError::ValueError;
-};
-
 inline bool is_python_space(UChar32 character) {
   return is_space(character) || (character >= 0x1C && character <= 0x1F);
 }
@@ -129,8 +124,8 @@ inline Value method(std::string_view name, const Value& object, const Arguments&
 }
 
 inline Value function(std::string_view name, const Arguments& given, StepCounter& steps) {
-  if (name == "raise_exception")
-    fail<Refusal>("the chat template refuses these messages: ", as_text(given.get(0)).substr(0, 300));
+  if (name == "raise_exception")  // Not a TemplateError: the fault is the messages', so it gets no line number.
+    fail<ValueError>("the chat template refuses these messages: ", as_text(given.get(0)).substr(0, 300));
   if (name == "namespace" || name == "dict")
     return {given.keywords, given.named, name == "dict" ? Kind::Dict : Kind::Namespace};
   if (name == "strftime_now") {

@@ -62,7 +62,6 @@ class Value {
     return value;
   }
 
-  [[nodiscard]] Kind kind() const { return kind_; }
   [[nodiscard]] bool is(Kind kind) const { return kind_ == kind; }
   [[nodiscard]] bool is_whole() const { return is(Kind::Boolean) || is(Kind::Integer); }
   [[nodiscard]] bool is_number() const { return is_whole() || is(Kind::Float); }

@@ -2,7 +2,6 @@
 
 // LoRA on the decoder's projections, and PEFT's folders.
 
-#include <algorithm>
 #include <map>
 #include <set>
 #include <string>

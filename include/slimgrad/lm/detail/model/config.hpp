@@ -14,8 +14,6 @@ struct LayerConfig {
   Index window = 0;
   double scale = 1;  // Of the attention scores.
   bool has_experts = false;
-
-  friend bool operator==(const LayerConfig&, const LayerConfig&) = default;
 };
 
 /// All that the decoder needs to know. The defaults are Llama's.

@@ -2,13 +2,10 @@
 
 // The decoder's small parts.
 
-#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <slimgrad/slimgrad.hpp>
 #include <type_traits>
-#include <utility>
-#include <vector>
 
 #include "slimgrad/lm/detail/model/config.hpp"
 

@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <utility>
 
 #include "slimgrad/lm/batch.hpp"
 #include "slimgrad/lm/detail/gguf/read_config.hpp"

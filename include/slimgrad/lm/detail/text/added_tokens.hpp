@@ -8,7 +8,6 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
-#include <vector>
 
 #include "slimgrad/lm/detail/text/unicode.hpp"
 

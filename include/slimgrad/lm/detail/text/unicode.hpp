@@ -2,6 +2,7 @@
 
 // UTF-8 strings, through ICU.
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>

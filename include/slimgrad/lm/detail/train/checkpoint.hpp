@@ -6,7 +6,6 @@
 #include <fstream>
 #include <set>
 #include <string>
-#include <utility>
 
 #include "slimgrad/lm/detail/train/progress.hpp"
 #include "slimgrad/lm/detail/train/rules.hpp"

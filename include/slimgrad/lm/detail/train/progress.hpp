@@ -2,7 +2,6 @@
 
 // How far a run has come, and what a checkpoint says of it beside its tensors.
 
-#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>

@@ -5,9 +5,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <optional>
-#include <utility>
 
 #include "slimgrad/lm/detail/export/folder.hpp"
 #include "slimgrad/lm/detail/train/checkpoint.hpp"
