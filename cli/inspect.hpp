@@ -84,8 +84,8 @@ void generate(const Arguments& given) {
     const bool chats = !given.raw && (tokenizer.has_chat_template() || !given.system.empty());
     std::vector<sg::lm::Message> messages{{"user", given.prompt}};
     if (!given.system.empty()) messages.insert(messages.begin(), {"system", given.system});
-    const sg::lm::Tokens prompt = chats ? tokenizer.encode(tokenizer.chat_template().apply(messages), {false})
-                                        : lm::encode_prompt(tokenizer, given.prompt);
+    const sg::lm::Tokens prompt =
+        chats ? lm::encode_chat(tokenizer, messages) : lm::encode_prompt(tokenizer, given.prompt);
     sg::lm::GenerateOptions options = given.generation;
     options.stop = lm::stop_tokens_of(model, chats);
     if (given.context > 0) {

@@ -27,8 +27,7 @@ inline std::vector<Sample> choose_samples(const sg::lm::Tokenizer& tokenizer, co
   std::vector<Sample> samples;
   for (const std::string& prompt : prompts) {
     const bool chats = tokenizer.has_chat_template();
-    samples.push_back({chats ? tokenizer.encode(tokenizer.chat_template().apply({{"user", prompt}}), {false})
-                             : lm::encode_prompt(tokenizer, prompt),
+    samples.push_back({chats ? lm::encode_chat(tokenizer, {{"user", prompt}}) : lm::encode_prompt(tokenizer, prompt),
                        most_tokens, prompt, ""});
   }
   for (sg::Index i = 0; prompts.empty() && i < std::min<sg::Index>(data.size(), 50) && std::ssize(samples) < count;

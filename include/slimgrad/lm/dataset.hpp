@@ -103,8 +103,7 @@ class Dataset {
     if (entry.continues) {
       stages_of(tokenizer_).encode(text, true, ids);
     } else {
-      ids = tokenizer_.encode(text);
-      ids.resize(ids.size() - stages_of(tokenizer_).after.size());
+      ids = detail::encode_prompt(tokenizer_, text);
     }
     if (!entry.is_continued) append_end(ids);
     return {ids, ids, "", true};

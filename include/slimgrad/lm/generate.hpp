@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "slimgrad/lm/detail/callback.hpp"
-#include "slimgrad/lm/detail/data/chat_labels.hpp"
 #include "slimgrad/lm/detail/model/mode_scope.hpp"
 #include "slimgrad/lm/detail/model/sampler.hpp"
+#include "slimgrad/lm/detail/text/prompt.hpp"
 #include "slimgrad/lm/model.hpp"
 
 namespace slimgrad::lm {
@@ -107,13 +107,6 @@ Tokens stop_tokens_of(const Model<T, D>& model, bool chats) {
   return stop;
 }
 
-/// With its start token, and with no end token.
-inline Tokens encode_prompt(const Tokenizer& tokenizer, std::string_view text) {
-  Tokens ids = tokenizer.encode(text);
-  ids.resize(ids.size() - stages_of(tokenizer).after.size());
-  return ids;
-}
-
 /// `texts` gets each sequence's text if the model has a tokenizer. One that `continues` keeps a space at its start.
 template <Real T, Device D>
 std::vector<Tokens> generate(const Model<T, D>& model, const std::vector<Tokens>& prompts,
@@ -179,8 +172,7 @@ std::string complete(const Model<T, D>& model, std::string_view prompt, const Ge
 /// The assistant's next message.
 template <Real T, Device D>
 std::string chat(const Model<T, D>& model, const std::vector<Message>& messages, GenerateOptions options = {}) {
-  const Tokenizer& tokenizer = model.tokenizer();
-  const Tokens prompt = tokenizer.encode(tokenizer.chat_template().apply(messages), {.add_special_tokens = false});
+  const Tokens prompt = detail::encode_chat(model.tokenizer(), messages);
   if (!options.stop) options.stop = detail::stop_tokens_of(model, true);
   std::vector<std::string> texts;
   detail::generate(model, {prompt}, options, false, texts);

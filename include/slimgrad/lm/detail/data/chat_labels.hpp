@@ -13,24 +13,9 @@
 #include <vector>
 
 #include "slimgrad/lm/detail/data/layout.hpp"
-#include "slimgrad/lm/tokenizer.hpp"
+#include "slimgrad/lm/detail/text/prompt.hpp"
 
 namespace slimgrad::lm::detail {
-
-/// Two characters for private use, which no template treats specially.
-inline constexpr std::string_view answer_marker = "\xEE\x80\x80\xEE\x80\x81";
-
-/// The special token that the template puts after an answer, such as `<|im_end|>`.
-inline std::optional<std::int64_t> end_of_turn(const Tokenizer& tokenizer) {
-  const std::string text =
-      tokenizer.chat_template().apply({{"user", "Hello"}, {"assistant", std::string(answer_marker)}}, false);
-  const std::size_t at = text.rfind(answer_marker);
-  if (at == std::string::npos) fail<ValueError>("the chat template leaves out the assistant's answers");
-  for (const std::int64_t id : tokenizer.encode(text.substr(at + answer_marker.size()), {false})) {
-    if (stages_of(tokenizer).is_special(id) || id == tokenizer.end_token()) return id;
-  }
-  return std::nullopt;
-}
 
 class ChatLabeler {
  public:

@@ -7,11 +7,11 @@
 #include <utility>
 #include <vector>
 
-#include "slimgrad/lm/detail/data/chat_labels.hpp"
 #include "slimgrad/lm/detail/export/folder.hpp"
 #include "slimgrad/lm/detail/gguf/write_config.hpp"
 #include "slimgrad/lm/detail/gguf/write_tokenizer.hpp"
 #include "slimgrad/lm/detail/model/loaded.hpp"
+#include "slimgrad/lm/detail/text/prompt.hpp"
 
 namespace slimgrad::lm::detail {
 
