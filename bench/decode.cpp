@@ -15,11 +15,7 @@
 namespace {
 
 namespace sg = slimgrad;
-
-double median(std::vector<double> all) {
-  std::ranges::sort(all);
-  return all[all.size() / 2];
-}
+using examples::median;
 
 /// Bytes a second, from the median pass over a buffer. Each thread reads whichever number of streams at once is
 /// fastest.

@@ -21,7 +21,7 @@ import tokenizers
 import torch
 import transformers
 
-from generate_text import FRAGMENTS
+from generate_text import FRAGMENTS, padded
 
 PROGRAM, MODEL = sys.argv[1], Path(sys.argv[2])
 CHATS = Path(__file__).parents[2] / "examples" / "chats.jsonl"
@@ -47,11 +47,6 @@ def check_text() -> None:
         ids = tokenizer.encode("." + text + ".").ids
         assert record["ids"][: len(ids)] == ids and len(record["ids"]) <= len(ids) + 1, text[:200]
     print("The same ids for", sum(len(text.encode()) for text in texts), "bytes")
-
-
-def padded(records: list[Any]) -> dict[str, torch.Tensor]:
-    longest = max(len(record["ids"]) for record in records)
-    return {key: torch.tensor([r[own] + [pad] * (longest - len(r[own])) for r in records]) for key, own, pad in (("input_ids", "ids", 0), ("labels", "labels", -100))}
 
 
 def reference() -> Any:

@@ -134,6 +134,11 @@ CHATS = [
 ]
 
 
+def padded(records: list[Any]) -> dict[str, torch.Tensor]:
+    longest = max(len(record["ids"]) for record in records)
+    return {key: torch.tensor([r[own] + [pad] * (longest - len(r[own])) for r in records]) for key, own, pad in (("input_ids", "ids", 0), ("labels", "labels", -100))}
+
+
 def write_chat_model(folder: Path) -> None:
     inner = make_tokenizer("llama3", " ".join(text for chat in CHATS for _, text in chat), 282)
     inner.add_special_tokens(["<s>", "</s>", "<|end|>", "<|system|>", "<|user|>", "<|assistant|>"])
@@ -162,14 +167,12 @@ def write_chat_model(folder: Path) -> None:
     model.save_pretrained(folder / "adapter", save_embedding_layers=False)
     (folder / "adapter" / "README.md").unlink()
     # Twelve steps on all the records at once, with finetune's schedule for a warm-up of 2.
-    longest = max(len(record["ids"]) for record in records)
-    batch = {key: torch.tensor([r[own] + [pad] * (longest - len(r[own])) for r in records]) for key, own, pad in (("input_ids", "ids", 0), ("labels", "labels", -100))}
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, weight_decay=0.1)
     losses = []
     for step in range(12):
         optimizer.param_groups[0]["lr"] = 0.01 * ((step + 1) / 2 if step < 2 else 0.55 + 0.45 * torch.cos(torch.tensor(torch.pi * (step - 2) / 10)).item())
-        loss = model(**batch).loss
+        loss = model(**padded(records)).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, 1.0)
         optimizer.step()

@@ -49,7 +49,7 @@ class TextFile {
     if (stamp() != stamp_) fail<FileError>("'", name, "' has changed since it was read");
     const std::string bytes = bytes_at(extent.offset, extent.bytes);
     const icu::UnicodeString text(bytes.data(), static_cast<std::int32_t>(bytes.size()), encoding_.c_str());
-    return replaced(replaced(utf8_of(text), "\r\n", "\n"), "\r", "\n");
+    return with_lf_endings(utf8_of(text));
   }
 
   [[noreturn]] void refuse(std::uint32_t line, const std::string& why) const {

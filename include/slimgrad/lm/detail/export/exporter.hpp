@@ -64,7 +64,7 @@ class Exporter {
         parameter = Parameter<T, D>(reshape(parameter.template as<T, D>(), {1, -1}));
     }
     io::SaveOptions options;
-    if (stored.is_gpt2) options.transpose = {"c_attn.weight", "c_proj.weight", "c_fc.weight"};
+    if (stored.is_gpt2) options.transpose = gpt2_transposed_weights();
     if (!decoder.config.fuses_expert_gate) options.stack = {"experts"};
     io::save(parts, folder / "model.safetensors", options);
 

@@ -61,6 +61,10 @@ inline constexpr ByteLevelStyle byte_level_styles[] = {
 /// The values of `tokenizer.ggml.token_type`.
 enum TokenType : std::uint8_t { NormalToken = 1, UnknownToken, ControlToken, UserToken, UnusedToken, ByteToken };
 
+/// What GGUF calls each special token, and what tokenizer_config.json does.
+inline constexpr std::pair<const char*, const char*> special_token_roles[] = {
+    {"bos", "bos"}, {"eos", "eos"}, {"unknown", "unk"}, {"padding", "pad"}};
+
 /// SentencePiece's mark for a space, U+2581.
 inline constexpr const char* metaspace = "\xE2\x96\x81";
 
@@ -148,7 +152,7 @@ inline TokenizerFiles tokenizer_files_of(const io::Metadata& metadata, const std
   }
   model["merges"] =
       kind == "gpt2" ? gguf.list("ggml.merges") : merges_by_score(model["vocab"], gguf.list("ggml.scores"));
-  for (const auto& [key, role] : {std::pair("bos", "bos"), {"eos", "eos"}, {"unknown", "unk"}, {"padding", "pad"}}) {
+  for (const auto& [key, role] : special_token_roles) {
     const Json& id = gguf[text_of("ggml.", key, "_token_id")];
     if (id.is_number_integer() && id.get<std::size_t>() < tokens.size())
       files.config[text_of(role, "_token")] = tokens[id.get<std::size_t>()];

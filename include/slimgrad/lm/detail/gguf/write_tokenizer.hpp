@@ -81,7 +81,7 @@ inline void add_tokenizer(io::Metadata& metadata, const TokenizerFiles& files, c
   metadata["tokenizer.ggml.tokens"] = std::move(tokens);
   metadata["tokenizer.ggml.token_type"] = std::move(types);
   const Settings config(files.config, files.name);
-  for (const auto& [key, role] : {std::pair("bos", "bos"), {"eos", "eos"}, {"unknown", "unk"}, {"padding", "pad"}}) {
+  for (const auto& [key, role] : special_token_roles) {
     const auto id = stages.find(content_of(config[text_of(role, "_token")]));
     if (id && *id < size) metadata[text_of("tokenizer.ggml.", key, "_token_id")] = static_cast<std::uint32_t>(*id);
   }

@@ -27,7 +27,7 @@ class Lexer {
  public:
   int line = 1;
 
-  explicit Lexer(std::string_view source) : source_(replaced(replaced(source, "\r\n", "\n"), "\r", "\n")) {
+  explicit Lexer(std::string_view source) : source_(with_lf_endings(source)) {
     if (source_.ends_with('\n')) source_.pop_back();
   }
 

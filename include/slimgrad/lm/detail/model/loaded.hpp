@@ -162,7 +162,7 @@ class Loaded {
     how.ignore = {"rotary_emb.inv_freq", "attn.bias", "attn.masked_bias", "vision_tower.*", "multi_modal_projector.*"};
     how.stack = {"experts"};
     how.rename = {{"language_model.", ""}};
-    if (into.config.is_gpt2) how.transpose = {"c_attn.weight", "c_proj.weight", "c_fc.weight"};
+    if (into.config.is_gpt2) how.transpose = gpt2_transposed_weights();
     // A model that was saved without its head has no prefix.
     if (source.shapes.contains("wte.weight") || source.shapes.contains("embed_tokens.weight")) {
       const std::string prefix = into.config.is_gpt2 ? "transformer." : "model.";

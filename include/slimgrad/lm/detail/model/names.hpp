@@ -3,6 +3,7 @@
 // What each kind of file calls the decoder's parts.
 
 #include <string>
+#include <vector>
 
 #include "slimgrad/lm/detail/model/config.hpp"
 
@@ -51,6 +52,9 @@ inline Names transformers_names(const Config& config) {
   names.mlp = {"", "mlp.c_fc", "mlp.c_proj"};
   return names;
 }
+
+/// GPT-2's Conv1D layers store their weights as [inputs, outputs].
+inline std::vector<std::string> gpt2_transposed_weights() { return {"c_attn.weight", "c_proj.weight", "c_fc.weight"}; }
 
 inline Names gguf_names() {
   return {.words = "token_embd",

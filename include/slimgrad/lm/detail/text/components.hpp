@@ -34,6 +34,11 @@ inline std::vector<Settings> components_of(const Settings& tokenizer, const std:
   component.refuse(text_of("has the ", stage, " ", shown(component["type"]), ", which is not supported"));
 }
 
+/// When a Metaspace component puts its mark before a text: "always", "first" or "never". Older files have only a flag.
+inline std::string prepend_scheme(const Settings& component) {
+  return component.text("prepend_scheme", component.flag("add_prefix_space", true) ? "always" : "never");
+}
+
 /// The `pattern` of a component that can take only plain text.
 inline std::string literal_pattern(const Settings& component) {
   std::string text = component.child("pattern").text("String");

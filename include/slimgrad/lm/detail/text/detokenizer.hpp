@@ -29,8 +29,7 @@ class Detokenizer {
           each.refuse_value("content", "no longer than its pattern");
       } else if (type == "Metaspace" && !each.text("replacement").empty()) {
         replacements_.emplace_back(each.text("replacement"), " ");
-        strips_first_space =
-            each.text("prepend_scheme", each.flag("add_prefix_space", true) ? "always" : "never") != "never";
+        strips_first_space = prepend_scheme(each) != "never";
       } else if (type == "Strip" && each.text("content") == " " && each.count("start", 0) <= 1 &&
                  each.count("stop", 0) == 0) {
         strips_first_space = each.count("start", 0) == 1;

@@ -102,8 +102,7 @@ class PreTokenizer {
     } else if (type == "Metaspace") {
       step.space = component.text("replacement");
       if (step.space.empty() || step.space.size() > 4) component.refuse_value("replacement", "one character");
-      const std::string scheme =
-          component.text("prepend_scheme", component.flag("add_prefix_space", true) ? "always" : "never");
+      const std::string scheme = prepend_scheme(component);
       step.prefix = scheme == "never" ? "" : step.space;
       step.prefixes_first_only = scheme == "first";
       if (component.flag("split", true)) step.pattern.emplace(step.space, true, component);

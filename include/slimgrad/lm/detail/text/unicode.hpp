@@ -93,4 +93,7 @@ inline std::string replaced(std::string_view text, std::string_view from, std::s
   return result.append(text.substr(done));
 }
 
+/// CRLF and CR become LF.
+inline std::string with_lf_endings(std::string_view text) { return replaced(replaced(text, "\r\n", "\n"), "\r", "\n"); }
+
 }  // namespace slimgrad::lm::detail

@@ -75,11 +75,11 @@ class StrategyChooser {
   [[nodiscard]] Index rows() const {
     return options_.micro_batch > 0 ? std::min(own_rows(), options_.micro_batch) : own_rows();
   }
+  [[nodiscard]] bool splits_batch() const { return rows() < own_rows(); }
 
   /// The fastest first. The last takes the least memory.
   [[nodiscard]] std::vector<Way> all_ways() const {
     std::vector<Way> ways;
-    const bool splits = rows() < own_rows();
     const std::optional<Weights> fixed = model_.options.weights;
     for (const Weights weights : {Weights::Resident, Weights::Lazy, Weights::Offloaded}) {
       if (fixed ? weights != *fixed
@@ -92,8 +92,8 @@ class StrategyChooser {
                             : model_.is_frozen()         ? 50
                                                          : 120;
       const double time = 1 + moving / static_cast<double>(rows() * options_.context);
-      if (splits || options_.clip > 0) ways.push_back({weights, true, time});
-      if (!splits) ways.push_back({weights, false, time * (options_.clip > 0 ? 1.9 : 1)});
+      if (splits_batch() || options_.clip > 0) ways.push_back({weights, true, time});
+      if (!splits_batch()) ways.push_back({weights, false, time * (options_.clip > 0 ? 1.9 : 1)});
     }
     std::ranges::sort(ways, {}, &Way::time);
     return ways;
@@ -118,7 +118,7 @@ class StrategyChooser {
     const Rules rules(decoder, options_);
     const std::size_t computed = std::max(sizeof(T), sizeof(float));
     const std::size_t state = (way.weights == Weights::Offloaded ? 0 : rules.state_bytes(computed) / ranks_.size()) +
-                              (rows() < own_rows() ? rules.elements() * computed : 0);
+                              (splits_batch() ? rules.elements() * computed : 0);
     // Two sequences in each row take a little more than one.
     const Sequence half{Tokens(options_.context / 2), Tokens(options_.context / 2)};
     const Sequence rest{Tokens(options_.context - std::ssize(half.ids)),
@@ -147,7 +147,7 @@ class StrategyChooser {
         return peak + to_come + unseen - std::min(freed, peak);
       };
       if (way.stores_gradients)
-        return peak_of(rows() < own_rows() ? update::Accumulate{}.in_float() : update::Accumulate{}, state);
+        return peak_of(splits_batch() ? update::Accumulate{}.in_float() : update::Accumulate{}, state);
       // State appears in the course of a first step. So Sgd, which has none, stands in for the later steps.
       const std::size_t first = rules.with_policy(0, [&](const auto& update) { return peak_of(update, 0); });
       return state == 0 || first > budget_ + (is_last ? std::numeric_limits<std::size_t>::max() / 2 : 0)
