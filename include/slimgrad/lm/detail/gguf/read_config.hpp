@@ -73,8 +73,12 @@ inline Json config_of_gguf(const io::Metadata& metadata, const Shapes& shapes, c
   if (family == std::end(families)) gguf.refuse("has the architecture '" + architecture + "', which is not supported");
   if (Settings(general, file).text("type", "model") != "model")
     gguf.refuse("is not a whole model, but of the type " + shown(general["type"]));
-  if (architecture == "llama")
-    family += gguf.count("expert_count", 0, 0) > 0 ? 2 : gguf.has("attention.sliding_window") ? 1 : 0;
+  if (architecture == "llama") {  // Three families share it.
+    const std::string name = gguf.count("expert_count", 0, 0) > 0   ? "mixtral"
+                             : gguf.has("attention.sliding_window") ? "mistral"
+                                                                    : "llama";
+    family = std::ranges::find(families, name, &Family::name);
+  }
   if (!shapes.contains("token_embd.weight") || shapes.at("token_embd.weight").rank() != 2)
     gguf.refuse("has no matrix token_embd.weight");
 
