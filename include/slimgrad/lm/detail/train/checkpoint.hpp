@@ -4,13 +4,35 @@
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <set>
 #include <string>
 
 #include "slimgrad/lm/detail/train/progress.hpp"
+#include "slimgrad/lm/detail/train/ranks.hpp"
 #include "slimgrad/lm/detail/train/rules.hpp"
 
 namespace slimgrad::lm::detail {
+
+/// What must be the same for a resumed run to be the same run.
+using RunSettings = std::map<std::string, std::string>;
+
+inline RunSettings settings_of(const FinetuneOptions& options, const Dataset& data) {
+  constexpr const char* optimizers[] = {"adamw", "adamw8bit", "adafactor"};
+  const auto exact = [](double number) { return Json(number).dump(); };
+  return {{"batch", text_of(options.batch)},
+          {"context", text_of(options.context)},
+          {"optimizer", optimizers[static_cast<int>(options.optimizer)]},
+          {"lr", options.lr ? exact(*options.lr) : "the default"},
+          {"warmup", options.warmup ? text_of(*options.warmup) : "the default"},
+          {"weight decay", exact(options.weight_decay)},
+          {"clip", exact(options.clip)},
+          {"seed", text_of(options.seed)},
+          {"data", data.digest()},
+          {"length", options.steps > 0    ? text_of(options.steps, " steps")
+                     : options.epochs > 0 ? text_of(options.epochs, " epochs")
+                                          : "the default"}};
+}
 
 /// Tells apart the files of two models: all of a small one, and a thousand samples of a large one.
 inline std::string digest_of_files(const Path& path) {

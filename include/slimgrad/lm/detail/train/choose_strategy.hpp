@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "slimgrad/lm/detail/model/mode_scope.hpp"
+#include "slimgrad/lm/detail/train/ranks.hpp"
 #include "slimgrad/lm/detail/train/rules.hpp"
 
 namespace slimgrad::lm::detail {

@@ -1,9 +1,8 @@
 #pragma once
 
-// How far a run has come, and what a checkpoint says of it beside its tensors.
+// How long a run is, and how far it has come.
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -69,25 +68,5 @@ struct Progress {
     fail<FileError>("'", file.string(), "' is not a checkpoint of finetune");
   }
 };
-
-/// What must be the same for a resumed run to be the same run.
-using RunSettings = std::map<std::string, std::string>;
-
-inline RunSettings settings_of(const FinetuneOptions& options, const Dataset& data) {
-  constexpr const char* optimizers[] = {"adamw", "adamw8bit", "adafactor"};
-  const auto exact = [](double number) { return Json(number).dump(); };
-  return {{"batch", text_of(options.batch)},
-          {"context", text_of(options.context)},
-          {"optimizer", optimizers[static_cast<int>(options.optimizer)]},
-          {"lr", options.lr ? exact(*options.lr) : "the default"},
-          {"warmup", options.warmup ? text_of(*options.warmup) : "the default"},
-          {"weight decay", exact(options.weight_decay)},
-          {"clip", exact(options.clip)},
-          {"seed", text_of(options.seed)},
-          {"data", data.digest()},
-          {"length", options.steps > 0    ? text_of(options.steps, " steps")
-                     : options.epochs > 0 ? text_of(options.epochs, " epochs")
-                                          : "the default"}};
-}
 
 }  // namespace slimgrad::lm::detail
