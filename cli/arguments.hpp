@@ -15,8 +15,8 @@
 namespace cli {
 
 struct Arguments {
-  std::string command, model, data, out, base, scratch, type, quantize, device = "cpu", memory_text,
-                                                                        optimizer = "adamw", validation;
+  std::string command, model, data, out, base, scratch, type, quantize, memory_text, validation;
+  std::string device = "cpu", optimizer = "adamw";
   std::vector<std::string> fields, prompts;
   std::string prompt, system;
   bool json = false, raw = false;

@@ -58,8 +58,8 @@ int run_on(const Arguments& given) {
         : given.command == "data" ? Need::Tokenizer
                                   : Need::Weights);
   const lm::Source source(given.model, given.base);
-  const bool is_narrow = given.type.empty() ? source.is_bfloat16() : given.type == "bfloat16";
-  return is_narrow ? run_as<sg::bfloat16, D>(given, source) : run_as<float, D>(given, source);
+  const bool is_bfloat16 = given.type.empty() ? source.is_bfloat16() : given.type == "bfloat16";
+  return is_bfloat16 ? run_as<sg::bfloat16, D>(given, source) : run_as<float, D>(given, source);
 }
 
 int run(const Arguments& given) {

@@ -16,7 +16,7 @@ sanitize() {
   command -v compute-sanitizer || { echo "compute-sanitizer, of the CUDA toolkit, is not on the PATH." && return 77; }
   compute-sanitizer --error-exitcode 1 --tool "${@:2}" ./gpu_suite "--test-case=$1"
 }
-race() { "$python" bench/compare.py --program "$PWD/bench_steps" --device cuda --rounds 1 "$@"; }
+benchmark() { "$python" bench/compare.py --program "$PWD/bench_steps" --device cuda --rounds 1 "$@"; }
 
 stage_kernels() { ./gpu_suite '--test-case=kernels:*,a decoder trains*'; }
 stage_suite() { ./gpu_suite '--test-case-exclude=kernels:*,a decoder trains*' && ./memory_policies --device cuda; }
@@ -27,11 +27,11 @@ stage_memcheck() {
 shares_memory='kernels: fused attention*,kernels: norms*,kernels: an embedding*,map agrees*float*,argmax*'
 stage_racecheck() { sanitize "$shares_memory" racecheck; }
 stage_synccheck() { sanitize "$shares_memory" synccheck; }
-stage_eager() { race --modes eager --must-win gpt2_16x1024 llama1b; }
-stage_others() { race --modes eager gpt2_64x128 resnet18_128; }
+stage_eager() { benchmark --modes eager --must-win gpt2_16x1024 llama1b; }
+stage_others() { benchmark --modes eager gpt2_64x128 resnet18_128; }
 # PyTorch needs a C compiler for these two.
-stage_compiled_gpt2() { race --modes compiled gpt2_16x1024; }
-stage_compiled_llama() { race --modes compiled llama1b; }
+stage_compiled_gpt2() { benchmark --modes compiled gpt2_16x1024; }
+stage_compiled_llama() { benchmark --modes compiled llama1b; }
 
 all=(kernels suite memcheck racecheck synccheck eager others compiled_gpt2 compiled_llama)
 (($# > 0)) || set -- "${all[@]}"
@@ -46,7 +46,7 @@ if ldd gpu_suite | grep 'not found'; then fail "name the folder of those librari
 
 mkdir -p "$logs"
 export python shares_memory
-export -f sanitize race "${all[@]/#/stage_}"
+export -f sanitize benchmark "${all[@]/#/stage_}"
 failures=()
 for name in "$@"; do
   left=$((${DEADLINE_SECONDS:-1000000} - SECONDS)) status=124 start=$SECONDS

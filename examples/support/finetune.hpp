@@ -80,7 +80,6 @@ class Finetuning {
       if (!stops && done_ < steps_ && done_ % save_every_ == 0) save();
     }
     save();
-
     return !stops;
   }
 
@@ -136,7 +135,6 @@ class Finetuning {
       }
     };
     // The state is yet to come, and from the second micro-batch on so are all the gradients.
-
     if (!splits && stores_gradients_) stores_gradients_ = fits(sg::update::Accumulate{}, state);
     // Sgd stands for the rules that take slabs, and has no state of its own to count twice.
     const std::size_t to_come = state + (splits ? gradients : 0);

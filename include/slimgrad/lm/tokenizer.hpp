@@ -21,8 +21,8 @@
 namespace slimgrad::lm {
 
 struct EncodeOptions {
-  bool add_special_tokens =
-      true;  ///< Adds the start token, if the tokenizer has one and the text does not begin with it.
+  /// Adds the start token, if the tokenizer has one and the text does not begin with it.
+  bool add_special_tokens = true;
 };
 
 struct DecodeOptions {

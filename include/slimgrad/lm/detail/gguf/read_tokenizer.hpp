@@ -21,8 +21,8 @@ struct ByteLevelStyle {
   const char* name;
   const char* pattern = nullptr;  // If null, it is ByteLevel's own.
   bool splits_digits = false;
-  bool composes = false;
-  bool takes_whole_words = false;
+  bool uses_nfc = false;
+  bool ignores_merges = false;
 
   /// The stages as tokenizer.json has them.
   [[nodiscard]] Json stages() const {
@@ -34,7 +34,7 @@ struct ByteLevelStyle {
       steps.push_back(
           {{"type", "Split"}, {"pattern", {{"Regex", pattern}}}, {"behavior", "Isolated"}, {"invert", false}});
     steps.push_back(bytes);
-    return {{"normalizer", composes ? Json{{"type", "NFC"}} : Json()},
+    return {{"normalizer", uses_nfc ? Json{{"type", "NFC"}} : Json()},
             {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", steps}}},
             {"decoder", bytes}};
   }
@@ -46,17 +46,17 @@ inline constexpr const char* llama3_pattern =
 inline constexpr ByteLevelStyle byte_level_styles[] = {
     {"gpt-2"},
     {.name = "smollm", .splits_digits = true},
-    {.name = "llama-bpe", .pattern = llama3_pattern, .takes_whole_words = true},
-    {.name = "llama3", .pattern = llama3_pattern, .takes_whole_words = true},
+    {.name = "llama-bpe", .pattern = llama3_pattern, .ignores_merges = true},
+    {.name = "llama3", .pattern = llama3_pattern, .ignores_merges = true},
     {.name = "dbrx", .pattern = llama3_pattern},
     {.name = "qwen2",
      .pattern =
          R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
-     .composes = true},
+     .uses_nfc = true},
     {.name = "tekken",
      .pattern =
          R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
-     .takes_whole_words = true}};
+     .ignores_merges = true}};
 
 /// The values of `tokenizer.ggml.token_type`.
 enum TokenType : std::uint8_t { NormalToken = 1, UnknownToken, ControlToken, UserToken, UnusedToken, ByteToken };
@@ -129,7 +129,7 @@ inline TokenizerFiles tokenizer_files_of(const io::Metadata& metadata, const std
                                             {"vocab", Json::object()},
                                             {"byte_fallback", kind == "llama"},
                                             {"fuse_unk", kind == "llama"},
-                                            {"ignore_merges", kind == "gpt2" && style->takes_whole_words}};
+                                            {"ignore_merges", kind == "gpt2" && style->ignores_merges}};
   const Json& tokens = gguf.list("ggml.tokens");
   const Json& types = gguf.list("ggml.token_type");
   const bool is_phi3 = metadata_under(metadata, "general.")["architecture"] == "phi3" && kind == "llama";
@@ -157,8 +157,7 @@ inline TokenizerFiles tokenizer_files_of(const io::Metadata& metadata, const std
     if (id.is_number_integer() && id.get<std::size_t>() < tokens.size())
       files.config[text_of(role, "_token")] = tokens[id.get<std::size_t>()];
   }
-  if (gguf.flag("ggml.add_bos_token", kind == "llama" || style->takes_whole_words) &&
-      files.config.contains("bos_token"))
+  if (gguf.flag("ggml.add_bos_token", kind == "llama" || style->ignores_merges) && files.config.contains("bos_token"))
     files.tokenizer["post_processor"] =
         start_token_processor(files.config["bos_token"], gguf.count("ggml.bos_token_id", 0));
   if (gguf.has("chat_template")) files.config["chat_template"] = gguf.text("chat_template");

@@ -27,7 +27,7 @@ inline void add_byte_level(io::Metadata& metadata, const Settings& tokenizer) {
   const Settings model = tokenizer.child("model");
   const auto* const style = std::ranges::find_if(byte_level_styles, [&](const ByteLevelStyle& each) {
     return splitting_of({each.stages(), ""}) == splitting_of(tokenizer) &&
-           each.takes_whole_words == model.flag("ignore_merges");
+           each.ignores_merges == model.flag("ignore_merges");
   });
   if (style == std::end(byte_level_styles))
     fail<ValueError>("save: GGUF has no name for the way in which '", tokenizer.file(), "' cuts text into words");

@@ -75,9 +75,9 @@ inline Adapters new_adapters(const LoraOptions& options, const std::vector<std::
 
 /// PEFT keeps an embedding's adapters transposed, and each under the other's letter.
 inline std::vector<std::pair<std::string, std::string>> embedding_adapter_names(const Config& config) {
-  const std::string words = transformers_names(config).words;
-  return {{words + ".lora_embedding_A", words + ".lora_B.weight"},
-          {words + ".lora_embedding_B", words + ".lora_A.weight"}};
+  const std::string token_embedding = transformers_names(config).token_embedding;
+  return {{token_embedding + ".lora_embedding_A", token_embedding + ".lora_B.weight"},
+          {token_embedding + ".lora_embedding_B", token_embedding + ".lora_A.weight"}};
 }
 
 /// Gemma 3's adapters may also be on its vision tower, which text never reaches.

@@ -93,10 +93,10 @@ struct Block {
     const std::vector<Tensor<T, D>> parts =
         qkv ? split(reshape(qkv(x), heads), 2, {c.heads, c.key_heads, c.key_heads})
             : std::vector{reshape(query(x), heads), reshape(key(x), heads), reshape(value(x), heads)};
-    RopeOptions turn = layer.window > 0 ? c.windowed_rope : c.rope;
-    turn.offset = pass.positions ? 0 : pass.offset;
+    RopeOptions rotary = layer.window > 0 ? c.windowed_rope : c.rope;
+    rotary.offset = pass.positions ? 0 : pass.offset;
     const auto placed = [&](const Tensor<T, D>& y) {
-      return c.is_gpt2 ? y : pass.positions ? rope(y, *pass.positions, turn) : rope(y, turn);
+      return c.is_gpt2 ? y : pass.positions ? rope(y, *pass.positions, rotary) : rope(y, rotary);
     };
     const Tensor<T, D> q = placed(query_norm(parts[0], c));
     const Tensor<T, D> k = placed(key_norm(parts[1], c));
@@ -135,7 +135,7 @@ struct Decoder {
   using Ids = Tensor<std::int64_t, D>;
 
   Config config;
-  Projection<T, D> words;
+  Projection<T, D> token_embedding;
   Parameter<T, D> positions;
   std::vector<Block<T, D>> blocks;
   Norm<T, D> norm;
@@ -143,15 +143,15 @@ struct Decoder {
   bool training = false;
 
   explicit Decoder(const Config& c)
-      : config(c), words(c.width, c.vocabulary, false), norm(c.width, c), head(c.width, c.vocabulary, false) {
+      : config(c), token_embedding(c.width, c.vocabulary, false), norm(c.width, c), head(c.width, c.vocabulary, false) {
     if (c.is_gpt2) positions = Tensor<T, D>::randn({c.context, c.width});
     for (const LayerConfig& layer : c.layers) blocks.emplace_back(c, layer);
-    if (c.tied) head.weight() = words.weight().tied();
+    if (c.tied) head.weight() = token_embedding.weight().tied();
   }
 
   /// The last block's output. -> [rows, time, width]
   [[nodiscard]] Tensor<T, D> hidden(const Pass<T, D>& pass) const {
-    Tensor<T, D> x = words.rows(pass.ids, {.padding_idx = config.padding});
+    Tensor<T, D> x = token_embedding.rows(pass.ids, {.padding_idx = config.padding});
     if (config.embedding_scale != 1) x = x * static_cast<double>(static_cast<T>(config.embedding_scale));
     if (positions)
       x = x +
@@ -186,7 +186,7 @@ struct Decoder {
 
   /// Visits every Projection, Norm and Parameter, the empty ones too.
   void for_each_part(const Names& names, Visitor auto&& visit) {
-    visit(names.words, words);
+    visit(names.token_embedding, token_embedding);
     visit(names.positions, positions);
     for (std::size_t i = 0; i < blocks.size(); ++i)
       blocks[i].for_each_part(names, text_of(names.layers, i, "."), visit);
@@ -204,7 +204,7 @@ struct Decoder {
   }
 
   void merge() {
-    config.tied = config.tied && !words.adapted && !head.adapted;
+    config.tied = config.tied && !token_embedding.adapted && !head.adapted;
     for_each_projection([](const std::string& /*name*/, Projection<T, D>& projection) { projection.merge(); });
   }
 

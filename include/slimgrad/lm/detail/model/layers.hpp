@@ -76,6 +76,7 @@ Tensor<T, D> activated(const Tensor<T, D>& x, Activation activation) {
   return relu(x);
 }
 
+/// SwiGLU or GeGLU. Each is one expression, so that the activation fuses with the product.
 template <Real T, Device D>
 Tensor<T, D> gated(const Tensor<T, D>& gate, const Tensor<T, D>& up, Activation activation) {
   if (activation == Activation::Silu) return swish(gate) * up;

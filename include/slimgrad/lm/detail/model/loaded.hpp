@@ -66,7 +66,7 @@ class Loaded {
     const auto is_replaced = [&](const std::string& name) {
       return adapters.whole.contains(name + ".weight") && !adapters.layers.contains(name);
     };
-    config.tied = config.tied && !is_replaced(names.head) && !is_replaced(names.words);
+    config.tied = config.tied && !is_replaced(names.head) && !is_replaced(names.token_embedding);
     Decoder<T, D> made(config);
     set_trainable(made, !is_frozen());
     made.for_each_projection([&](const std::string& name, Projection<T, D>& projection) {
@@ -148,7 +148,7 @@ class Loaded {
                                         : std::vector<std::string>(),
                         .quantize = options.quantize,
                         .lazy = lazy});
-    if (unties) copy_weights(decoder.words.weight(), decoder.head.weight());
+    if (unties) copy_weights(decoder.token_embedding.weight(), decoder.head.weight());
     if (!source.adapter.empty()) load_adapters(decoder, adapters, source);
   }
 

@@ -16,7 +16,8 @@ struct MlpNames {
 
 /// The defaults are Llama's in transformers.
 struct Names {
-  std::string words = "model.embed_tokens", positions, layers = "model.layers.", norm = "model.norm", head = "lm_head";
+  std::string token_embedding = "model.embed_tokens", positions;
+  std::string layers = "model.layers.", norm = "model.norm", head = "lm_head";
   // In a layer.
   std::string before_attention = "input_layernorm", after_attention = "post_attention_layernorm";
   std::string before_mlp = "post_attention_layernorm", after_mlp = "post_feedforward_layernorm";
@@ -41,7 +42,7 @@ inline Names transformers_names(const Config& config) {
     names.router = "block_sparse_moe.gate.weight";
   }
   if (!config.is_gpt2) return names;
-  names.words = "transformer.wte";
+  names.token_embedding = "transformer.wte";
   names.positions = "transformer.wpe.weight";
   names.layers = "transformer.h.";
   names.norm = "transformer.ln_f";
@@ -57,7 +58,7 @@ inline Names transformers_names(const Config& config) {
 inline std::vector<std::string> gpt2_transposed_weights() { return {"c_attn.weight", "c_proj.weight", "c_fc.weight"}; }
 
 inline Names gguf_names() {
-  return {.words = "token_embd",
+  return {.token_embedding = "token_embd",
           .positions = "position_embd.weight",
           .layers = "blk.",
           .norm = "output_norm",

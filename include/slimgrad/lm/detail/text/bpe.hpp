@@ -42,7 +42,7 @@ class Bpe {
   std::vector<std::string> tokens;  // By id. Unused ids have none.
 
   explicit Bpe(const Settings& model)
-      : takes_whole_words_(model.flag("ignore_merges")), fuses_unknown_(model.flag("fuse_unk")) {
+      : ignores_merges_(model.flag("ignore_merges")), fuses_unknown_(model.flag("fuse_unk")) {
     if (model.text("type", model.has("merges") ? "BPE" : "") != "BPE") refuse_component(model, "model");
     if (model.number("dropout") > 0) model.refuse_value("dropout", "null");
     for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
@@ -87,7 +87,7 @@ class Bpe {
     explicit Run(const Bpe& model) : model_(model) {}
 
     void encode(std::string_view word, std::vector<std::int64_t>& ids) {
-      if (const int whole = model_.takes_whole_words_ ? model_.find(word) : -1; whole >= 0) return ids.push_back(whole);
+      if (const int whole = model_.ignores_merges_ ? model_.find(word) : -1; whole >= 0) return ids.push_back(whole);
       start(word);
       const int count = static_cast<int>(symbols_.size());
       for (int i = 0; i + 1 < count; ++i) consider(i);
@@ -166,7 +166,7 @@ class Bpe {
   std::unordered_map<std::int64_t, Merge> merges_;
   std::vector<int> bytes_;
   int unknown_ = -1;
-  bool takes_whole_words_;
+  bool ignores_merges_;  // A word that is in the vocabulary is one token.
   bool fuses_unknown_;
 };
 
