@@ -11,7 +11,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "slimgrad/lm/batch.hpp"
 #include "slimgrad/lm/chat_template.hpp"
@@ -22,8 +21,8 @@
 namespace slimgrad::lm {
 
 struct EncodeOptions {
-  bool add_special_tokens =
-      true;  ///< Adds the start token, if the tokenizer has one and the text does not begin with it.
+  /// Adds the start token, if the tokenizer has one and the text does not begin with it.
+  bool add_special_tokens = true;
 };
 
 struct DecodeOptions {

@@ -7,11 +7,11 @@
 #include <utility>
 #include <vector>
 
-#include "slimgrad/lm/detail/data/chat_labels.hpp"
 #include "slimgrad/lm/detail/export/folder.hpp"
 #include "slimgrad/lm/detail/gguf/write_config.hpp"
 #include "slimgrad/lm/detail/gguf/write_tokenizer.hpp"
 #include "slimgrad/lm/detail/model/loaded.hpp"
+#include "slimgrad/lm/detail/text/prompt.hpp"
 
 namespace slimgrad::lm::detail {
 
@@ -64,7 +64,7 @@ class Exporter {
         parameter = Parameter<T, D>(reshape(parameter.template as<T, D>(), {1, -1}));
     }
     io::SaveOptions options;
-    if (stored.is_gpt2) options.transpose = {"c_attn.weight", "c_proj.weight", "c_fc.weight"};
+    if (stored.is_gpt2) options.transpose = gpt2_transposed_weights();
     if (!decoder.config.fuses_expert_gate) options.stack = {"experts"};
     io::save(parts, folder / "model.safetensors", options);
 

@@ -3,7 +3,6 @@
 // A tokenizer as llama.cpp reads it.
 
 #include <algorithm>
-#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -28,7 +27,7 @@ inline void add_byte_level(io::Metadata& metadata, const Settings& tokenizer) {
   const Settings model = tokenizer.child("model");
   const auto* const style = std::ranges::find_if(byte_level_styles, [&](const ByteLevelStyle& each) {
     return splitting_of({each.stages(), ""}) == splitting_of(tokenizer) &&
-           each.takes_whole_words == model.flag("ignore_merges");
+           each.ignores_merges == model.flag("ignore_merges");
   });
   if (style == std::end(byte_level_styles))
     fail<ValueError>("save: GGUF has no name for the way in which '", tokenizer.file(), "' cuts text into words");
@@ -82,7 +81,7 @@ inline void add_tokenizer(io::Metadata& metadata, const TokenizerFiles& files, c
   metadata["tokenizer.ggml.tokens"] = std::move(tokens);
   metadata["tokenizer.ggml.token_type"] = std::move(types);
   const Settings config(files.config, files.name);
-  for (const auto& [key, role] : {std::pair("bos", "bos"), {"eos", "eos"}, {"unknown", "unk"}, {"padding", "pad"}}) {
+  for (const auto& [key, role] : special_token_roles) {
     const auto id = stages.find(content_of(config[text_of(role, "_token")]));
     if (id && *id < size) metadata[text_of("tokenizer.ggml.", key, "_token_id")] = static_cast<std::uint32_t>(*id);
   }

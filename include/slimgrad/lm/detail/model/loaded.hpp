@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -67,7 +66,7 @@ class Loaded {
     const auto is_replaced = [&](const std::string& name) {
       return adapters.whole.contains(name + ".weight") && !adapters.layers.contains(name);
     };
-    config.tied = config.tied && !is_replaced(names.head) && !is_replaced(names.words);
+    config.tied = config.tied && !is_replaced(names.head) && !is_replaced(names.token_embedding);
     Decoder<T, D> made(config);
     set_trainable(made, !is_frozen());
     made.for_each_projection([&](const std::string& name, Projection<T, D>& projection) {
@@ -149,7 +148,7 @@ class Loaded {
                                         : std::vector<std::string>(),
                         .quantize = options.quantize,
                         .lazy = lazy});
-    if (unties) copy_weights(decoder.words.weight(), decoder.head.weight());
+    if (unties) copy_weights(decoder.token_embedding.weight(), decoder.head.weight());
     if (!source.adapter.empty()) load_adapters(decoder, adapters, source);
   }
 
@@ -163,7 +162,7 @@ class Loaded {
     how.ignore = {"rotary_emb.inv_freq", "attn.bias", "attn.masked_bias", "vision_tower.*", "multi_modal_projector.*"};
     how.stack = {"experts"};
     how.rename = {{"language_model.", ""}};
-    if (into.config.is_gpt2) how.transpose = {"c_attn.weight", "c_proj.weight", "c_fc.weight"};
+    if (into.config.is_gpt2) how.transpose = gpt2_transposed_weights();
     // A model that was saved without its head has no prefix.
     if (source.shapes.contains("wte.weight") || source.shapes.contains("embed_tokens.weight")) {
       const std::string prefix = into.config.is_gpt2 ? "transformer." : "model.";
