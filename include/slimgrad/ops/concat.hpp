@@ -81,7 +81,7 @@ Tensor<T, D> concat(const std::vector<Tensor<T, D>>& tensors, Index axis) {
   std::vector<detail::Edge> parts;
   parts.reserve(tensors.size());
   for (const Tensor<T, D>& tensor : tensors) parts.push_back(detail::edge_of(tensor));
-  return detail::Access::make<Tensor<T, D>>(detail::concat<detail::Computed<T>, D>("concat", std::move(parts), axis));
+  return detail::as_tensor<T, D>(detail::concat<detail::Computed<T>, D>("concat", std::move(parts), axis));
 }
 
 /// Joins Tensors of one shape along a new axis, which is `axis` of the result.
@@ -98,7 +98,7 @@ Tensor<T, D> stack(const std::vector<Tensor<T, D>>& tensors, Index axis) {
     parts.push_back(
         edge.viewed(detail::with_new_axis(edge.layout, detail::checked_new_axis("stack", edge.shape(), axis))));
   }
-  return detail::Access::make<Tensor<T, D>>(detail::concat<detail::Computed<T>, D>("stack", std::move(parts), axis));
+  return detail::as_tensor<T, D>(detail::concat<detail::Computed<T>, D>("stack", std::move(parts), axis));
 }
 
 // `concat({a, b}, axis)` and `stack({a, b}, axis)` take any mix of Tensors, Parameters and expressions. No type can be

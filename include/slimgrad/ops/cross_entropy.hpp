@@ -132,13 +132,13 @@ inline namespace engine {
 /// The sum over each row of -mass * log_softmax(logits). `mass` broadcasts to the logits.
 template <std::floating_point T, Device D>
 Tensor<T, D> soft_cross_entropy(const Edge& logits, const Edge& mass) {
-  const auto tensor = [](Edge edge) { return Access::make<Tensor<T, D>>(std::move(edge)); };
   const Edge summary = summarize_logits<T, D>("cross_entropy", logits, std::nullopt, std::nullopt, false);
-  const auto part = [&](Index which) { return tensor(column_of(summary, which, drop_last(logits.shape()))); };
-  const Tensor<T, D> total = sum(tensor(mass), -1);
+  const auto part = [&](Index which) { return as_tensor<T, D>(column_of(summary, which, drop_last(logits.shape()))); };
+  const Tensor<T, D> total = sum(as_tensor<T, D>(mass), -1);
   // The two large terms cancel before the small one is added.
   const Tensor<T, D> gap =
-      Tensor(total * part(RowMaximum)) - sum(combine("cross_entropy", ScaleOrZero{}, tensor(mass), tensor(logits)), -1);
+      Tensor(total * part(RowMaximum)) -
+      sum(combine("cross_entropy", ScaleOrZero{}, as_tensor<T, D>(mass), as_tensor<T, D>(logits)), -1);
   return gap + Tensor(total * part(LogTotal));
 }
 SLIMGRAD_ENTRY_FOR_FLOATING_POINT(soft_cross_entropy);
@@ -164,12 +164,11 @@ template <std::floating_point T, Device D>
 Edge weighted_cross_entropy(const Edge& logits, const Edge& labels, const Edge& weight,
                             const CrossEntropyOptions& options) {
   check_cross_entropy(logits.shape(), weight, options);
-  const auto tensor = [](Edge edge) { return Access::make<Tensor<T, D>>(std::move(edge)); };
-  Tensor<T, D> rows = tensor(cross_entropy<T, D>(logits, labels, {Reduction::None, options.ignore_index}));
+  Tensor<T, D> rows = as_tensor<T, D>(cross_entropy<T, D>(logits, labels, {Reduction::None, options.ignore_index}));
   const Edge ids = reshaped<std::int64_t, D>(labels, {rows.size()});
   // An ignored label picks 0.
   const auto picked = [&](const Edge& table) {
-    return tensor(
+    return as_tensor<T, D>(
         with_shape(make_edge<Gather<T, D>>(GatherForm{.name = "cross_entropy", .ignored = options.ignore_index},
                                            type_of<T>, ids.shape(), table, ids),
                    rows.shape()));

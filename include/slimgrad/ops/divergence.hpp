@@ -144,9 +144,7 @@ template <std::floating_point T, Device D>
 Edge logsumexp(const Edge& x) {
   features_of("logsumexp", x.shape());
   const Edge summary = summarize_logits<T, D>("logsumexp", x, std::nullopt, std::nullopt, false);
-  const auto part = [&](Index which) {
-    return Access::make<Tensor<T, D>>(column_of(summary, which, drop_last(x.shape())));
-  };
+  const auto part = [&](Index which) { return as_tensor<T, D>(column_of(summary, which, drop_last(x.shape()))); };
   return edge_of(combine("logsumexp", LogSumExp{}, part(RowMaximum), part(LogTotal)));
 }
 SLIMGRAD_ENTRY_FOR_FLOATING_POINT(logsumexp);
@@ -155,7 +153,7 @@ template <std::floating_point T, Device D>
 Edge entropy(const Edge& logits) {
   features_of("entropy", logits.shape());
   const Edge summary = make_edge<Divergence<T, D>>("entropy", edges(flattened_rows(bypass_log_softmax(logits))));
-  return edge_of(Access::make<Tensor<T, D>>(column_of(summary, Diverged, drop_last(logits.shape()))) * -1);
+  return edge_of(as_tensor<T, D>(column_of(summary, Diverged, drop_last(logits.shape()))) * -1);
 }
 SLIMGRAD_ENTRY_FOR_FLOATING_POINT(entropy);
 
@@ -165,8 +163,7 @@ Edge kl_div(const Edge& logits, const Edge& target, Reduction reduction) {
   require_same_shape("kl_div", logits.shape(), target.shape());
   const Edge summary =
       make_edge<Divergence<T, D>>("kl_div", edges(bypass_log_softmax(target), bypass_log_softmax(logits)));
-  return reduced("kl_div", Access::make<Tensor<T, D>>(column_of(summary, Diverged, drop_last(logits.shape()))),
-                 reduction);
+  return reduced("kl_div", as_tensor<T, D>(column_of(summary, Diverged, drop_last(logits.shape()))), reduction);
 }
 SLIMGRAD_ENTRY_FOR_FLOATING_POINT(kl_div);
 

@@ -140,14 +140,15 @@ inline std::optional<Index> checked_padding(std::string_view op, Index count, co
 /// gather(log_softmax(logits), -1, ids), with no need of the log_softmax.
 template <std::floating_point T, Device D>
 Edge gather_log_probabilities(const Edge& logits, const Edge& ids) {
-  const auto tensor = [](Edge edge) { return Access::make<Tensor<T, D>>(std::move(edge)); };
   const bool is_single = ids.shape()[-1] == 1;
   const Edge summary =
       summarize_logits<T, D>("gather", logits, is_single ? std::optional(ids) : std::nullopt, std::nullopt, false);
-  const auto part = [&](Index which) { return tensor(column_of(summary, which, with_length(ids.shape(), -1, 1))); };
+  const auto part = [&](Index which) {
+    return as_tensor<T, D>(column_of(summary, which, with_length(ids.shape(), -1, 1)));
+  };
   const GatherForm form{.name = "gather", .axis = ids.shape().rank() - 1, .ends_chain = true};
   const Tensor<T, D> picked =
-      is_single ? part(Labelled) : tensor(make_edge<Gather<T, D>>(form, type_of<T>, ids.shape(), logits, ids));
+      is_single ? part(Labelled) : as_tensor<T, D>(make_edge<Gather<T, D>>(form, type_of<T>, ids.shape(), logits, ids));
   return edge_of(Tensor(picked - part(RowMaximum)) - part(LogTotal));
 }
 

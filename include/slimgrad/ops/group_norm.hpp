@@ -28,9 +28,7 @@ Edge group_norm(const Edge& x, Index groups, const Edge& weight, const Edge& bia
   check_per_feature("group_norm", shape, "weight", weight.shape());
   check_per_feature("group_norm", shape, "bias", bias.shape());
   const Index size = shape[-1] / groups;
-  const auto viewed = [](const Edge& edge, const Shape& as) {
-    return Access::make<Tensor<T, D>>(reshaped<T, D>(edge, as));
-  };
+  const auto viewed = [](const Edge& edge, const Shape& as) { return as_tensor<T, D>(reshaped<T, D>(edge, as)); };
   const Tensor<T, D> grouped = viewed(x, {shape[0], with_length(drop_last(shape), 0, 1).elements(), groups, size});
   // Each channel is reduced first, since that goes along whole rows.
   const auto group_mean = [](const auto& terms) {

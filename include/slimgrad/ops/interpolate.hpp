@@ -55,8 +55,8 @@ Edge resample(const Edge& x, int axis, Index length, const InterpolateOptions& o
     return index_select<T, D>(x, axis, upload_leaf<std::int64_t, D>(ids.data(), {length}));
   };
   if (nearest) return picked(below);
-  const auto low = Access::make<Tensor<T, D>>(picked(below));
-  const auto high = Access::make<Tensor<T, D>>(picked(above));
+  const auto low = as_tensor<T, D>(picked(below));
+  const auto high = as_tensor<T, D>(picked(above));
   return edge_of(combine("interpolate", Lerp{}, low, high,
                          Tensor<T, D>::from(fractions, axis == 1 ? Shape(length, 1, 1) : Shape(length, 1))));
 }

@@ -130,7 +130,7 @@ class KvCache {
                          const AttentionOptions& options = {.causal = true}) {
     // Once for each pass of the model is enough.
     if (layers_.empty() || layer <= layers_.begin()->first) require_current();
-    return detail::Access::make<Tensor<T, D>>(detail::cached_attention<detail::Computed<T>, D>(
+    return detail::as_tensor<T, D>(detail::cached_attention<detail::Computed<T>, D>(
         layers_[layer], detail::type_of<T>, capacity_, {detail::edge_of(q), detail::edge_of(k), detail::edge_of(v)},
         detail::extras_of(inputs), options));
   }

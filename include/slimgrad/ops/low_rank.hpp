@@ -45,19 +45,19 @@ Tensor<T, D> low_rank_linear(Edge input, const Edge& w, const std::optional<Edge
   const Edge x = cast_to_storage<T, D>(as_matrix<T, D>(std::move(input)));
   const Index rows = x.shape()[0];
   const auto flipped = [](const Edge& matrix) { return matrix.viewed(matrix.layout.transposed(0, 1)); };
-  const auto tensor = [](Edge edge) { return Access::make<Tensor<T, D>>(std::move(edge)); };
 
   if (outputs >= x.shape()[1] || p > 0) {
-    const Edge dropped = p > 0 ? edge_of(dropout(tensor(x), p)) : x;
+    const Edge dropped = p > 0 ? edge_of(dropout(as_tensor<T, D>(x), p)) : x;
     std::vector<Edge> operands =
-        edges(x, flipped(w), edge_of(tensor(linear<T, D>(dropped, a, std::nullopt)) * scale), flipped(b));
+        edges(x, flipped(w), edge_of(as_tensor<T, D>(linear<T, D>(dropped, a, std::nullopt)) * scale), flipped(b));
     if (bias) operands.push_back(*bias);
-    return tensor(
+    return as_tensor<T, D>(
         with_shape(make_edge<Matmul<T, D>>("lora", summed_matmuls, Shape(rows, outputs), std::move(operands)), shape));
   }
-  const Tensor<T, D> both = tensor(make_edge<Matmul<T, D>>("lora", concatenated_matmuls, Shape(rows, outputs + rank),
-                                                           edges(x, flipped(w), flipped(a))));
-  const Tensor<T, D> change = tensor(linear<T, D>(edge_of(slice(both, 1, outputs, outputs + rank) * scale), b, bias));
+  const Tensor<T, D> both = as_tensor<T, D>(make_edge<Matmul<T, D>>(
+      "lora", concatenated_matmuls, Shape(rows, outputs + rank), edges(x, flipped(w), flipped(a))));
+  const Tensor<T, D> change =
+      as_tensor<T, D>(linear<T, D>(edge_of(slice(both, 1, outputs, outputs + rank) * scale), b, bias));
   return reshape(slice(both, 1, 0, outputs) + change, shape);
 }
 SLIMGRAD_ENTRY_FOR_REAL(low_rank_linear);

@@ -68,7 +68,7 @@ SLIMGRAD_ENTRY_FOR_ARITHMETIC(topk);
 template <TensorLike X>
 Tensor<std::int64_t, detail::DeviceOf<X>> argmax(const X& x, Index axis, ReduceOptions options = {}) {
   using D = detail::DeviceOf<X>;
-  return detail::Access::make<Tensor<std::int64_t, D>>(
+  return detail::as_tensor<std::int64_t, D>(
       detail::argmax<detail::ComputedOf<X>, D>(detail::edge_of(x), axis, options));
 }
 
@@ -86,7 +86,7 @@ template <TensorLike X>
 TopK<detail::ScalarOf<X>, detail::DeviceOf<X>> topk(const X& x, Index k) {
   using D = detail::DeviceOf<X>;
   const std::vector<detail::Edge> both = detail::topk<detail::ComputedOf<X>, D>(detail::edge_of(x), k);
-  return {detail::tensor_like<X>(both[0]), detail::Access::make<Tensor<std::int64_t, D>>(both[1])};
+  return {detail::tensor_like<X>(both[0]), detail::as_tensor<std::int64_t, D>(both[1])};
 }
 
 }  // namespace slimgrad

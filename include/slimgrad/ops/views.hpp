@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "slimgrad/expr/expression.hpp"
@@ -46,6 +47,11 @@ Edge as_matrix(Edge edge) {
 inline Edge with_shape(Edge result, const Shape& shape) {
   result.layout = Layout(shape);
   return result;
+}
+
+template <Element T, Device D>
+Tensor<T, D> as_tensor(Edge edge) {
+  return Access::make<Tensor<T, D>>(std::move(edge));
 }
 
 /// One number under any shape. It takes the memory of one element, so it must never be written or get a gradient.
