@@ -20,15 +20,13 @@ namespace detail {
 template <Real T, Device D>
 Edge convolve_sequence(const Edge& x, const Edge& weight, const std::optional<Edge>& bias,
                        const Conv1dOptions& options) {
-  if (x.shape().rank() != 3 || weight.shape().rank() != 3) {
-    fail<ShapeError>("conv1d: the input has shape ", x.shape(), " and the weight ", weight.shape(),
-                     " but they must be [batch, time, inputs] and [outputs, inputs / groups, kernel]");
-  }
   const auto require = [&](bool holds, const char* what) {
     if (!holds)
       fail<ShapeError>("conv1d: the input has shape ", x.shape(), " and the weight ", weight.shape(), " but ", what);
   };
-  // The options' own ranges are checked below.
+  require(x.shape().rank() == 3 && weight.shape().rank() == 3,
+          "they must be [batch, time, inputs] and [outputs, inputs / groups, kernel]");
+  // `convolve` refuses options that are out of range.
   const auto is_usual = [](Index option) { return option >= 0 && option <= 1 << 24; };
   if (options.groups > 0 && is_usual(options.groups) && is_usual(options.padding) && is_usual(options.dilation)) {
     require(x.shape()[2] % options.groups == 0 && x.shape()[2] / options.groups == weight.shape()[1] &&

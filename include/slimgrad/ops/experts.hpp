@@ -98,7 +98,8 @@ class ExpertLinear final : public Op {
     for_each_expert(whole, [&](const Call& call, Range own) {
       const Target<C> weight = call.input_gradient<C>(1);
       const bool sums = weight && may_sum_blocks(sizes_) && own.end - own.begin > sizes_.block;
-      Target<C> total = sums ? Target<C>(Region<C>(room<C>(call, sizes_.sums_at()), weight.view.shape())) : weight;
+      Target<C> total =
+          sums ? Target<C>(Region<C>(scratch_at<C>(call, sizes_.sums_at()), weight.view.shape())) : weight;
       if (own.begin == own.end) ready_to_add<C, D>(weight);
       for_each_block(call, own, [&](const Block& block) {
         Backend<D>::gather(call.output_gradient<C>(), block.pairs, block.outputs);
@@ -131,11 +132,6 @@ class ExpertLinear final : public Op {
   /// A low-precision weight's gradient is summed in scratch, if an expert has several blocks.
   static bool may_sum_blocks(const ExpertSizes& sizes) { return !std::same_as<T, C> && sizes.block < sizes.pairs; }
 
-  template <Real S>
-  static Address<C> room(const Call& call, std::size_t at) {
-    return {static_cast<char*>(call.scratch) + at, type_of<S>};
-  }
-
   /// Calls `visit` with a Call whose weight is one expert's, and that expert's places in the lists. Only inside a
   /// DetectAnomaly is the op given all the experts at once.
   void for_each_expert(const Call& call, FunctionRef<void(const Call&, Range)> visit) const {
@@ -164,8 +160,8 @@ class ExpertLinear final : public Op {
       const Index count = (own.end - own.begin) / blocks;
       visit({row_ids(lists + own.begin, count),
              row_ids(lists + sizes_.pairs + own.begin, count),
-             {room<T>(call, sizes_.inputs_at()), Shape(count, sizes_.inputs)},
-             {room<T>(call, sizes_.outputs_at()), Shape(count, sizes_.outputs)}});
+             {scratch_at<T>(call, sizes_.inputs_at()), Shape(count, sizes_.inputs)},
+             {scratch_at<T>(call, sizes_.outputs_at()), Shape(count, sizes_.outputs)}});
       own.begin += count;
     }
   }

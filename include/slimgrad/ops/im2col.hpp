@@ -100,15 +100,10 @@ class Im2colConvolution final : public Convolution {
     });
   }
 
-  template <Real S>
-  static Address<C> room(const Call& call, std::size_t at) {
-    return {static_cast<char*>(call.scratch) + at, type_of<S>};
-  }
-
   /// A worker's weights in scratch, in the order of a patch: [groups, filters of each, depth]
   template <Real S>
   [[nodiscard]] Region<C> weights_in(const Call& call, int worker) const {
-    return {room<S>(call, tiling_.weights_at(worker)),
+    return {scratch_at<S>(call, tiling_.weights_at(worker)),
             Shape(tiling_.groups, outputs_[3] / tiling_.groups, tiling_.depth)};
   }
 
@@ -155,7 +150,7 @@ class Im2colConvolution final : public Convolution {
 
   [[nodiscard]] Region<C> gather_patches(const Call& call, const Region<const C>& images, const Tile& tile) const {
     const Region<C> patches =
-        by_group(room<T>(call, tiling_.patches_at(tile.worker)), tile, tiling_.groups * tiling_.depth);
+        by_group(scratch_at<T>(call, tiling_.patches_at(tile.worker)), tile, tiling_.groups * tiling_.depth);
     if constexpr (std::same_as<D, Cpu>) {
       if (tiling_.groups == 1 && images.stride(3) == 1) {
         cpu::gather_patches(window_, stored_as<T>(sliced(images, 0, tile.image, tile.image_end)),
@@ -203,13 +198,14 @@ class Im2colConvolution final : public Convolution {
     const Region<const C> weights = reordered_weights(call);
     for_each_tile([&](const Tile& tile) {
       const Target<C> own(sliced(x.view, 0, tile.image, tile.image_end), x.write);
-      const Target<C> sums = is_low_precision(type)
-                                 ? Target<C>(Region<C>(room<C>(call, tiling_.images_at(tile.worker)), own.view.shape()))
-                                 : own;
+      const Target<C> sums =
+          is_low_precision(type)
+              ? Target<C>(Region<C>(scratch_at<C>(call, tiling_.images_at(tile.worker)), own.view.shape()))
+              : own;
       if (tile.row == 0 && sums.write == Write::Assign)
         copy<C, D>(own.view.shape(), bias ? Source<C>(bias) : Source<C>(0), sums);
       const Region<C> patches =
-          by_group(room<C>(call, tiling_.patches_at(tile.worker)), tile, tiling_.groups * tiling_.depth);
+          by_group(scratch_at<C>(call, tiling_.patches_at(tile.worker)), tile, tiling_.groups * tiling_.depth);
       multiply<T, D>(by_group(outputs, tile), weights, patches);
       pair_up(sums.view, patches.data(), tile, [](const Region<C>& pixels, const Region<C>& places) {
         copy<C, D>(places.shape(), places, {pixels, Write::Add});

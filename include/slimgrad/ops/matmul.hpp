@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -30,6 +31,12 @@ void multiply_by(const Region<const Computed<T>>& a, const Operand& b, bool tran
                                           {*b.format, b.value, layout.offset});
   }
   multiply<T, D>(a, {{b.value, b.type}, layout}, c, bias);
+}
+
+/// The scratch from byte `at` on, as elements that are stored as S.
+template <Real S>
+Address<Computed<S>> scratch_at(const Call& call, std::size_t at) {
+  return {static_cast<char*>(call.scratch) + at, type_of<S>};
 }
 
 inline double cost_of_matmul(const Shape& result, Index depth) {
