@@ -209,10 +209,9 @@ class FusedAttention final : public NativeKernel {
 
   /// The keys that the query at that place among the keys may see.
   [[nodiscard]] Range seen_from(const Pass& pass, Index sequence, Index place) const {
-    const Index reach = plan_.tiling.window > 0 ? plan_.tiling.window : max_elements;
     const Range own =
         pass.segments.empty() ? Range{0, plan_.keys} : pass.segments[sequence].seen_from({place, place + 1});
-    return {std::max(own.begin, place + 1 - reach), std::min(own.end, place + (plan_.tiling.causal ? 1 : reach))};
+    return {std::max(own.begin, place - plan_.tiling.behind()), std::min(own.end, place + 1 + plan_.tiling.ahead())};
   }
 
   [[nodiscard]] Region<const T> labels_of(const Pass& pass, Index sequence) const {

@@ -44,6 +44,10 @@ struct AttentionTiling {
 
   [[nodiscard]] double softmax_scale() const { return adjusts ? 1 : adjustment.scale; }
 
+  /// How far before and past its own place a query may see.
+  [[nodiscard]] Index behind() const { return window > 0 ? window - 1 : max_elements; }
+  [[nodiscard]] Index ahead() const { return causal ? 0 : behind(); }
+
   /// The elements of scratch for this many query heads.
   [[nodiscard]] Index scratch(Index heads, bool backward) const {
     return heads * rows * (backward ? 2 * columns + 1 : columns + 4);
@@ -164,10 +168,6 @@ class AttentionTiles {
   /// The keys at which the tile's queries are. The last query is at the last key.
   [[nodiscard]] Range places() const { return {rows_.begin + shift_, rows_.end + shift_}; }
 
-  /// How far before and past its own place a query may see.
-  [[nodiscard]] Index behind() const { return tiling_.window > 0 ? tiling_.window - 1 : max_elements; }
-  [[nodiscard]] Index ahead() const { return tiling_.causal ? 0 : behind(); }
-
   [[nodiscard]] Region<const T> labels(Range keys) const { return sliced(views_.labels, 3, keys.begin, keys.end); }
 
   View<T> take(Index columns) {
@@ -201,7 +201,8 @@ class AttentionTiles {
   void for_each_row_of_tiles(Visit visit) {
     for (rows_ = {}; rows_.end < views_.q.shape()[2];) {
       rows_ = {rows_.end, std::min(rows_.end + tiling_.rows, views_.q.shape()[2])};
-      visible_ = {std::max<Index>(0, places().begin - behind()), std::min(views_.k.shape()[2], places().end + ahead())};
+      visible_ = {std::max<Index>(0, places().begin - tiling_.behind()),
+                  std::min(views_.k.shape()[2], places().end + tiling_.ahead())};
       queries_ = own_rows(views_.q);
       if (views_.segments != nullptr) {
         const Range seen = views_.segments->seen_from(places());
@@ -236,9 +237,9 @@ class AttentionTiles {
     if (views_.labels && !(views_.segments != nullptr && views_.segments->is_one_segment(both)))
       return hide(scores, columns_, true);
     // Every row sees the keys between these.
-    const Index first = std::clamp(places().end - 1 - behind(), columns_.begin, columns_.end);
+    const Index first = std::clamp(places().end - 1 - tiling_.behind(), columns_.begin, columns_.end);
     hide(scores, {columns_.begin, first}, false);
-    hide(scores, {std::max(first, places().begin + ahead()), columns_.end}, false);
+    hide(scores, {std::max(first, places().begin + tiling_.ahead()), columns_.end}, false);
   }
 
   void hide(const View<T>& scores, Range keys, bool by_labels) const {
@@ -246,7 +247,8 @@ class AttentionTiles {
     const View<T> part = sliced(scores, 3, keys.begin - columns_.begin, keys.end - columns_.begin);
     const Index offset = places().begin - keys.begin;
     const Source<T> of_keys = by_labels ? Source<T>(labels(keys)) : Source<T>(1);
-    map<T, D>(MaskScores{static_cast<double>(behind() - offset), static_cast<double>(ahead() + offset)}, part.shape(),
+    map<T, D>(MaskScores{static_cast<double>(tiling_.behind() - offset), static_cast<double>(tiling_.ahead() + offset)},
+              part.shape(),
               {part, View<const T>(positions_, Shape(rows_.end - rows_.begin, 1)),
                View<const T>(positions_, Shape(keys.end - keys.begin)), of_keys,
                by_labels && views_.segments != nullptr ? Source<T>(transposed(labels(places()))) : of_keys},

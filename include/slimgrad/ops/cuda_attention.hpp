@@ -107,8 +107,8 @@ class FusedGpuAttention final : public NativeKernel {
     job.group = static_cast<int>(plan_.group);
     job.size = static_cast<int>(plan_.head_size);
     job.value_size = static_cast<int>(plan_.result[3]);
-    job.behind = static_cast<int>(tiling.window > 0 ? std::min(tiling.window - 1, Job::most_steps) : Job::most_steps);
-    job.ahead = tiling.causal ? 0 : job.behind;
+    job.behind = static_cast<int>(std::min(tiling.behind(), Job::most_steps));
+    job.ahead = static_cast<int>(std::min(tiling.ahead(), Job::most_steps));
     if (form.labels > 0) {
       if (form.has_segments) job.segments = call.ids(form.labels).data();
       if (!form.has_segments) job.mask = call.input<float>(form.labels).data();
