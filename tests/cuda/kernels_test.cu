@@ -184,13 +184,13 @@ TEST_CASE_TEMPLATE("kernels: a product whose batch broadcasts agrees with the CP
 }
 
 TEST_CASE("kernels: dividing by a reciprocal is exact") {
-  using sg::detail::cuda::most_narrow;
+  using sg::detail::cuda::max_int32;
   std::mt19937_64 random(4);
   for (int trial = 0; trial < 20'000; ++trial) {
     const auto divisor = 1 + static_cast<Index>(random() >> (31 + trial % 33));
-    const Index multiple = most_narrow / divisor * divisor;
+    const Index multiple = max_int32 / divisor * divisor;
     for (const Index n :
-         {static_cast<Index>(random() >> (30 + trial % 7)), most_narrow, multiple, std::max<Index>(0, multiple - 1)})
+         {static_cast<Index>(random() >> (30 + trial % 7)), max_int32, multiple, std::max<Index>(0, multiple - 1)})
       REQUIRE(sg::detail::cuda::Divisor(divisor).divide(n) == n / divisor);
   }
 }

@@ -172,6 +172,7 @@ inline void wait_for(cudaStream_t stream) {
 }
 
 inline constexpr int warp_size = 32;
+inline constexpr unsigned whole_warp = 0xFFFFFFFFU;  // As a mask of lanes.
 inline constexpr int most_threads = 256;
 
 /// The threads of a block, and the shared memory that it gets at its launch.

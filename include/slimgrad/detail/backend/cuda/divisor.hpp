@@ -7,7 +7,7 @@
 
 namespace slimgrad::detail::cuda {
 
-inline constexpr Index most_narrow = (Index{1} << 31) - 1;
+inline constexpr Index max_int32 = (Index{1} << 31) - 1;
 
 /// A GPU takes about a hundred instructions to divide 64-bit numbers. For smaller ones this takes three, by multiplying
 /// with a reciprocal (Granlund and Montgomery, 1994).
@@ -19,19 +19,19 @@ struct Divisor {
   Divisor() = default;
 
   explicit Divisor(Index divisor) : value(divisor) {
-    if (value < 1 || value > most_narrow) return;
+    if (value < 1 || value > max_int32) return;
     shift = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(value - 1)));
     multiplier = static_cast<std::uint32_t>((((Index{1} << shift) - value) << 32) / value + 1);
   }
 
-  /// Neither number may be above `most_narrow`.
-  [[nodiscard]] SLIMGRAD_FN std::uint32_t divide_narrow(std::uint32_t n) const {
+  /// Neither number may be above `max_int32`.
+  [[nodiscard]] SLIMGRAD_FN std::uint32_t divide_int32(std::uint32_t n) const {
     return (static_cast<std::uint32_t>(std::uint64_t{n} * multiplier >> 32) + n) >> shift;
   }
 
   /// `n` may not be negative.
   [[nodiscard]] SLIMGRAD_FN Index divide(Index n) const {
-    return (n | value) <= most_narrow ? Index{divide_narrow(static_cast<std::uint32_t>(n))} : n / value;
+    return (n | value) <= max_int32 ? Index{divide_int32(static_cast<std::uint32_t>(n))} : n / value;
   }
 };
 

@@ -8,7 +8,7 @@ namespace slimgrad::detail::cuda {
 /// Every thread of the block must call it, and blocks are whole warps.
 template <Element T>
 __device__ __forceinline__ T exchange(T value, int distance) {
-  if (distance < warp_size) return __shfl_xor_sync(0xFFFFFFFFU, value, distance);
+  if (distance < warp_size) return __shfl_xor_sync(whole_warp, value, distance);
   __shared__ T posted[most_threads];
   posted[threadIdx.x] = value;
   __syncthreads();

@@ -29,7 +29,7 @@ struct MapLaunch {
     order_axes();
     divide_work(may_use_workspace ? reduced_targets : 0);
     if (layers > 1) redirect_to_workspace();
-    axes.is_narrow = std::max(axes.kept, axes.reduced) <= most_narrow;
+    axes.fits_int32 = std::max(axes.kept, axes.reduced) <= max_int32;
     for (int i = 0; i < plan.operand_count; ++i) count_in_packs(operands[i]);
   }
 
@@ -114,7 +114,7 @@ struct MapLaunch {
     std::fill(operand.strides + axes.rank, operand.strides + max_rank, 0);
     operand.step = std::exchange(operand.strides[axes.packed_axis], operand.strides[axes.packed_axis] * width_);
     operand.find_alignment(width_);
-    axes.is_narrow = axes.is_narrow && std::ranges::max(operand.strides) <= most_narrow;
+    axes.fits_int32 = axes.fits_int32 && std::ranges::max(operand.strides) <= max_int32;
   }
 
   const MapPlan<T>& plan_;

@@ -19,11 +19,11 @@ struct MapAxes {
   int packed_axis = 0;  // Its length and strides count packs.
   Index packed_elements = 0;
   Divisor lengths[max_rank] = {};
-  Index kept = 1;          // Positions over the kept axes,
-  Index reduced = 1;       // and over the rest.
-  int group = 1;           // The threads of a block that share a kept position,
-  int spacing = 1;         // and how far apart they are.
-  bool is_narrow = false;  // Whether positions and strides all fit in 31 bits.
+  Index kept = 1;           // Positions over the kept axes,
+  Index reduced = 1;        // and over the rest.
+  int group = 1;            // The threads of a block that share a kept position,
+  int spacing = 1;          // and how far apart they are.
+  bool fits_int32 = false;  // Whether all positions and strides do.
 };
 
 template <Element T, int Count>
@@ -39,8 +39,8 @@ struct PackPlace {
   int size = Width;
 
   __device__ __forceinline__ PackPlace(const MapAxes& axes, const PackOperand<T>* operands, Index kept, Index reduced) {
-    axes.is_narrow ? locate<std::uint32_t>(axes, operands, kept, reduced)
-                   : locate<Index>(axes, operands, kept, reduced);
+    axes.fits_int32 ? locate<std::uint32_t>(axes, operands, kept, reduced)
+                    : locate<Index>(axes, operands, kept, reduced);
   }
 
   template <std::integral N>
@@ -54,7 +54,7 @@ struct PackPlace {
       N position = rest;
       if (axis + 1 != axes.kept_rank && axis + 1 != axes.rank) {
         rest = std::same_as<N, Index> ? rest / static_cast<N>(length.value)
-                                      : length.divide_narrow(static_cast<std::uint32_t>(rest));
+                                      : length.divide_int32(static_cast<std::uint32_t>(rest));
         position -= rest * static_cast<N>(length.value);
       }
       if (axis == axes.packed_axis) size = pack_size<Width>(axes.packed_elements - Index{position} * Width);

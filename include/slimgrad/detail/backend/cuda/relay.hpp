@@ -26,8 +26,7 @@ class Relay {
     if (runs.count * runs.length == 0) return;
     ++started_;
     if (is_being_written(pinned, pinned + (runs.count - 1) * runs.pitch + runs.length)) settle(gpu, false);
-    const bool in_rows =
-        runs.length <= std::min(runs.pitch, slot_bytes) && std::max(runs.pitch, to_pitch) <= most_narrow;
+    const bool in_rows = runs.length <= std::min(runs.pitch, slot_bytes) && std::max(runs.pitch, to_pitch) <= max_int32;
     const Index together = in_rows ? slot_bytes / runs.length : 1;
     for (Index row = 0; row < runs.count; row += together) {
       for (Index done = 0; done < runs.length; done += slot_bytes) {

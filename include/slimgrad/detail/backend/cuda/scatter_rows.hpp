@@ -91,7 +91,7 @@ struct AddSortedRows {
 
 /// Whether the ids name whole rows of a matrix, and are too many for each thread to go through them all.
 inline bool suits_sorting(const Shape& table, int axis, const Shape& ids) {
-  return table.rank() == 2 && table[0] <= most_narrow && axis == 0 && ids.rank() == 2 && ids[1] == 1 && ids[0] > 16;
+  return table.rank() == 2 && table[0] <= max_int32 && axis == 0 && ids.rank() == 2 && ids[1] == 1 && ids[0] > 16;
 }
 
 template <Element T>

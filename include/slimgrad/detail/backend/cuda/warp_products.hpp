@@ -13,8 +13,6 @@
 
 namespace slimgrad::detail::cuda {
 
-inline constexpr unsigned whole_warp = 0xFFFFFFFFU;
-
 /// The block's shared memory, of the size that its launch names.
 __device__ void* shared_memory();
 
