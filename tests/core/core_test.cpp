@@ -1,5 +1,4 @@
 #include <random>
-#include <sstream>
 #include <thread>
 
 #include "support/support.hpp"

@@ -114,7 +114,7 @@ TEST_CASE("Budget offloads where that is cheaper than redoing, or the only way")
   CHECK(counts.bytes_to_host > 0);
 }
 
-TEST_CASE("the host waits for the loss, and for the verdict of the updates") {
+TEST_CASE("the host waits for the loss, and to learn whether the updates were finite") {
   const Embedding<> table(50, 32);
   const BatchNorm<> norm(32);
   const ResidualNet body(2, 32, 64);

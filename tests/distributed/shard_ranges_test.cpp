@@ -3,7 +3,7 @@
 
 #include "support/support.hpp"
 
-TEST_CASE("bands give each element of a slab to its owner once") {
+TEST_CASE("shard ranges give each element of a slab to its owner once") {
   using namespace sg::detail;
   std::mt19937 dice(1);
   const auto below = [&](Index end) { return static_cast<Index>(dice() % end); };

@@ -1,5 +1,4 @@
 #include "support/reference.hpp"
-#include "support/support.hpp"
 
 namespace {
 
@@ -81,8 +80,8 @@ TEST_CASE("attention's memory grows linearly from 512 to 5,120 tokens") {
     return sg::plan(sg::sum(y)).peak_bytes;
   };
   CHECK(peak(5120) <= 10 * peak(512));
-  // Past the size of a tile, a token adds its q, k, v, result and two figures, and as much for their gradients. The
-  // GPU's kernel has one more figure in its workspace.
+  // Past the size of a tile, a token adds its q, k, v, result and two statistics, and as much for their gradients. The
+  // GPU's kernel has one more number in its workspace.
   CHECK(peak(5120) - peak(2560) == 2560 * sizeof(float) * 12 * (2 * (4 * 64 + 2) + (on_gpu ? 1 : 0)));
 }
 

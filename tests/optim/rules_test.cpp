@@ -25,15 +25,15 @@ struct CountingRule {
   }
 };
 
-/// Takes a little off each weight of a vector. It is written for bfloat16 only if `Narrow`.
-template <bool Narrow>
-struct Whittle {
-  static constexpr std::string_view name = "Whittle";
+/// Takes a little off each weight of a vector. It is written for bfloat16 only if `TakesBfloat16`.
+template <bool TakesBfloat16>
+struct NudgeRule {
+  static constexpr std::string_view name = "NudgeRule";
 
   static std::vector<sg::RuleState> state(const Shape& /*shape*/) { return {}; }
 
   template <class T>
-    requires Narrow || std::floating_point<T>
+    requires TakesBfloat16 || std::floating_point<T>
   void apply(const sg::RuleCall<T>& call) const {
     for (Index i = 0; i < call.weight.size(); ++i) call.store(call.weight(i) - 0.001F, i);
   }
@@ -125,8 +125,8 @@ TEST_CASE("a user's rule declares its own state, and is refused on a device that
 TEST_CASE("a user's rule rounds bfloat16 stochastically with store, or is refused if it does not take that type") {
   const sg::Parameter<Brain> w(sg::Tensor<Brain>::ones({4000}));
   CHECK_FAILS(ValueError, "the bfloat16 parameter",
-              sg::backward(sg::sum(w), sg::save::Keep{}, sg::update::InBackward{Whittle<false>{}}));
-  sg::backward(sg::sum(w), sg::save::Keep{}, sg::update::InBackward{Whittle<true>{}});
+              sg::backward(sg::sum(w), sg::save::Keep{}, sg::update::InBackward{NudgeRule<false>{}}));
+  sg::backward(sg::sum(w), sg::save::Keep{}, sg::update::InBackward{NudgeRule<true>{}});
   CHECK(sg::sum(w).item() == Approx(3996).epsilon(1e-4));
 }
 

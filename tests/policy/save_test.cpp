@@ -36,7 +36,7 @@ Measured activations_of(const Tensor& loss, Save save) {
 
 }  // namespace
 
-TEST_CASE("Keep stores what is dear, and redoes what is cheap") {
+TEST_CASE("Keep stores what is expensive, and recomputes what is cheap") {
   constexpr std::size_t row = sizeof(float) * 1000;
   const Linear<> up(256, 1000);
   const BatchNorm<> norm(1000);

@@ -6,7 +6,7 @@
 
 namespace {
 
-/// Only for the CPU: the GPU's pinned mailbox has an id too, which shifts the later ones.
+/// Only for the CPU: the GPU's pinned readback buffer has an id too, which shifts the later ones.
 template <class Step>
 std::string ops_of_two_steps(Step step) {
   const Linear<> model(4, 1, {.bias = false});

@@ -38,7 +38,7 @@ void check_against_pytorch(const std::string& name, const Function<float>& singl
 /// All the checks of one op, as in `check_op("softmax", GIVES(sg::softmax(in[0])))`, on the case of that name in
 /// reference/pytorch.txt:
 /// - values and gradients against PyTorch in float and double, and in bfloat16 against double on the same rounded
-/// inputs, allowing for that many `roundings` in a row;
+///   inputs, allowing for that many `roundings` in a row;
 /// - gradients against finite differences, unless the case is not `smooth`;
 /// - in each type and under every save policy, gradients with the same bits and a plan that is the measured peak;
 /// - `sg::grad` against backward, and second derivatives against PyTorch;

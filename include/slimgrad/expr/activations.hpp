@@ -4,7 +4,7 @@
 
 #include "slimgrad/expr/expression.hpp"
 
-// Every activation and slope here takes its limit at either infinity, and gives NaN for NaN.
+// Every activation here gives NaN for NaN. It and its slope take their limits at either infinity.
 
 namespace slimgrad {
 namespace detail {

@@ -15,7 +15,7 @@
 namespace slimgrad::detail {
 
 /// A function of one argument has `value(x)` and `slope(x, y)`, where y is the value. One of several has
-/// `value(arguments...)` and `slopes(arguments..., y)`, or no slopes if it has no gradient. It may also declare:
+/// `value(arguments...)` and `slopes(arguments..., y)`, unless it declares `no_gradient`. It may also declare:
 /// - `reads(i)`: the arguments that slope i depends on, as an InputSet, if not all;
 /// - `selects`: a slope of 0 means that the argument was not used, and blocks even an infinite gradient;
 /// - `exact`: it works on integers.

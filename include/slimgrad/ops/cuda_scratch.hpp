@@ -3,7 +3,6 @@
 // What cuDNN needs of its operands, and room for those that fall short.
 
 #include <cstddef>
-#include <utility>
 
 #include "slimgrad/detail/backend/algorithms.hpp"
 #include "slimgrad/detail/backend/cuda/cudnn.hpp"

@@ -72,7 +72,6 @@ class Gather final : public Op {
 
   void backward(const Call& call) const override {
     const Target<T> table = call.input_gradient<T>(0);
-
     Ids some = ids(call, padding_ ? padding_ : ignored_);
     check_ids<D>(*this, call, some, inputs[0].shape()[axis_]);  // Only `grad` runs this without forward.
     if (run_ == 0) return Backend<D>::scatter_add(call.output_gradient<T>(), some, ready_to_add<T, D>(table));
@@ -211,7 +210,6 @@ SLIMGRAD_ENTRY_FOR_ARITHMETIC(embedding);
 template <TensorLike X, TensorLike I>
 detail::TensorFor<X> gather(const X& x, Index axis, const I& ids) {
   detail::require_ids<X, I>();
-
   return detail::tensor_like<X>(
       detail::gather<detail::ComputedOf<X>, detail::DeviceOf<X>>(detail::edge_of(x), axis, detail::edge_of(ids)));
 }
@@ -231,7 +229,6 @@ detail::TensorFor<X> index_select(const X& x, Index axis, const I& ids) {
 template <TensorLike X, TensorLike I>
 detail::TensorFor<X> embedding(const X& table, const I& ids, const EmbeddingOptions& options = {}) {
   detail::require_ids<X, I>();
-
   const detail::Edge& rows = detail::edge_of(ids);
   return detail::tensor_like<X>(
       detail::embedding<detail::ComputedOf<X>, detail::DeviceOf<X>>(detail::edge_of(table), rows, options));

@@ -2,8 +2,6 @@
 // size.
 #pragma once
 
-#include <algorithm>
-
 #include "slimgrad/expr/math.hpp"
 #include "slimgrad/ops/cast.hpp"
 #include "slimgrad/ops/normalize.hpp"

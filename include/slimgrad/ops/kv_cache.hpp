@@ -123,8 +123,8 @@ class KvCache {
   [[nodiscard]] Index length(Index layer = 0) const { return layers_.contains(layer) ? layers_.at(layer).length : 0; }
 
   /// Appends `k` and `v` to those of `layer`, which is any number, and gives `sg::attention` over them all. The
-  /// segments and the bias cover all the keys. The result has no gradient. q, k, v: [batch, new steps, heads, size] ->
-  /// [batch, new steps, heads of q, size of v]
+  /// segments and the bias cover all the keys. The result has no gradient.
+  /// q, k, v: [batch, new steps, heads, size] -> [batch, new steps, heads of q, size of v]
   template <detail::TensorOf<T, D> Q, detail::TensorOf<T, D> K, detail::TensorOf<T, D> V>
   Tensor<T, D> attention(Index layer, const Q& q, const K& k, const V& v, const AttentionInputs<T, D>& inputs = {},
                          const AttentionOptions& options = {.causal = true}) {

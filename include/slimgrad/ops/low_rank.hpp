@@ -3,7 +3,6 @@
 // LoRA's x (w + b a)^T, without forming w + b a. A chain starts and ends at a single op, so the two matmuls on the
 // wider side are one op: the two that read x if x is wider than the result, and otherwise the two that make the result.
 
-#include <algorithm>
 #include <optional>
 #include <utility>
 #include <vector>

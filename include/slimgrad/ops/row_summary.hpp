@@ -2,8 +2,6 @@
 // so a slab of columns at a time. Small ops then make the result from those numbers.
 #pragma once
 
-#include <optional>
-#include <string_view>
 #include <utility>
 #include <vector>
 

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <span>
 #include <string_view>
-#include <utility>
 
 #include "slimgrad/detail/backend/backend.hpp"
 #include "slimgrad/detail/backend/cpu/decode.hpp"

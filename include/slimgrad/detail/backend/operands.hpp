@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
-#include <type_traits>
 
 #include "slimgrad/detail/core/random.hpp"
 #include "slimgrad/detail/core/view.hpp"

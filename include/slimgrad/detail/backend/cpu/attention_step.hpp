@@ -3,7 +3,6 @@
 // Attention for one query of each head, straight from the keys and values as they are stored.
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <limits>

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <concepts>
-#include <cstdint>
 
 #include "slimgrad/detail/backend/cuda/map_plan.hpp"
 

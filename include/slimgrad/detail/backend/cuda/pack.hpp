@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
-#include <cstring>
 
 #include "slimgrad/detail/backend/cuda/context.hpp"
 #include "slimgrad/detail/backend/operands.hpp"
