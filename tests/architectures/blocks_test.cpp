@@ -150,9 +150,8 @@ void check_model(const std::string& name, const Shape& output, const Arguments&.
   sg::backward(sg::keeping(sg::sum(y * y), y), sg::save::Recompute{});
   CHECK(relative_error(values_of(y), values_of(recorded.output)) < 1e-5);
   Values gradients;
-  for (const sg::ParameterHandle& each : sg::parameters(recorded.weights)) {
-    for (const double gradient : values_of(each.as<float, Device>().grad())) gradients.push_back(gradient);
-  }
+  for (const sg::ParameterHandle& each : sg::parameters(recorded.weights))
+    append_values(gradients, values_of(each.as<float, Device>().grad()));
   CHECK(difference(gradients, weights_of(recorded.gradients), 2e-4) == "");
 }
 

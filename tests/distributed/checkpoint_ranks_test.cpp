@@ -1,7 +1,5 @@
-#include <fstream>
-
 #include "distributed/support.hpp"
-#include "support/folder.hpp"
+#include "io/support.hpp"
 
 namespace ranks {
 TEST_SUITE_BEGIN("ranks" * doctest::skip());
@@ -20,10 +18,6 @@ struct CommonFolder {
   CommonFolder& operator=(const CommonFolder&) = delete;
   ~CommonFolder() { MPI_Barrier(MPI_COMM_WORLD); }
 };
-
-inline std::string contents(const std::filesystem::path& path) {
-  return printed(std::ifstream(path, std::ios::binary).rdbuf());
-}
 
 template <class Rule>
 void resume_in_every_way(const Rule& rule, double tolerance) {
@@ -50,7 +44,7 @@ void resume_in_every_way(const Rule& rule, double tolerance) {
     CHECK(sg::io::load_checkpoint(alone, path).at("step") == "2");
     whole = live_bytes(Category::OptimizerState);
     sg::io::save_checkpoint(alone, folder.own.path / "alone", {{"step", "2"}});
-    CHECK(contents(folder.own.path / "alone") == contents(path));
+    CHECK(bytes_of(folder.own.path / "alone") == bytes_of(path));
     for (int step = 2; step < 4; ++step) sg::backward(alone.joined_loss(step), Keep{}, InBackward{rule});
     CHECK(drift(alone.weights(), expected, start) < tolerance);
   }

@@ -56,13 +56,7 @@ struct Net {
   [[nodiscard]] TensorOf<T> own_loss(int step) const { return loss(step, rows * World().rank(), rows); }
   [[nodiscard]] TensorOf<T> joined_loss(int step) const { return loss(step, 0, rows * World().size()); }
 
-  [[nodiscard]] Values weights() const {
-    Values all;
-    for (const auto& handle : sg::parameters(*this)) {
-      for (const T value : handle.template as<T, Device>().to_vector()) all.push_back(value);
-    }
-    return all;
-  }
+  [[nodiscard]] Values weights() const { return weights_of<T>(*this); }
 
   void fields(auto&& visit) {
     visit("table", table);

@@ -148,7 +148,7 @@ TEST_CASE_TEMPLATE("an MBConv block streams whole, with the numbers of one that 
     sg::backward(loss, save, update);
     CHECK(profile.peak_bytes() == plan.peak_bytes);
     Values all = values_of(x);
-    for (const double value : weights_of<T>(block)) all.push_back(value);
+    append_values(all, weights_of<T>(block));
     return all;
   };
   // Threads share each of five uneven slabs, and take three each of six even ones.

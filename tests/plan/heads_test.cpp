@@ -20,11 +20,7 @@ void check_streaming(const std::string& name, F function, bool streams = true) {
   if (!simulated) check_op(name, function);
   const Slabs slabs(2);
   check_op(name, function, false);
-  Inputs<float> inputs;
-  for (const std::string role : {"in0", "in1", "in2", "in3"}) {
-    if (find_reference(name, role) != nullptr) inputs.all.emplace_back(reference_tensor<float>(name, role));
-  }
-  if (find_reference(name, "ids") != nullptr) inputs.ids = reference_tensor<std::int64_t>(name, "ids");
+  const Inputs<float> inputs = inputs_of<float>(name);
   const std::string plan = printed(sg::plan(sg::sum(function(inputs))));
   const std::size_t chain = plan.find("linear -> ");
   CHECK((chain != std::string::npos) == streams);
@@ -128,9 +124,7 @@ TEST_CASE("rows whose label is ignored never reach the head") {
     const Linear<> head(2, 9);
     const Parameter x(Tensor::from(Values{1, 2, unused, unused, 3, -1}, {3, 2}));
     Values all{sg::backward(sg::cross_entropy(head(x), labels), sg::save::Recompute{}).item()};
-    for (const Parameter* each : {&head.weight, &head.bias, &x}) {
-      for (const double gradient : values_of(each->grad())) all.push_back(gradient);
-    }
+    for (const Parameter* each : {&head.weight, &head.bias, &x}) append_values(all, values_of(each->grad()));
     return all;
   };
   const Labels labels = Labels::from({8, -100, 3}, {3});

@@ -103,7 +103,7 @@ TEST_CASE("on random graphs slabs change the results only by rounding") {
       const RandomGraph<double> model(seed, 5, graph_width);
       sg::backward(model.loss(), sg::save::Recompute{}, InBackward{sg::Sgd{.lr = 0.5, .momentum = 0.9}}.clip_norm(0.5));
       Values all = values_of(model.loss());
-      for (const double value : weights_of<double>(model)) all.push_back(value);
+      append_values(all, weights_of<double>(model));
       return all;
     };
     const Values whole = train(0, 1);

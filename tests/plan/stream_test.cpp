@@ -43,7 +43,7 @@ void check_in_slabs(const std::string& expected, const Wiring& model) {
     Values all = values_of(model(layers));
     for (int step = 0; step < 2; ++step)
       train(sg::sum(sg::sin(model(layers))), layers, sg::Sgd{.lr = 0.1, .momentum = 0.5});
-    for (const double value : weights_of<double>(layers)) all.push_back(value);
+    append_values(all, weights_of<double>(layers));
     return all;
   };
   for_each_policy_pair([&](auto train) {

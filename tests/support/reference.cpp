@@ -36,16 +36,6 @@ std::map<std::pair<std::string, std::string>, Array> read_references() {
   return arrays;
 }
 
-template <class T>
-Inputs<T> inputs_of(const std::string& name) {
-  Inputs<T> inputs;
-  for (int i = 0; find_reference(name, "in" + std::to_string(i)) != nullptr; ++i) {
-    inputs.all.emplace_back(reference_tensor<T>(name, "in" + std::to_string(i)));
-  }
-  if (find_reference(name, "ids") != nullptr) inputs.ids = reference_tensor<std::int64_t>(name, "ids");
-  return inputs;
-}
-
 /// A loss in which every element counts differently.
 template <class T>
 TensorOf<T> weighted_sum(const TensorOf<T>& x) {
@@ -66,9 +56,7 @@ Values gradients_of(const Inputs<T>& inputs, const Function<T>& function) {
     sg::backward(loss, save);
     CHECK(profile.peak_bytes() == planned);
     Values all;
-    for (const auto& input : inputs.all) {
-      for (const double each : values_of(input.grad())) all.push_back(each);
-    }
+    for (const auto& input : inputs.all) append_values(all, values_of(input.grad()));
     sg::clear_grad(inputs.all);
     if (!first) first = all;
     CHECK(difference(all, *first, 0) == "");
@@ -85,9 +73,8 @@ void check_type(const std::string& name, const Function<T>& function, double tol
   CHECK_CLOSE(value, tolerance, (reference(name, "out").values));
 
   Values expected;
-  for (std::size_t i = 0; i < inputs.all.size(); ++i) {
-    for (const double each : reference(name, "grad" + std::to_string(i)).values) expected.push_back(each);
-  }
+  for (std::size_t i = 0; i < inputs.all.size(); ++i)
+    append_values(expected, reference(name, "grad" + std::to_string(i)).values);
   CHECK(difference(gradients_of(inputs, function), expected, tolerance) == "");
 
   // At a rate of 1, a step takes the gradient off the weight.
@@ -121,9 +108,7 @@ void check_bfloat16(const std::string& name, const Function<sg::bfloat16>& brain
   CHECK(relative_error(values_of(brain(inputs)), values_of(twice(exact))) < 0.004 * roundings);
   sg::backward(weighted_sum(twice(exact)));
   Values expected;
-  for (const auto& input : exact.all) {
-    for (const double each : values_of(input.grad())) expected.push_back(each);
-  }
+  for (const auto& input : exact.all) append_values(expected, values_of(input.grad()));
   CHECK(relative_error(gradients_of(inputs, brain), expected) < 0.008 * roundings);
 }
 
@@ -132,9 +117,7 @@ template <class T>
 Values joined(const std::vector<TensorOf<T>>& gradients) {
   sg::compute(gradients);
   Values all;
-  for (const auto& gradient : gradients) {
-    for (const double each : values_of(gradient)) all.push_back(each);
-  }
+  for (const auto& gradient : gradients) append_values(all, values_of(gradient));
   return all;
 }
 
@@ -143,7 +126,8 @@ TensorOf<T> sum_of_gradients(const Inputs<T>& inputs, const Function<T>& functio
   const TensorOf<T> value = function(inputs);
   TensorOf<T> total = TensorOf<T>::zeros({});
   int number = 0;
-  for (const auto& gradient : sg::grad(weighted_sum<T>(value * value * value), inputs.all)) total += weighted_sum(gradient) * ++number;
+  for (const auto& gradient : sg::grad(weighted_sum<T>(value * value * value), inputs.all))
+    total += weighted_sum(gradient) * ++number;
   return total;
 }
 
@@ -205,7 +189,7 @@ std::string finite_difference_mismatch(Inputs<double>& inputs, const Function<do
       input.assign(TensorOf<double>::from(moved, input.shape()));
       return weighted_sum(function(inputs)).item();
     };
-    for (const double gradient : input.grad().to_vector()) derived.push_back(gradient);
+    append_values(derived, input.grad().to_vector());
     for (std::size_t i = 0; i < start.size(); ++i)
       measured.push_back((loss_at(i, step) - loss_at(i, -step)) / (2 * step));
     input.assign(TensorOf<double>::from(start, input.shape()));

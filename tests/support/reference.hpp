@@ -26,6 +26,17 @@ struct Inputs {
   const ParameterOf<T>& operator[](int i) const { return all[i]; }
 };
 
+/// The inputs of a case in reference/pytorch.txt.
+template <class T>
+Inputs<T> inputs_of(const std::string& name) {
+  Inputs<T> inputs;
+  for (int i = 0; find_reference(name, "in" + std::to_string(i)) != nullptr; ++i) {
+    inputs.all.emplace_back(reference_tensor<T>(name, "in" + std::to_string(i)));
+  }
+  if (find_reference(name, "ids") != nullptr) inputs.ids = reference_tensor<std::int64_t>(name, "ids");
+  return inputs;
+}
+
 template <class T>
 using Function = Callback<TensorOf<T>(const Inputs<T>&)>;
 

@@ -42,6 +42,8 @@ Values values_of(const X& x) {
   return {values.begin(), values.end()};
 }
 
+inline void append_values(Values& all, const Values& more) { all.insert(all.end(), more.begin(), more.end()); }
+
 /// Empty if every element is within `tolerance * (1 + |expected|)`, or is the same infinity or NaN.
 std::string difference(const Values& actual, const Values& expected, double tolerance);
 
@@ -78,6 +80,10 @@ std::string message_of(Callback<void()> action) {
     return error.what();
   }
   return "nothing was thrown";
+}
+
+inline void check_says(const std::string& message, std::initializer_list<std::string> parts) {
+  for (const std::string& part : parts) CHECK_MESSAGE(message.find(part) != std::string::npos, message);
 }
 
 /// Checks the type of the error, and that its message holds `text`.

@@ -11,22 +11,20 @@ TEST_CASE("OutOfMemory says what was asked for, what is held, and which policy w
     const MemoryLimit limit(bytes);
     return message_of<sg::OutOfMemory>([&] { sg::backward(loss, Keep{}, update); });
   };
-  const auto check = [](const std::string& message, const std::string& part) {
-    CHECK_MESSAGE(message.find(part) != std::string::npos, message);
-  };
   const InBackward update{sg::Sgd{}};
   const std::size_t recompute = sg::plan(loss, Recompute{}, update).peak_bytes;
-  check(refusal(recompute, update),
-        "this step needs " + std::to_string(sg::plan(loss, Keep{}, update).peak_bytes - 16384));
-  check(refusal(recompute, update), "Held now: 16384 bytes, of which input 16384 bytes");
-  check(refusal(recompute, update), "It would fit under save::Recompute, with a peak of " + std::to_string(recompute));
-  check(refusal(recompute - 1, update), "It would fit under save::Budget{");
-  check(refusal(recompute - 1, update), on_gpu ? "or save::Offload" : "or save::Disk");
+  check_says(refusal(recompute, update),
+             {"this step needs " + std::to_string(sg::plan(loss, Keep{}, update).peak_bytes - 16384)});
+  check_says(refusal(recompute, update), {"Held now: 16384 bytes, of which input 16384 bytes"});
+  check_says(refusal(recompute, update),
+             {"It would fit under save::Recompute, with a peak of " + std::to_string(recompute)});
+  check_says(refusal(recompute - 1, update), {"It would fit under save::Budget{"});
+  check_says(refusal(recompute - 1, update), {on_gpu ? "or save::Offload" : "or save::Disk"});
 
   const std::size_t stored = sg::plan(loss, sg::save::Disk{"."}, update).peak_bytes;
-  check(refusal(stored, sg::update::Accumulate{}), "With update::InBackward");
-  check(refusal(20'000, update), "No policy would fit, and the lowest peak is about");
-  check(refusal(stored, sg::update::Accumulate{}), "twice that for Adam");
+  check_says(refusal(stored, sg::update::Accumulate{}), {"With update::InBackward"});
+  check_says(refusal(20'000, update), {"No policy would fit, and the lowest peak is about"});
+  check_says(refusal(stored, sg::update::Accumulate{}), {"twice that for Adam"});
 
   const MemoryLimit limit(20'000);
   CHECK_FAILS(OutOfMemory, "from [5000] (input) needs 20000 bytes", Tensor::from(Values(5000), {5000}));
@@ -44,8 +42,7 @@ TEST_CASE("the advice holds for later steps too, which have the rule's state thr
   }
   const Profile profile;
   for (int step = 0; step < 2; ++step) sg::backward(sg::sum(model(x)), Recompute{}, update);
-  CHECK_MESSAGE(message.find("Recompute, with a peak of " + std::to_string(profile.peak_bytes())) != std::string::npos,
-                message);
+  check_says(message, {"Recompute, with a peak of " + std::to_string(profile.peak_bytes())});
 }
 
 TEST_CASE("OutOfMemory holds the smallest budget, whether a Budget or the limit refused the step") {

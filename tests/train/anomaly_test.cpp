@@ -12,10 +12,6 @@ struct TwoLayers {
   }
 };
 
-void check_says(const std::string& message, std::initializer_list<std::string> parts) {
-  for (const std::string& part : parts) CHECK_MESSAGE(message.find(part) != std::string::npos, message);
-}
-
 /// Hides addr2line for one scope. It takes a second on this large program.
 struct WithoutAddr2line {
   const char* found = std::getenv("PATH");

@@ -28,8 +28,8 @@ Values uses_of(const ParameterOf<T>& w, Index rows) {
   for (const Value& result : results) loss += sg::mean(sg::sin(result));
   sg::backward(sg::keeping(loss, results));
   Values all = values_of(w);
-  for (const Value& part : results) std::ranges::copy(values_of(part), std::back_inserter(all));
-  for (const auto* input : {&x, &flipped}) std::ranges::copy(values_of(input->grad()), std::back_inserter(all));
+  for (const Value& part : results) append_values(all, values_of(part));
+  for (const auto* input : {&x, &flipped}) append_values(all, values_of(input->grad()));
   return all;
 }
 

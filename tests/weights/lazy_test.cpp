@@ -40,7 +40,7 @@ TEST_CASE_TEMPLATE("on random graphs lazy and quantised weights give the bits of
       Values all{step_as_planned(model.loss(), sg::save::Recompute{}, InBackward{sg::Adam{}}.clip_norm(0.1))};
       all.push_back(step_as_planned(model.loss(), StoreAll{}, InBackward{sg::Adam{}}));
       all.push_back(model.loss().item());
-      std::ranges::copy(weights_of<T>(model), std::back_inserter(all));
+      append_values(all, weights_of<T>(model));
       return all;
     };
     const Values expected = train(folder.path / "dense", false);
@@ -62,7 +62,7 @@ TEST_CASE("a lazy weight may be of another type in its file, and transposed") {
     CHECK(impl_of(layer.weight).is_lazy() == options.lazy);
     Values all = values_of(layer(TensorOf<Brain>::ones({2, 6})));
     const Slabs slabs(3);
-    std::ranges::copy(weights_of<Brain>(layer.merge()), std::back_inserter(all));
+    append_values(all, weights_of<Brain>(layer.merge()));
     return all;
   };
   const Values expected = output("plain", {.leave = {"lora*"}});
@@ -212,7 +212,7 @@ TEST_CASE("lazy and quantised weights stay so through a transfer and a copy") {
   }
   sg::transfer(from, to);
   Values moved = values_of(to[0]);
-  std::ranges::copy(values_of(to[1]), std::back_inserter(moved));
+  append_values(moved, values_of(to[1]));
   CHECK(moved == expected);
   CHECK(sg::live_bytes() == 3 * 34);
   CHECK(weights_of(copy) == expected);

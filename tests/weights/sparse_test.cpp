@@ -104,7 +104,7 @@ TEST_CASE_TEMPLATE("sparse and dense terms add up in any order, in one pass or s
       Values all = values_of(table.grad());
       step_as_planned(term(2) + term(3), sg::save::Keep{}, sg::update::InBackward{sg::Sgd{.lr = 1}}.clip_norm(3));
       CHECK(!table.has_grad());
-      for (const double each : values_of(table)) all.push_back(each);
+      append_values(all, values_of(table));
       return all;
     };
     CHECK(difference(train(kinds), train(0), std::is_same_v<T, double> ? 1e-12 : 0.05) == "");
