@@ -26,6 +26,17 @@ struct Inputs {
   const ParameterOf<T>& operator[](int i) const { return all[i]; }
 };
 
+/// The inputs of a case in reference/pytorch.txt.
+template <class T>
+Inputs<T> inputs_of(const std::string& name) {
+  Inputs<T> inputs;
+  for (int i = 0; find_reference(name, "in" + std::to_string(i)) != nullptr; ++i) {
+    inputs.all.emplace_back(reference_tensor<T>(name, "in" + std::to_string(i)));
+  }
+  if (find_reference(name, "ids") != nullptr) inputs.ids = reference_tensor<std::int64_t>(name, "ids");
+  return inputs;
+}
+
 template <class T>
 using Function = Callback<TensorOf<T>(const Inputs<T>&)>;
 
@@ -38,7 +49,7 @@ void check_against_pytorch(const std::string& name, const Function<float>& singl
 /// All the checks of one op, as in `check_op("softmax", GIVES(sg::softmax(in[0])))`, on the case of that name in
 /// reference/pytorch.txt:
 /// - values and gradients against PyTorch in float and double, and in bfloat16 against double on the same rounded
-/// inputs, allowing for that many `roundings` in a row;
+///   inputs, allowing for that many `roundings` in a row;
 /// - gradients against finite differences, unless the case is not `smooth`;
 /// - in each type and under every save policy, gradients with the same bits and a plan that is the measured peak;
 /// - `sg::grad` against backward, and second derivatives against PyTorch;

@@ -72,7 +72,6 @@ class Gather final : public Op {
 
   void backward(const Call& call) const override {
     const Target<T> table = call.input_gradient<T>(0);
-
     Ids some = ids(call, padding_ ? padding_ : ignored_);
     check_ids<D>(*this, call, some, inputs[0].shape()[axis_]);  // Only `grad` runs this without forward.
     if (run_ == 0) return Backend<D>::scatter_add(call.output_gradient<T>(), some, ready_to_add<T, D>(table));
@@ -140,14 +139,15 @@ inline std::optional<Index> checked_padding(std::string_view op, Index count, co
 /// gather(log_softmax(logits), -1, ids), with no need of the log_softmax.
 template <std::floating_point T, Device D>
 Edge gather_log_probabilities(const Edge& logits, const Edge& ids) {
-  const auto tensor = [](Edge edge) { return Access::make<Tensor<T, D>>(std::move(edge)); };
   const bool is_single = ids.shape()[-1] == 1;
   const Edge summary =
       summarize_logits<T, D>("gather", logits, is_single ? std::optional(ids) : std::nullopt, std::nullopt, false);
-  const auto part = [&](Index which) { return tensor(column_of(summary, which, with_length(ids.shape(), -1, 1))); };
+  const auto part = [&](Index which) {
+    return as_tensor<T, D>(column_of(summary, which, with_length(ids.shape(), -1, 1)));
+  };
   const GatherForm form{.name = "gather", .axis = ids.shape().rank() - 1, .ends_chain = true};
   const Tensor<T, D> picked =
-      is_single ? part(Labelled) : tensor(make_edge<Gather<T, D>>(form, type_of<T>, ids.shape(), logits, ids));
+      is_single ? part(Labelled) : as_tensor<T, D>(make_edge<Gather<T, D>>(form, type_of<T>, ids.shape(), logits, ids));
   return edge_of(Tensor(picked - part(RowMaximum)) - part(LogTotal));
 }
 
@@ -210,7 +210,6 @@ SLIMGRAD_ENTRY_FOR_ARITHMETIC(embedding);
 template <TensorLike X, TensorLike I>
 detail::TensorFor<X> gather(const X& x, Index axis, const I& ids) {
   detail::require_ids<X, I>();
-
   return detail::tensor_like<X>(
       detail::gather<detail::ComputedOf<X>, detail::DeviceOf<X>>(detail::edge_of(x), axis, detail::edge_of(ids)));
 }
@@ -230,7 +229,6 @@ detail::TensorFor<X> index_select(const X& x, Index axis, const I& ids) {
 template <TensorLike X, TensorLike I>
 detail::TensorFor<X> embedding(const X& table, const I& ids, const EmbeddingOptions& options = {}) {
   detail::require_ids<X, I>();
-
   const detail::Edge& rows = detail::edge_of(ids);
   return detail::tensor_like<X>(
       detail::embedding<detail::ComputedOf<X>, detail::DeviceOf<X>>(detail::edge_of(table), rows, options));
