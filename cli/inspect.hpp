@@ -24,7 +24,7 @@ inline void print_record(const sg::lm::Record& record, const sg::lm::Tokenizer& 
     if (counts != (record.labels[i] != sg::lm::no_label)) std::cout << marks[(counts = !counts) ? 1 : 0];
     std::cout << printable(stream.put(record.ids[i]));
   }
-  std::cout << (counts ? marks[0] : "") << "\n\n";
+  std::cout << printable(stream.finish()) << (counts ? marks[0] : "") << "\n\n";
 }
 
 inline void show_data(const Arguments& given, const lm::Source& source) {

@@ -25,7 +25,10 @@ class Interruption {
 
  private:
   static void handle(void (*handler)(int)) {
-    for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, handler);
+    for (const int number : {SIGINT, SIGTERM}) std::signal(number, handler);
+#ifdef SIGHUP
+    if (std::signal(SIGHUP, handler) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // As under nohup.
+#endif
   }
 
   static inline volatile std::sig_atomic_t received = 0;

@@ -57,7 +57,7 @@ void check_product(std::mt19937& random, Index rows, Index columns, Index depth)
 
 }  // namespace
 
-TEST_CASE_TEMPLATE("the matrix product equals Eigen's for any shape, order and thread count", T, float, double, Brain) {
+TEST_CASE_TEMPLATE("the matrix product equals Eigen's for any shape, order and thread count", T, float, double, Bf16) {
   std::mt19937 random(3);
   const auto up_to = [&](unsigned most) { return static_cast<Index>(1 + random() % most); };
   for (int trial = 0; trial < 300; ++trial) check_product<T>(random, up_to(20), up_to(80), up_to(40));
@@ -80,12 +80,12 @@ TEST_CASE_TEMPLATE("the matrix product equals Eigen's for any shape, order and t
 TEST_CASE("bfloat16 factors may be summed into floats, and a large result is rounded block by block") {
   std::mt19937 random(4);
   for (int trial = 0; trial < 60; ++trial)
-    check_product<Brain, float>(random, 1 + random() % 20, 1 + random() % 80, 1 + random() % 40);
+    check_product<Bf16, float>(random, 1 + random() % 20, 1 + random() % 80, 1 + random() % 40);
   const Threads scope(1);
   for (int trial = 0; trial < (simulated ? 0 : 3); ++trial) {
-    check_product<Brain>(random, 1030, 600, 5);
-    check_product<Brain>(random, 1030, 7, 800);
-    check_product<Brain>(random, 7, 1030, 800);
+    check_product<Bf16>(random, 1030, 600, 5);
+    check_product<Bf16>(random, 1030, 7, 800);
+    check_product<Bf16>(random, 7, 1030, 800);
   }
 }
 
@@ -96,13 +96,13 @@ TEST_CASE("the product by pairs, which only some processors choose, equals Eigen
     const Index rows = 1 + random() % (trial % 10 == 0 ? 200 : 20);
     const Index columns = 1 + random() % (trial % 10 == 1 ? 600 : 140);
     const Index depth = 1 + random() % (trial % 10 == 2 ? 1700 : 70);
-    Strided<Brain> a(random, rows, depth);
-    Strided<Brain> b(random, depth, columns);
+    Strided<Bf16> a(random, rows, depth);
+    Strided<Bf16> b(random, depth, columns);
     Strided<float> c(random, rows, columns);
     Strided<float> expected = c;
     expected.map() += a.map().lazyProduct(b.map());
     const auto to = sg::detail::cpu::last_two_axes(c.view(), 0);
-    sg::detail::cpu::multiply_by_pairs<Brain>({{rows, columns, depth, to.constant(), to},
+    sg::detail::cpu::multiply_by_pairs<Bf16>({{rows, columns, depth, to.constant(), to},
                                                sg::detail::cpu::last_two_axes(a.view(), 0).constant(),
                                                sg::detail::cpu::last_two_axes(b.view(), 0).constant()});
     REQUIRE(downloaded(to.data, c.data.size()) == expected.data);

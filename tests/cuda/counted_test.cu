@@ -144,10 +144,10 @@ TEST_CASE("Swish is one kernel each way") {
 }
 
 TEST_CASE("attention is one launch forward and three backward, for any batch and with no wait for its segments") {
-  ParameterOf<Brain> x(TensorOf<Brain>::randn({3, 20, 4, 8}));
+  ParameterOf<Bf16> x(TensorOf<Bf16>::randn({3, 20, 4, 8}));
   const Labels segments = Labels::from(std::vector<int>(60, 1), {3, 20});
   const auto loss = [&](bool attends) {
-    return sg::sum(attends ? sg::attention(x, x, x, {.segments = segments}, {.causal = true}) : TensorOf<Brain>(x * 2));
+    return sg::sum(attends ? sg::attention(x, x, x, {.segments = segments}, {.causal = true}) : TensorOf<Bf16>(x * 2));
   };
   const auto work = [&](bool attends) {
     const simulator::Scope scope;

@@ -20,7 +20,7 @@ template <class T, class F>
 void check_against_cpu(const std::vector<Shape>& shapes, F function, double tolerance) {
   const auto run = [&]<class D>(D) {
     sg::seed(2);
-    const auto noise = [](const Shape& shape) { return sg::to<D>(sg::cast<T>(sg::Tensor<Brain>::randn(shape))); };
+    const auto noise = [](const Shape& shape) { return sg::to<D>(sg::cast<T>(sg::Tensor<Bf16>::randn(shape))); };
     std::vector<sg::Parameter<T, D>> inputs;
     inputs.reserve(shapes.size());
     for (const Shape& shape : shapes) inputs.emplace_back(noise(shape));
@@ -86,7 +86,7 @@ TEST_CASE("kernels: fused attention agrees with the general kind, for any shape 
           if (trial % 3 == 0) return sg::attention(in[0], k, in[2], own, options) + sg::mean(in[3]);
           sg::AttentionInputs<T, Device> inputs{.sinks = in[3]};
           if (trial % 3 == 1) inputs.segments = own;
-          if (trial % 2 == 0) inputs.bias = sg::cast<T>(TensorOf<Brain>::randn({heads, time, keys}));
+          if (trial % 2 == 0) inputs.bias = sg::cast<T>(TensorOf<Bf16>::randn({heads, time, keys}));
           return sg::attention(in[0], k, in[2], inputs, options);
         });
   }
@@ -138,7 +138,7 @@ TEST_CASE("kernels: convolution agrees with im2col in double, by cuDNN or not") 
   });
 }
 
-TEST_CASE_TEMPLATE("kernels: norms, log-sum-exp and max pooling agree with the CPU's", T, float, Brain) {
+TEST_CASE_TEMPLATE("kernels: norms, log-sum-exp and max pooling agree with the CPU's", T, float, Bf16) {
   const double tolerance = std::same_as<T, float> ? 2e-5 : 2e-2;
   for (const Index width : {Index{5}, Index{264}, Index{simulated ? 2500 : 50'257}}) {
     const Index rows = simulated ? 11 : 300;
@@ -174,7 +174,7 @@ TEST_CASE("kernels: an embedding's gradient has the CPU's bits, however many ids
   }
 }
 
-TEST_CASE_TEMPLATE("kernels: a product whose batch broadcasts agrees with the CPU's", T, float, Brain) {
+TEST_CASE_TEMPLATE("kernels: a product whose batch broadcasts agrees with the CPU's", T, float, Bf16) {
   for (const Index side : {8, 7}) {
     for (const Shape& right : {Shape{3, 1, side, side}, Shape{4, side, side}, Shape{1, 1, side, side}})
       check_against_cpu<T>(
@@ -199,5 +199,5 @@ TEST_CASE("a decoder trains as it does on the CPU") {
   const Values expected = decoder_losses<float, sg::Cpu>();
   CHECK(expected.back() < expected.front() - 0.1);
   CHECK(difference(decoder_losses<float, sg::Cuda>(), expected, 1e-3) == "");
-  with_and_without_cudnn([&] { CHECK(difference(decoder_losses<Brain, sg::Cuda>(), expected, 5e-2) == ""); });
+  with_and_without_cudnn([&] { CHECK(difference(decoder_losses<Bf16, sg::Cuda>(), expected, 5e-2) == ""); });
 }

@@ -78,7 +78,7 @@ TEST_CASE("all ranks agree on a gradient that is not finite, whichever has its s
 
 TEST_CASE("huge gradients are clipped, and micro-batches that were summed in float are averaged") {
   const World world;
-  const ParameterOf<Brain> w(TensorOf<Brain>::zeros({4}));
+  const ParameterOf<Bf16> w(TensorOf<Bf16>::zeros({4}));
   for (int i = 0; i < 299; ++i) sg::backward(sg::sum(w) * 0x1p90, Keep{}, Accumulate{}.in_float());
   sg::backward(sg::sum(w) * 0x1p90, Keep{}, DataParallel{world, InBackward{sg::Sgd{.lr = 1}}.clip_norm(2)});
   CHECK_CLOSE(w, 0.005, ({-1, -1, -1, -1}));

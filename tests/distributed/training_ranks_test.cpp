@@ -32,7 +32,7 @@ TEST_CASE("ranks match one process on the joined batch") {
   compare_with_one_process(InBackward{sg::Adafactor{}}.clip_norm(0.05), 1e-3);
   // These round stochastically.
   compare_with_one_process(InBackward{sg::AdamW8bit{.lr = 0.01, .eps = 1e-4}}, 0.02);
-  compare_with_one_process<Brain>(InBackward{adam}, 0.1);
+  compare_with_one_process<Bf16>(InBackward{adam}, 0.1);
 }
 
 TEST_CASE("gradients are averaged before the update") {

@@ -9,7 +9,7 @@ using Doubles = TensorOf<double>;
 struct Stepped {
   template <sg::Lane V>
   SLIMGRAD_FN V value(V x) const {
-    return where(x > 0 && !(x == 7), V(1), V(0));
+    return where(x > 0 && !(x == 7), V(1), V{});
   }
 
   template <sg::Lane V>
@@ -154,10 +154,13 @@ TEST_CASE("a branch that is not taken stays out of every derivative") {
   const Doubles first = sg::grad(sg::where(x > 0, sg::sqrt(x), x * x), x);
   CHECK_CLOSE(first, 0, ({-8, 0, 0.25}));
   CHECK_CLOSE(sg::grad(first, x), 0, ({2, 2, -1.0 / 32}));
-  const Tensor far = vector_of({-200, 200});
+  const Tensor large = vector_of({-200, -88, -12, 200});
   for (const Tensor& y :
-       {Tensor(sg::softplus(far)), Tensor(sg::gelu_tanh(far)), Tensor(sg::swish(far)), Tensor(sg::mish(far))})
-    CHECK_CLOSE(sg::grad(sg::grad(y, far), far), 1e-6, ({0, 0}));
+       {Tensor(sg::softplus(large)), Tensor(sg::gelu_tanh(large)), Tensor(sg::swish(large)), Tensor(sg::mish(large))})
+    CHECK_CLOSE(sg::grad(sg::grad(sg::grad(y, large), large), large), 1e-4, ({0, 0, 0, 0}));
+  const Doubles logits = x + Doubles::from({0, -inf, 0}, {3});
+  const Doubles slopes = sg::grad(sg::entropy(logits) + sg::kl_div(x, logits), x);
+  for (const double each : values_of(sg::grad(slopes * slopes, x))) CHECK(std::isfinite(each));
 }
 
 TEST_CASE("an op of your own has a first derivative, and says that it has no second") {
@@ -168,6 +171,33 @@ TEST_CASE("an op of your own has a first derivative, and says that it has no sec
   CHECK_FAILS(ValueError, "cube: it has no second derivative", sg::backward(sg::sum(first)));
   sg::backward(sg::sum(sg::detach(first) * x));
   CHECK_CLOSE(x.grad(), 0, ({3, 12}));
+}
+
+TEST_CASE("a loop may read its loss and its x in every round, in flat memory") {
+  Doubles x = Doubles::from({3}, {1});
+  std::size_t early = 0;
+  for (int i = 0; i < 40; ++i) {
+    const Doubles y = x * x - Doubles::from({2}, {1});
+    CHECK(y.item() > -1);
+    sg::compute(x = x - y / sg::grad(y, x));
+    if (i == 20) early = live_bytes();
+    if (i > 20) CHECK(live_bytes() == early);
+  }
+  CHECK(x.item() == Approx(std::numbers::sqrt2));
+}
+
+TEST_CASE("grad gives the gradients that a native kernel leaves out") {
+  const Tensor q = Tensor::randn({1, 20, 2, 8});
+  const Tensor images = Tensor::randn({2, 8, 8, 16});
+  const Tensor filters = Tensor::randn({16, 16, 3, 3});
+  const auto check = [](const Tensor& x, const auto& f) {
+    const Parameter leaf(x);
+    sg::backward(sg::sum(sg::sin(f(Tensor(leaf)))));
+    CHECK(relative_error(values_of(sg::grad(sg::sin(f(x)), x)), values_of(leaf.grad())) < 1e-3);
+  };
+  check(Tensor::randn({20, 20}), [&](const Tensor& bias) { return sg::attention(q, q, q, {.bias = bias}, {}); });
+  check(images, [&](const Tensor& x) { return sg::conv2d(x, filters, {.padding = 1}); });
+  check(filters, [&](const Tensor& w) { return sg::conv2d(images, w, {.padding = 1}); });
 }
 
 TEST_CASE("a long run of gradients is built and freed without recursion") {
@@ -211,7 +241,7 @@ TEST_CASE("on random graphs the second and third derivatives match finite differ
   }
 }
 
-TEST_CASE_TEMPLATE("a gradient penalty has the same bits under every save policy, and an exact plan", T, float, Brain) {
+TEST_CASE_TEMPLATE("a gradient penalty has the same bits under every save policy, and an exact plan", T, float, Bf16) {
   for (unsigned seed = 0; seed < trials(10); ++seed) {
     INFO("seed ", seed);
     const Setting setting(seed);

@@ -78,7 +78,7 @@ TEST_CASE("a checkpoint gives the values that were saved, whatever the base's fo
   sg::io::save(original, folder.path / "blocks.gguf");
   for (int way = 0; way < 8; ++way) {
     INFO("way ", way);
-    const auto w = make(Brain{});
+    const auto w = make(Bf16{});
     w.tied().set_trainable(true);  // So that blocks are decoded.
     sg::io::load(w, folder.path / (way % 2 == 0 ? "dense.gguf" : "blocks.gguf"),
                  {.transpose = std::vector<std::string>(way / 2 % 2, "*")});
@@ -86,14 +86,14 @@ TEST_CASE("a checkpoint gives the values that were saved, whatever the base's fo
     if (way >= 4) sg::quantize(w, sg::Format::Q4_0);
     sg::io::save_checkpoint(w, run);
     CHECK(std::filesystem::file_size(run) < 500);
-    CHECK(values_of(sg::io::read<Brain>(run, "")) == values_of(w));
+    CHECK(values_of(sg::io::read<Bf16>(run, "")) == values_of(w));
     const auto restored = [&](const auto& target) {
       sg::io::load_checkpoint(target, run);
-      return values_of(sg::cast<Brain>(target));
+      return values_of(sg::cast<Bf16>(target));
     };
-    CHECK(restored(make(Brain{})) == values_of(w));
-    CHECK(restored(ParameterOf<Brain>(TensorOf<Brain>::zeros({32, 32}))) == values_of(w));
-    const auto early = make(Brain{});
+    CHECK(restored(make(Bf16{})) == values_of(w));
+    CHECK(restored(ParameterOf<Bf16>(TensorOf<Bf16>::zeros({32, 32}))) == values_of(w));
+    const auto early = make(Bf16{});
     sg::quantize(early, sg::Format::Q8_0);
     CHECK(restored(early) == values_of(w));
     const auto wider = make(0.0F);

@@ -38,13 +38,13 @@ struct WideLearner {
 TEST_CASE_TEMPLATE("a bfloat16 run resumes bit for bit, and its state keeps its types", Rule, sg::AdamW, sg::AdamW8bit,
                    sg::Adafactor) {
   const Scratch folder;
-  const WideLearner<Brain> unbroken;
+  const WideLearner<Bf16> unbroken;
   unbroken.train<Rule>(0, 3);
   sg::io::save_checkpoint(unbroken, folder.path / "middle");
   unbroken.train<Rule>(3, 6);
   sg::io::save_checkpoint(unbroken, folder.path / "unbroken");
 
-  const WideLearner<Brain> resumed;
+  const WideLearner<Bf16> resumed;
   sg::io::load_checkpoint(resumed, folder.path / "middle");
   resumed.train<Rule>(3, 6);
   sg::io::save_checkpoint(resumed, folder.path / "resumed");
@@ -57,7 +57,7 @@ TEST_CASE_TEMPLATE("a bfloat16 run resumes bit for bit, and its state keeps its 
 
 TEST_CASE_TEMPLATE("a transfer to and from bfloat16 rounds only its weights", Rule, sg::AdamW8bit, sg::Adafactor) {
   const Scratch folder;
-  WideLearner<Brain> model;
+  WideLearner<Bf16> model;
   model.train<Rule>(0, 2);
   WideLearner<double, sg::Cpu> wide;
   sg::io::save_checkpoint(model, folder.path / "before");
@@ -77,7 +77,7 @@ TEST_CASE_TEMPLATE("a transfer to and from bfloat16 rounds only its weights", Ru
 TEST_CASE("BF16 words load and save back unchanged, with no float copy") {
   const Scratch folder;
   const std::string words("\x80\x3F\x20\xC0\x80\x47", 6);
-  const ParameterOf<Brain> w(TensorOf<Brain>::zeros({3}));
+  const ParameterOf<Bf16> w(TensorOf<Bf16>::zeros({3}));
   sg::io::load(w, folder.write(file_of(R"({"":{"dtype":"BF16","shape":[3],"data_offsets":[0,6]}})") + words));
   CHECK(values_of(w) == Values{1, -2.5, 65'536});
   sg::io::save(w, folder.path / "again");
@@ -85,7 +85,7 @@ TEST_CASE("BF16 words load and save back unchanged, with no float copy") {
 
   constexpr Index count = 6 << 20;
   sg::io::save(sg::Parameter<>(sg::Tensor<>::ones({count})), folder.path / "large");
-  const sg::Parameter<Brain> large(sg::Tensor<Brain>::zeros({count}));
+  const sg::Parameter<Bf16> large(sg::Tensor<Bf16>::zeros({count}));
   const sg::MemoryProfile<> profile;
   sg::io::load(large, folder.path / "large");
   CHECK(profile.peak_bytes() < 2 * count + (9 << 20));
@@ -111,16 +111,16 @@ TEST_CASE("adapters save alone, and load over a Linear's weights") {
 TEST_CASE("bfloat16 micro-batches go on bit for bit after a checkpoint or a transfer, in float too") {
   const Scratch folder;
   for (const auto& update : {sg::update::Accumulate{}, sg::update::Accumulate{}.in_float()}) {
-    const auto add = [&](const ParameterOf<Brain>& w) {
+    const auto add = [&](const ParameterOf<Bf16>& w) {
       for (int i = 0; i < 5; ++i) sg::backward(sg::mean(w * 0.3), sg::save::Keep{}, update);
       return values_of(sg::cast<float>(w.grad()));
     };
-    const ParameterOf<Brain> unbroken(TensorOf<Brain>::ones({50}));
+    const ParameterOf<Bf16> unbroken(TensorOf<Bf16>::ones({50}));
     add(unbroken);
     sg::io::save_checkpoint(unbroken, folder.path / "middle");
-    sg::Parameter<Brain> loaded(sg::Tensor<Brain>::zeros({50}));
+    sg::Parameter<Bf16> loaded(sg::Tensor<Bf16>::zeros({50}));
     sg::io::load_checkpoint(loaded, folder.path / "middle");
-    ParameterOf<Brain> resumed(TensorOf<Brain>::zeros({50}));
+    ParameterOf<Bf16> resumed(TensorOf<Bf16>::zeros({50}));
     sg::transfer(loaded, resumed);
     CHECK(add(resumed) == add(unbroken));
   }
@@ -128,12 +128,12 @@ TEST_CASE("bfloat16 micro-batches go on bit for bit after a checkpoint or a tran
 
 TEST_CASE("two bfloat16 models from one file train alike") {
   const Scratch folder;
-  sg::io::save(Linear<Brain>(8, 8), folder.path / "start");
+  sg::io::save(Linear<Bf16>(8, 8), folder.path / "start");
   const auto train = [&] {
-    const Linear<Brain> model(8, 8);
+    const Linear<Bf16> model(8, 8);
     sg::io::load(model, folder.path / "start");
-    sg::backward(sg::sum(model(TensorOf<Brain>::ones({8}))), sg::save::Keep{}, sg::update::InBackward{sg::Sgd{}});
-    return weights_of<Brain>(model);
+    sg::backward(sg::sum(model(TensorOf<Bf16>::ones({8}))), sg::save::Keep{}, sg::update::InBackward{sg::Sgd{}});
+    return weights_of<Bf16>(model);
   };
   CHECK(train() == train());
 }

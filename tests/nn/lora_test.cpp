@@ -60,7 +60,7 @@ TEST_CASE("the input of a frozen Linear is not saved") {
   CHECK(profile.peak_bytes(Category::Activation) == 2 * 100 * 8 * 4);
 }
 
-TEST_CASE_TEMPLATE("a gated MLP of Lora layers streams", T, float, Brain) {
+TEST_CASE_TEMPLATE("a gated MLP of Lora layers streams", T, float, Bf16) {
   sg::seed(1);
   std::vector<Lora<T>> layers;
   for (const bool last : {false, false, true}) layers.push_back(last ? adapted<T>(400, 4) : adapted<T>(4, 400));
@@ -82,7 +82,7 @@ TEST_CASE_TEMPLATE("a gated MLP of Lora layers streams", T, float, Brain) {
     CHECK(relative_error(streamed[i], whole[i]) < (sizeof(T) == 2 ? 2e-2 : 1e-5));
 }
 
-TEST_CASE_TEMPLATE("merge keeps the function, in place, and leaves a Linear", T, float, Brain) {
+TEST_CASE_TEMPLATE("merge keeps the function, in place, and leaves a Linear", T, float, Bf16) {
   Lora<T> layer = adapted<T>(40, 30);
   const TensorOf<T> x = TensorOf<T>::randn({3, 40});
   const Values before = values_of(layer(x));
@@ -99,10 +99,10 @@ TEST_CASE_TEMPLATE("merge keeps the function, in place, and leaves a Linear", T,
 }
 
 TEST_CASE("merge unties a shared weight, and keeps a change that is below bfloat16's spacing on average") {
-  const ParameterOf<Brain> table(TensorOf<Brain>::ones({300, 400}));
-  Lora<Brain> head(Linear<Brain>(table.tied(), {}), {.rank = 1, .alpha = 1});
-  head.a.assign(TensorOf<Brain>::ones({1, 400}));
-  head.b.assign(TensorOf<Brain>::full({300, 1}, 0x1p-10));
+  const ParameterOf<Bf16> table(TensorOf<Bf16>::ones({300, 400}));
+  Lora<Bf16> head(Linear<Bf16>(table.tied(), {}), {.rank = 1, .alpha = 1});
+  head.a.assign(TensorOf<Bf16>::ones({1, 400}));
+  head.b.assign(TensorOf<Bf16>::full({300, 1}, 0x1p-10));
   CHECK(1024 * (sg::mean(head.merge().weight).item() - 1) == Approx(1).epsilon(0.02));
   CHECK(sg::max(table).item() == 1);
 }

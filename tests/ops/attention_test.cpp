@@ -103,7 +103,7 @@ TEST_CASE("attention survives huge scores and empty sequences, and refuses what 
   CHECK_FAILS(ValueError, "theta is 0", sg::rope(x, {.theta = 0}));
 }
 
-TEST_CASE_TEMPLATE("what padded keys and values hold has no effect on results or gradients", T, float, Brain) {
+TEST_CASE_TEMPLATE("what padded keys and values hold has no effect on results or gradients", T, float, Bf16) {
   const auto attend = [](double padding, bool causal) {
     sg::seed(0);
     const Slabs slabs(2);

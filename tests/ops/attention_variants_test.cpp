@@ -64,7 +64,7 @@ TEST_CASE("a bias of -infinity hides a key, and dropout works with a bias and si
         }) == "");
 }
 
-TEST_CASE_TEMPLATE("each variant of attention plans about as much as the plain one", T, float, Brain) {
+TEST_CASE_TEMPLATE("each variant of attention plans about as much as the plain one", T, float, Bf16) {
   const Index time = 8192;
   const ParameterOf<T> x(TensorOf<T>::zeros({1, time, 8, 64}));
   const auto peak = [&](const sg::AttentionInputs<T, Device>& inputs, const sg::AttentionOptions& options) {

@@ -48,7 +48,7 @@ void check_window(const std::string& name, double tolerance) {
 
 }  // namespace
 
-TEST_CASE_TEMPLATE("convolutions and pools agree with PyTorch over random geometry", T, float, double, Brain) {
+TEST_CASE_TEMPLATE("convolutions and pools agree with PyTorch over random geometry", T, float, double, Bf16) {
   for (int trial = 0; trial < 140; trial += simulated || sanitized ? 5 : 1) {
     const Slabs slabs(trial % 3);
     const Threads threads(1 + trial / 7 % 2);
@@ -131,7 +131,7 @@ TEST_CASE("a convolution's scratch does not grow with the batch or the image") {
   }
 }
 
-TEST_CASE_TEMPLATE("an MBConv block streams whole, with the numbers of one that does not", T, float, Brain) {
+TEST_CASE_TEMPLATE("an MBConv block streams whole, with the numbers of one that does not", T, float, Bf16) {
   const Threads threads(2);
   const auto trained = [](Index slab, const auto& save) {
     const Slabs slabs(slab);

@@ -3,7 +3,7 @@
 #include "support/support.hpp"
 
 TEST_CASE_TEMPLATE("attention over a cache equals attention over everything, a step or several at a time", T, float,
-                   double, Brain) {
+                   double, Bf16) {
   // The long case has several runs of keys, and the odd one ends in part of a packet.
   for (const auto& sizes : {std::array<Index, 3>{simulated ? 9 : 300, 64, 64}, {7, 5, 19}}) {
     const Index time = sizes[0];
@@ -25,7 +25,7 @@ TEST_CASE_TEMPLATE("attention over a cache equals attention over everything, a s
       }
       const Values last = values_of(parts.back());  // Before the steps that it needs have been read.
       const TensorOf<T> whole = sg::attention(q, k, v, inputs(time), options);
-      const double tolerance = std::is_same_v<T, Brain> ? 1e-2 : 1e-5;
+      const double tolerance = std::is_same_v<T, Bf16> ? 1e-2 : 1e-5;
       CHECK(difference(last, values_of(sg::slice(whole, 1, time - 1, time)), tolerance) == "");
       CHECK(difference(values_of(sg::concat(parts, 1)), values_of(whole), tolerance) == "");
     }

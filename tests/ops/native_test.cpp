@@ -41,7 +41,7 @@ TEST_CASE("fused attention takes sinks, and a constant bias that may broadcast")
         {{2, 270, 4, 5}, {2, 290, key_heads, 5}, {4}}, [&]<class T>(const std::vector<ParameterOf<T>>& in) {
           sg::AttentionInputs<T> inputs{.sinks = in[2]};
           sg::seed(trial);
-          if (trial < 4) inputs.bias = sg::cast<T>(TensorOf<Brain>::randn(biases[trial]));
+          if (trial < 4) inputs.bias = sg::cast<T>(TensorOf<Bf16>::randn(biases[trial]));
           if (trial == 1) inputs.segments = labels;
           return sg::attention(in[0], in[1], in[1], inputs, {.causal = trial != 2, .softcap = trial == 4 ? 3.0 : 0.0});
         });
@@ -114,7 +114,7 @@ TEST_CASE("Winograd's convolution takes the channels of a large weight in groups
 }
 
 TEST_CASE_TEMPLATE("a batch norm with its activation gives what the two give apart, under any save policy", T, float,
-                   double, Brain) {
+                   double, Bf16) {
   const Threads threads(3);
   enum class Way : std::uint8_t { Apart, Fused, Recomputed, Tagged };
   const auto run = [](Way way) {

@@ -35,7 +35,7 @@ TEST_CASE("AdamW8bit follows AdamW when gradients in a block differ a thousandfo
 }
 
 TEST_CASE_TEMPLATE("AdamW8bit takes slabs that are whole blocks, and gives the bits that whole gradients do", T, float,
-                   Brain) {
+                   Bf16) {
   struct Case {
     Index inputs, outputs, slab;
     bool streams;

@@ -62,7 +62,7 @@ TEST_CASE_TEMPLATE("Adafactor agrees with PyTorch on scalars, vectors, matrices 
 }
 
 TEST_CASE("Adafactor keeps a float for each row and column, even of a bfloat16 weight") {
-  const ParameterOf<Brain> w(TensorOf<Brain>::ones({30, 50}));
+  const ParameterOf<Bf16> w(TensorOf<Bf16>::ones({30, 50}));
   const sg::update::InBackward update{sg::Adafactor{.lr = 0.001}};
   const std::size_t planned = sg::plan(sg::sum(w), sg::save::Keep{}, update).peak_bytes;
   const Profile profile;
@@ -123,7 +123,7 @@ TEST_CASE("a user's rule declares its own state, and is refused on a device that
 }
 
 TEST_CASE("a user's rule rounds bfloat16 stochastically with store, or is refused if it does not take that type") {
-  const sg::Parameter<Brain> w(sg::Tensor<Brain>::ones({4000}));
+  const sg::Parameter<Bf16> w(sg::Tensor<Bf16>::ones({4000}));
   CHECK_FAILS(ValueError, "the bfloat16 parameter",
               sg::backward(sg::sum(w), sg::save::Keep{}, sg::update::InBackward{NudgeRule<false>{}}));
   sg::backward(sg::sum(w), sg::save::Keep{}, sg::update::InBackward{NudgeRule<true>{}});

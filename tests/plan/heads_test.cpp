@@ -161,8 +161,8 @@ TEST_CASE("streaming a reduction never costs more than it saves, nor changes its
 
   Values nudge(32);
   nudge[3] = 1e-3;
-  const ParameterOf<Brain> t(TensorOf<Brain>::from(nudge, {32}));
-  sg::backward(sg::max(sg::linear(TensorOf<Brain>::ones({1, 1}), TensorOf<Brain>::ones({32, 1})) + t, -1));
+  const ParameterOf<Bf16> t(TensorOf<Bf16>::from(nudge, {32}));
+  sg::backward(sg::max(sg::linear(TensorOf<Bf16>::ones({1, 1}), TensorOf<Bf16>::ones({32, 1})) + t, -1));
   CHECK(values_of(t.grad())[3] == 1);
 
   CHECK_CLOSE(sg::cross_entropy(Tensor::full({1, 3}, 1e8), Tensor::from({0, 1, 0}, {1, 3})), 1e-6, {std::log(3.0)});

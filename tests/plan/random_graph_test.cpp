@@ -16,7 +16,7 @@ std::size_t smallest_budget(const Loss& loss, const Update& update) {
 
 }  // namespace
 
-TEST_CASE_TEMPLATE("on random graphs every save policy gives the same bits", T, float, Brain) {
+TEST_CASE_TEMPLATE("on random graphs every save policy gives the same bits", T, float, Bf16) {
   unsigned streamed = 0;
   const sg::Sgd rule{.lr = 0.05, .momentum = 0.9};
   for (unsigned seed = 0; seed < trials(18); ++seed) {
@@ -45,7 +45,7 @@ TEST_CASE_TEMPLATE("on random graphs every save policy gives the same bits", T, 
             expected);
       return expected;
     };
-    CHECK(difference(check(InBackward{rule}), check(Accumulate{}), std::is_same_v<T, Brain> ? 0.03 : 1e-5) == "");
+    CHECK(difference(check(InBackward{rule}), check(Accumulate{}), std::is_same_v<T, Bf16> ? 0.03 : 1e-5) == "");
     check(InBackward{rule}.clip_norm(0.1));
     streamed +=
         printed(sg::plan(RandomGraph<T>(seed, 5, graph_width).loss())).find(" -> ") != std::string::npos ? 1 : 0;
@@ -54,7 +54,7 @@ TEST_CASE_TEMPLATE("on random graphs every save policy gives the same bits", T, 
 }
 
 TEST_CASE_TEMPLATE("on random graphs Recompute holds no more than Keep, and nor does the smallest Budget", T, float,
-                   Brain) {
+                   Bf16) {
   unsigned saved = 0;
   for (unsigned seed = 0; seed < trials(100); ++seed) {
     INFO("seed ", seed);
@@ -79,12 +79,12 @@ TEST_CASE("on random graphs bfloat16 gradients are the same whether ops write th
     INFO("seed ", seed);
     const Setting setting(seed);
     const auto gradients = [&](const Accumulate& update, int micro_batches) {
-      const RandomGraph<Brain> model(seed, 5, graph_width);
+      const RandomGraph<Bf16> model(seed, 5, graph_width);
       for (int i = 0; i < micro_batches; ++i) sg::backward(model.loss(), sg::save::Keep{}, update);
       Values all;
       for (const auto& handle : sg::parameters(model)) {
         if (!handle.has_grad()) continue;
-        for (const double value : values_of(handle.as<Brain, Device>().grad())) all.push_back(value / micro_batches);
+        for (const double value : values_of(handle.as<Bf16, Device>().grad())) all.push_back(value / micro_batches);
       }
       return all;
     };
@@ -124,7 +124,7 @@ TEST_CASE("on random graphs the gradients agree with finite differences") {
 }
 
 TEST_CASE_TEMPLATE("on random graphs the plan is the measured peak, its rows add up to it, and the limit is exact", T,
-                   float, Brain) {
+                   float, Bf16) {
   for (unsigned seed = 0; seed < trials(15); ++seed) {
     INFO("seed ", seed);
     const Setting setting(seed);

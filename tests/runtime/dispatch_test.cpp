@@ -6,7 +6,7 @@ TEST_CASE("the engine's kernels are those of the widest instruction set that is 
   const Isa allowed = std::min(isa_limit(), processor_isa());
   const Isa widest = allowed == Isa::Avx ? Isa::Baseline : allowed;
   const Isa for_floats = std::min(widest, Isa::Avx512);
-  CHECK(best_build<cpu::PrimitiveKey<cpu::Primitive::Gemm, Brain, Brain>>.isa == widest);
+  CHECK(best_build<cpu::PrimitiveKey<cpu::Primitive::Gemm, Bf16, Bf16>>.isa == widest);
   CHECK(best_build<cpu::PrimitiveKey<cpu::Primitive::Gemm, float, float>>.isa == for_floats);
   CHECK(best_build<cpu::PrimitiveKey<cpu::Primitive::Map, double>>.isa >= for_floats);
   CHECK(best_build<cpu::LoopKey<float, InPlaceKernel<AdamKernel>, 4, 3>>.isa == for_floats);

@@ -11,7 +11,7 @@
 template <class T, class F>
 std::vector<Values> outcome(const std::vector<Shape>& shapes, F function, bool recomputes = false) {
   sg::seed(1);
-  const auto noise = [](const Shape& shape) { return sg::cast<T>(TensorOf<Brain>::randn(shape)); };
+  const auto noise = [](const Shape& shape) { return sg::cast<T>(TensorOf<Bf16>::randn(shape)); };
   std::vector<ParameterOf<T>> inputs;
   inputs.reserve(shapes.size());
   for (const Shape& shape : shapes) inputs.emplace_back(noise(shape));
@@ -28,19 +28,19 @@ template <class F>
 void check_against_double(const std::vector<Shape>& shapes, F function, double tolerance = 1e-5) {
   const std::vector<Values> expected = outcome<double>(shapes, function);
   const std::vector<Values> single = outcome<float>(shapes, function);
-  const std::vector<Values> brain = outcome<Brain>(shapes, function);
+  const std::vector<Values> bf16 = outcome<Bf16>(shapes, function);
   for (std::size_t i = 0; i < expected.size(); ++i) {
     INFO("result or gradient ", i);
     if (std::ranges::all_of(expected[i], [](double x) { return std::abs(x) < 1e-12; })) {
       // As for a query that sees one key. An error has nothing to be relative to.
-      for (const Values& actual : {single[i], brain[i]}) CHECK(difference(actual, expected[i], 1e-4) == "");
+      for (const Values& actual : {single[i], bf16[i]}) CHECK(difference(actual, expected[i], 1e-4) == "");
       continue;
     }
     CHECK(relative_error(single[i], expected[i]) < tolerance);
-    CHECK(relative_error(brain[i], expected[i]) < 2e-2);
+    CHECK(relative_error(bf16[i], expected[i]) < 2e-2);
   }
   CHECK((outcome<float>(shapes, function, true) == single));
-  if (on_gpu) CHECK((outcome<Brain>(shapes, function, true) == brain));
+  if (on_gpu) CHECK((outcome<Bf16>(shapes, function, true) == bf16));
 }
 
 /// Runs of equal ids, some of which are padding or come again.

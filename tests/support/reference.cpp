@@ -99,17 +99,17 @@ void check_type(const std::string& name, const Function<T>& function, double tol
   });
 }
 
-void check_bfloat16(const std::string& name, const Function<sg::bfloat16>& brain, const Function<double>& twice,
+void check_bfloat16(const std::string& name, const Function<sg::bfloat16>& bf16, const Function<double>& twice,
                     int roundings) {
   INFO("bfloat16");
   const Inputs<sg::bfloat16> inputs = inputs_of<sg::bfloat16>(name);
   Inputs<double> exact{{}, inputs.ids};
   for (const auto& input : inputs.all) exact.all.emplace_back(sg::cast<double>(input));
-  CHECK(relative_error(values_of(brain(inputs)), values_of(twice(exact))) < 0.004 * roundings);
+  CHECK(relative_error(values_of(bf16(inputs)), values_of(twice(exact))) < 0.004 * roundings);
   sg::backward(weighted_sum(twice(exact)));
   Values expected;
   for (const auto& input : exact.all) append_values(expected, values_of(input.grad()));
-  CHECK(relative_error(gradients_of(inputs, brain), expected) < 0.008 * roundings);
+  CHECK(relative_error(gradients_of(inputs, bf16), expected) < 0.008 * roundings);
 }
 
 /// The results of `sg::grad` for all the inputs, end to end.
@@ -150,7 +150,7 @@ void check_grad(const std::string& name, const Function<T>& function, double tol
   }
   const Values derived = joined(sg::grad(total, inputs.all));
   // Rounding the inputs to bfloat16 moves second derivatives too far for PyTorch's to be compared with.
-  if (!std::is_same_v<T, Brain>) CHECK(relative_error(derived, second->values) <= tolerance);
+  if (!std::is_same_v<T, Bf16>) CHECK(relative_error(derived, second->values) <= tolerance);
   const Slabs slabs(std::is_same_v<T, double> ? 2 : 0);
   const std::size_t planned = sg::plan(total).peak_bytes;
   const Profile profile({.max_events = 1});
@@ -198,14 +198,14 @@ std::string finite_difference_mismatch(Inputs<double>& inputs, const Function<do
 }
 
 void check_against_pytorch(const std::string& name, const Function<float>& single, const Function<double>& twice,
-                           const Function<sg::bfloat16>& brain, bool smooth, int roundings) {
+                           const Function<sg::bfloat16>& bf16, bool smooth, int roundings) {
   INFO("case ", name);
   check_type<float>(name, single, 2e-5);
   check_type<double>(name, twice, 1e-9);
-  check_bfloat16(name, brain, twice, roundings);
+  check_bfloat16(name, bf16, twice, roundings);
   check_grad<float>(name, single, 1e-4);
   check_grad<double>(name, twice, 1e-9);
-  check_grad<Brain>(name, brain, 0.02 * roundings);
+  check_grad<Bf16>(name, bf16, 0.02 * roundings);
   Inputs<double> inputs = inputs_of<double>(name);
   if (smooth) CHECK(finite_difference_mismatch(inputs, twice) == "");
 }

@@ -22,7 +22,7 @@ using sg::Shape;
 using Tensor = TensorOf<float>;
 using Parameter = ParameterOf<float>;
 using Labels = TensorOf<std::int64_t>;
-using Brain = sg::bfloat16;
+using Bf16 = sg::bfloat16;
 using Values = std::vector<double>;
 
 /// It refers to its callable, and compiles to a small part of a std::function.

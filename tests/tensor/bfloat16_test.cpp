@@ -4,11 +4,11 @@
 
 namespace {
 
-using Brains = TensorOf<Brain>;
+using Brains = TensorOf<Bf16>;
 
 /// The gradient of a weight of ones, under a loss that is built from it.
-Values gradient_of_ones(const Shape& shape, const std::function<Brains(const ParameterOf<Brain>&)>& loss) {
-  const ParameterOf<Brain> w(Brains::ones(shape));
+Values gradient_of_ones(const Shape& shape, const std::function<Brains(const ParameterOf<Bf16>&)>& loss) {
+  const ParameterOf<Bf16> w(Brains::ones(shape));
   sg::backward(loss(w));
   return values_of(w.grad());
 }
@@ -22,12 +22,12 @@ TEST_CASE("a number rounds to the nearest bfloat16, a tie to the even one, and N
       {0x7FFFFFFF, 0x7FFF}, {0x7F800001, 0x7FC0}, {0x00018000, 0x0002}};
   for (const auto& [word, bits] : cases) {
     const auto value = std::bit_cast<float>(word);
-    CHECK(Brain(value).bits == bits);
-    for (const Brain each : sg::cast<Brain>(Tensor::from(std::vector(37, value), {37})).to_vector()) {
+    CHECK(Bf16(value).bits == bits);
+    for (const Bf16 each : sg::cast<Bf16>(Tensor::from(std::vector(37, value), {37})).to_vector()) {
       CHECK((std::isnan(value) ? std::isnan(float{each}) : each.bits == bits));
     }
   }
-  CHECK(std::numeric_limits<Brain>::epsilon() == 0x1p-7F);
+  CHECK(std::numeric_limits<Bf16>::epsilon() == 0x1p-7F);
   CHECK(printed(Brains::from({1.5, 257, -2}, {3})) == "[1.5, 256, -2]");
   CHECK(sg::max(Brains::rand({5000})).item() < 1);
   CHECK(sg::to_eigen(Brains::full({2}, 3))(1) == 3.0F);
@@ -43,7 +43,7 @@ TEST_CASE("bfloat16 takes two bytes, but its sums and losses keep the precision 
   // They are rounded when they are stored, or meet a stored value.
   const Brains total = sg::reshape(sg::sum(ones), {1, 1});
   CHECK(total.to_vector()[0] == 1000);
-  CHECK(ParameterOf<Brain>(total).item() == 1000);
+  CHECK(ParameterOf<Bf16>(total).item() == 1000);
   CHECK(sg::to<Device>(total).item() == 1000);
   CHECK(sg::matmul(total, Brains::ones({1, 1})).item() == 1000);
   CHECK(values_of(sg::concat({total, Brains::ones({1, 1})}, 0)) == Values{1000, 1});
@@ -73,13 +73,13 @@ TEST_CASE("every long sum in a bfloat16 step is kept in float") {
 TEST_CASE("a large bfloat16 gradient that broadcasts is rounded once") {
   const Threads threads(2);
   const Brains terms = Brains::from({256, 1, 1, 1, 1}, {5, 1, 1});
-  const ParameterOf<Brain> scales(terms);
+  const ParameterOf<Bf16> scales(terms);
   CHECK(gradient_of_ones({3, 17'000}, [&](auto& w) { return sg::sum(w * scales); }) == Values(51'000, 260));
-  CHECK(values_of(scales.grad()) == Values(5, Brain(51'000)));
+  CHECK(values_of(scales.grad()) == Values(5, Bf16(51'000)));
 }
 
 TEST_CASE("a confident row's label keeps its small gradient in bfloat16") {
-  const ParameterOf<Brain> logits(Brains::from({7, 0}, {2}) * Brains::ones({51, 1}));
+  const ParameterOf<Bf16> logits(Brains::from({7, 0}, {2}) * Brains::ones({51, 1}));
   const double each = 1 / (1 + std::exp(7.0)) / 51;
   for (const int pass : {1, 2}) {
     sg::backward(sg::cross_entropy(logits, Labels::zeros({51})));
@@ -88,7 +88,7 @@ TEST_CASE("a confident row's label keeps its small gradient in bfloat16") {
 }
 
 TEST_CASE("GELU in bfloat16 takes its limits") {
-  const ParameterOf<Brain> x(Brains::from({-1e20, -14, 11, 1e20}, {4}));
+  const ParameterOf<Bf16> x(Brains::from({-1e20, -14, 11, 1e20}, {4}));
   for (const Brains& y : {Brains(sg::gelu(x)), Brains(sg::gelu_tanh(x))}) {
     sg::clear_grad(x);
     sg::backward(sg::sum(y));
@@ -98,10 +98,10 @@ TEST_CASE("GELU in bfloat16 takes its limits") {
 }
 
 TEST_CASE("changes far below the spacing of bfloat16 add up, because they round stochastically") {
-  const ParameterOf<Brain> w(Brains::ones({2000}));
-  const ParameterOf<Brain> average(Brains::ones({2000}));
-  const ParameterOf<Brain> goal(Brains::full({2000}, 2));
-  BatchNorm<Brain> norm(2000, {.momentum = 0.001});
+  const ParameterOf<Bf16> w(Brains::ones({2000}));
+  const ParameterOf<Bf16> average(Brains::ones({2000}));
+  const ParameterOf<Bf16> goal(Brains::full({2000}, 2));
+  BatchNorm<Bf16> norm(2000, {.momentum = 0.001});
   for (int step = 0; step < 50; ++step) {
     sg::backward(sg::sum(w), sg::save::Keep{}, sg::update::InBackward{sg::Sgd{.lr = 0.0005}});
     sg::clear_state(w);  // It must not restart the noise.
@@ -118,7 +118,7 @@ TEST_CASE("a bfloat16 step has the planned peak, and the same bits under every s
   Values first;
   for_each_save_policy([&](const auto& save) {
     sg::seed(2);
-    const examples::ResidualMlp<Brain, Device> model(2, 64, 80);
+    const examples::ResidualMlp<Bf16, Device> model(2, 64, 80);
     const Brains x = sg::to<Device>(Brains::randn({5, 64}));
     const sg::update::InBackward update{sg::AdamW8bit{}};
     for (int step = 0; step < 2; ++step) {
@@ -138,7 +138,7 @@ TEST_CASE("many micro-batches add up in bfloat16 on average, and in float exactl
   const Brains row = Brains::full({1, 8}, 0x1p-9);
   for (const bool in_float : {false, true}) {
     sg::seed(0);
-    const ParameterOf<Brain> w(Brains::ones({8, 8}));
+    const ParameterOf<Bf16> w(Brains::ones({8, 8}));
     const auto update = in_float ? sg::update::Accumulate{}.in_float() : sg::update::Accumulate{};
     for (int i = 0; i < 512; ++i) sg::backward(sg::sum(sg::linear(row, w)), sg::save::Keep{}, update);
     CHECK(live_bytes(Category::Gradient) == (in_float ? 256 : 128));
@@ -161,7 +161,7 @@ TEST_CASE("a bfloat16 weight or value that is read 512 times gets all of its gra
   CHECK(relative_error(gradient_of_ones({9}, [&](auto& w) { return read_often(Brains(w * 2)); }), Values(9, 1024)) <
         0.02);
 
-  const ParameterOf<Brain> w(Brains::ones({1}));
+  const ParameterOf<Bf16> w(Brains::ones({1}));
   sg::backward(read_often(w) + w, sg::save::Keep{}, sg::update::Accumulate{}.in_float());
   CHECK(w.grad().item() == 513);
 }
@@ -187,7 +187,7 @@ TEST_CASE("a running total of bfloat16 losses keeps the precision of float") {
 
 TEST_CASE("two bfloat16 tensors round with independent noise, and a seed repeats both") {
   const auto step = [] {
-    const ParameterOf<Brain> w(Brains::ones({2000}));
+    const ParameterOf<Bf16> w(Brains::ones({2000}));
     sg::backward(sg::sum(w), sg::save::Keep{}, sg::update::InBackward{sg::Sgd{.lr = 0x1p-9}});
     return values_of(w);
   };

@@ -118,7 +118,7 @@ TEST_CASE("a view keeps a computed value alive, and nothing changes it") {
   const Parameter w(std::move(x));
   sg::backward(sg::sum(w), sg::save::Keep{}, sg::update::InBackward{sg::Sgd{.lr = 1}});
   CHECK(downloaded(view.data(), 2) == std::vector<float>{2, 4});
-  const auto total = sg::sum(TensorOf<Brain>::ones({3})).view();
+  const auto total = sg::sum(TensorOf<Bf16>::ones({3})).view();
   CHECK(static_cast<float>(downloaded(total.data(), 1)[0]) == 3);
 }
 

@@ -62,6 +62,15 @@ TEST_CASE("freezing in the middle of a run frees its past too") {
   CHECK(live_bytes() < 2 * 64 * sizeof(float));
 }
 
+TEST_CASE("a state that is replaced only after the read takes flat memory too") {
+  Tensor state = Tensor::zeros({1, 64});
+  CHECK(growth_of([&] {
+          const Tensor next = state + frame();
+          sg::compute(next);
+          state = next;
+        }) == 0);
+}
+
 TEST_CASE("a layer may be unfrozen after a few reads") {
   Parameter w(scalar(2));
   w.set_trainable(false);

@@ -19,7 +19,7 @@ TEST_CASE("to_string gives the type, the shape and aligned rows") {
   CHECK(sg::to_string(Labels::from({1, 2, 3, INT64_MAX}, {2, 2, 1}) < 3) ==
         title("int64", "[2, 2, 1]") + "[[[1],\n  [1]],\n\n [[0],\n  [0]]]");
   CHECK(sg::to_string(vector_of({1e-6, 20})) == title("float", "[2]") + "[1.0000e-06, 2.0000e+01]");
-  CHECK(sg::to_string(sg::sum(TensorOf<Brain>::ones({1001}))) == title("bfloat16", "[]") + "1001.");
+  CHECK(sg::to_string(sg::sum(TensorOf<Bf16>::ones({1001}))) == title("bfloat16", "[]") + "1001.");
   CHECK(sg::to_string(Parameter(Tensor::zeros({0, 3}))) == title("float", "[0, 3]") + "[]");
   CHECK(sg::to_string(Labels::ones({5}), {.line_width = 10}) == title("int64", "[5]") + "[1, 1, 1,\n 1, 1]");
   CHECK_FAILS(ValueError, "precision is 99", sg::to_string(x, {.precision = 99}));

@@ -22,11 +22,11 @@ TEST_CASE("10,000 steps of changing batch size leave the resident set flat" * do
 // It needs 17 GiB. Run it with: suite --no-skip --test-suite=large
 TEST_CASE("a tensor of more than 2^31 elements is reached to its end" * doctest::test_suite("large") *
           doctest::skip()) {
-  using Narrow = TensorOf<Brain>;
+  using Narrow = TensorOf<Bf16>;
   const Shape shape{524'289, 4096};
   const Index count = shape.elements();
   CHECK(count == 2'147'487'744);
-  const ParameterOf<Brain> x(sg::reshape(sg::concat({Narrow::zeros({count - 1}), Narrow::ones({1})}, 0), shape));
+  const ParameterOf<Bf16> x(sg::reshape(sg::concat({Narrow::zeros({count - 1}), Narrow::ones({1})}, 0), shape));
   const auto last_of = [](const Narrow& all) {
     return sg::slice(sg::reshape(all, {-1}), 0, all.size() - 1, all.size()).item();
   };

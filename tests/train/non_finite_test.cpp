@@ -56,7 +56,7 @@ struct Roots {
 }  // namespace
 
 TEST_CASE_TEMPLATE("a gradient that is not finite reaches no weight and no state, and all else is updated", T, float,
-                   Brain) {
+                   Bf16) {
   const auto check = [](const auto& rule) {
     for (const bool stored : {false, true}) {
       INFO(std::string(rule.name), ", stored: ", stored);
@@ -180,7 +180,7 @@ TEST_CASE("running statistics leave out a moment that is not finite") {
   CHECK(values_of(norm.running_var) == Values{1, 1.5});
 }
 
-TEST_CASE_TEMPLATE("the norm of huge gradients is finite", T, float, double, Brain) {
+TEST_CASE_TEMPLATE("the norm of huge gradients is finite", T, float, double, Bf16) {
   const double unit = std::is_same_v<T, double> ? 0x1p700 : 0x1p100;
   const ParameterOf<T> w(TensorOf<T>::zeros({3}));
   const auto loss = [&] { return sg::sum(w * TensorOf<T>::from(Values{3 * unit, 1, 4 * unit}, {3})); };
@@ -208,8 +208,8 @@ TEST_CASE("clipping after a micro-batch gives the same bits under every policy")
 }
 
 TEST_CASE("rounding does not make the largest bfloat16 weight infinite") {
-  const Brain largest = std::numeric_limits<Brain>::max();
-  const ParameterOf<Brain> w(TensorOf<Brain>::full({64}, largest));
+  const Bf16 largest = std::numeric_limits<Bf16>::max();
+  const ParameterOf<Bf16> w(TensorOf<Bf16>::full({64}, largest));
 
   sg::backward(sg::sum(w * -1e-2), Keep{}, InBackward{sg::Sgd{.lr = 1e38}});
   CHECK(values_of(w) == Values(64, largest));

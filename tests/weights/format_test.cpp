@@ -126,7 +126,7 @@ TEST_CASE("quantize says what it left and why, and a quantised weight cannot be 
 }
 
 TEST_CASE_TEMPLATE("a quantised weight gives the bits of its dequantised values, by every method of the product", T,
-                   float, Brain, double) {
+                   float, Bf16, double) {
   struct Size {
     Index outputs, inputs, rows;
   };

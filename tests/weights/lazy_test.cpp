@@ -4,20 +4,20 @@ using sg::update::InBackward;
 
 namespace {
 
-using Adapters = std::vector<sg::nn::Lora<Brain, Device>>;
+using Adapters = std::vector<sg::nn::Lora<Bf16, Device>>;
 
 Adapters adapters(Index width) {
   sg::seed(3);
   Adapters layers;
   for (int i = 0; i < 3; ++i)
-    layers.emplace_back(Linear<Brain>(width, width)).b.assign(TensorOf<Brain>::randn({width, 8}));
+    layers.emplace_back(Linear<Bf16>(width, width)).b.assign(TensorOf<Bf16>::randn({width, 8}));
   return layers;
 }
 
 }  // namespace
 
 TEST_CASE_TEMPLATE("on random graphs lazy and quantised weights give the bits of dense ones, and the plan is exact", T,
-                   float, Brain) {
+                   float, Bf16) {
   const Scratch folder;
   for (unsigned seed = 0; seed < trials(10); ++seed) {
     INFO("seed ", seed);
@@ -55,14 +55,14 @@ TEST_CASE("a lazy weight may be of another type in its file, and transposed") {
   sg::io::save(stored, folder.path / "plain");
   sg::io::save(stored, folder.path / "flipped", {.transpose = {"weight"}});
   const auto output = [&](const char* name, const sg::io::LoadOptions& options) {
-    sg::nn::Lora<Brain, Device> layer(Linear<Brain>(6, 10));
-    layer.a.assign(TensorOf<Brain>::ones({8, 6}));
-    layer.b.assign(TensorOf<Brain>::full({10, 8}, 0.01));
+    sg::nn::Lora<Bf16, Device> layer(Linear<Bf16>(6, 10));
+    layer.a.assign(TensorOf<Bf16>::ones({8, 6}));
+    layer.b.assign(TensorOf<Bf16>::full({10, 8}, 0.01));
     sg::io::load(layer, folder.path / name, options);
     CHECK(impl_of(layer.weight).is_lazy() == options.lazy);
-    Values all = values_of(layer(TensorOf<Brain>::ones({2, 6})));
+    Values all = values_of(layer(TensorOf<Bf16>::ones({2, 6})));
     const Slabs slabs(3);
-    append_values(all, weights_of<Brain>(layer.merge()));
+    append_values(all, weights_of<Bf16>(layer.merge()));
     return all;
   };
   const Values expected = output("plain", {.leave = {"lora*"}});
@@ -143,7 +143,7 @@ TEST_CASE(
   const Adapters layers = adapters(16);
   sg::io::save(layers, path);
   sg::io::load(layers, path, {.lazy = true});
-  const auto loss = [&] { return sg::sum(layers[1](layers[0](TensorOf<Brain>::ones({2, 16})))); };
+  const auto loss = [&] { return sg::sum(layers[1](layers[0](TensorOf<Bf16>::ones({2, 16})))); };
   const auto step = [&] { sg::backward(loss(), sg::save::Keep{}, InBackward{sg::Sgd{}}); };
   const Values before = values_of(layers[0].a);
   SUBCASE("cut short") {
@@ -174,12 +174,12 @@ TEST_CASE(
   for (const bool lazy : {false, true}) {
     Adapters layers = adapters(width);
     sg::io::load(layers, folder.path / "source", {.lazy = lazy});
-    const ParameterOf<Brain> tied = layers[2].weight.tied();
+    const ParameterOf<Bf16> tied = layers[2].weight.tied();
     const Values shared = values_of(tied);
     const Slabs slabs(16);
     const Profile profile;
     for (auto& layer : layers) layer.merge();
-    if (lazy && !on_gpu) CHECK(profile.peak_bytes() < width * width * sizeof(Brain) / 2);
+    if (lazy && !on_gpu) CHECK(profile.peak_bytes() < width * width * sizeof(Bf16) / 2);
     sg::io::save(layers, folder.path / (lazy ? "lazy" : "resident"));
     CHECK(values_of(tied) == shared);
     CHECK(values_of(layers[2].weight) != shared);

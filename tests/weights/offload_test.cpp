@@ -32,7 +32,7 @@ struct FileSizeLimit {
 }  // namespace
 
 TEST_CASE_TEMPLATE("on random graphs offloaded training gives the bits of resident training, and the plan is exact", T,
-                   float, Brain) {
+                   float, Bf16) {
   const Scratch folder;
   for (unsigned seed = 0; seed < trials(12); ++seed) {
     INFO("seed ", seed);
@@ -52,7 +52,7 @@ TEST_CASE_TEMPLATE("on random graphs offloaded training gives the bits of reside
 }
 
 TEST_CASE_TEMPLATE("every rule gives the same bits on an offloaded model, whose weights go by in pieces", T, float,
-                   Brain) {
+                   Bf16) {
   const Scratch folder;
   const auto check = [&](const auto& rule, Index slab) {
     const auto train = [&](int place) {
@@ -76,7 +76,7 @@ TEST_CASE("an offloaded model loads, saves, resumes, copies and transfers withou
   const auto step = [](const auto& model) {
     sg::backward(model.loss(), sg::save::Keep{}, InBackward{sg::AdamW8bit{}});
   };
-  const auto make = [] { return TiedModel<Brain>(130, 32, 8); };
+  const auto make = [] { return TiedModel<Bf16>(130, 32, 8); };
   {
     const auto resident = make();
     sg::io::save(resident, folder.path / "start");
@@ -118,10 +118,10 @@ TEST_CASE("an offloaded model loads, saves, resumes, copies and transfers withou
   const auto blended = [&](int place) {
     auto average = make();
     offload_to(place, average, folder);
-    average.up.bias.assign(TensorOf<Brain>::ones({8}) * 2);
+    average.up.bias.assign(TensorOf<Bf16>::ones({8}) * 2);
     sg::copy_weights(other, average, 0.25);
     if (place > 0) CHECK(live_bytes() == 0);
-    return weights_of<Brain>(average);
+    return weights_of<Bf16>(average);
   };
   CHECK(blended(1) == blended(0));
 }

@@ -45,7 +45,7 @@ TEST_CASE_TEMPLATE("sparse updates agree with PyTorch's SGD and SparseAdam, clip
   check_sparse_rule<T>("adam", sg::Adam{.lr = 0.1, .beta1 = 0.8, .beta2 = 0.9, .eps = 1e-2});
 }
 
-TEST_CASE_TEMPLATE("only the rows that were read change, by the rule's usual step", T, float, Brain) {
+TEST_CASE_TEMPLATE("only the rows that were read change, by the rule's usual step", T, float, Bf16) {
   const TemporaryFolder folder;
   const auto check = [&](const auto& rule) {
     for (const bool offloads : {false, true}) {
@@ -92,7 +92,7 @@ TEST_CASE("a sparse gradient takes the memory of its rows") {
   CHECK(sg::plan(step(), sg::save::Keep{}, update).peak_bytes < live_bytes() + 1000);
 }
 
-TEST_CASE_TEMPLATE("sparse and dense terms add up in any order, in one pass or several", T, double, Brain) {
+TEST_CASE_TEMPLATE("sparse and dense terms add up in any order, in one pass or several", T, double, Bf16) {
   const TensorOf<T> start = TensorOf<T>::randn({7, 3});
   for (unsigned kinds = 0; kinds < 16; ++kinds) {
     INFO("kinds ", kinds);
@@ -130,6 +130,7 @@ TEST_CASE("a sparse step that cannot run changes nothing") {
   const auto train = [&](const auto& rule, Index id) {
     sg::backward(sg::sum(table(Labels::from({0, id}, {2}))), sg::save::Keep{}, sg::update::InBackward{rule});
   };
+  CHECK_FAILS(ValueError, "must be a whole Parameter", sg::embedding(sg::slice(table.weight, 0, 0, 9), Labels::ones({1}), {.sparse = true}));
   CHECK_FAILS(ValueError, "id 1000 is out of range", train(sg::Sgd{}, 1000));
   CHECK_FAILS(ValueError, "has a sparse gradient", train(sg::Adafactor{}, 1));
   CHECK_FAILS(ValueError, "a multiple of 256", train(sg::AdamW8bit{}, 1));
@@ -160,8 +161,8 @@ TEST_CASE("a checkpoint and a transfer keep a sparse gradient and the state") {
   sg::offload(offloaded, folder.path);
   sg::io::load_checkpoint(offloaded, folder.path / "sparse");
   CHECK(finish(offloaded) == expected);
-  sg::nn::Embedding<double> far(7, 3);
-  sg::io::load_checkpoint(far, folder.path / "sparse");
-  sg::transfer(far, table);
+  sg::nn::Embedding<double> wide(7, 3);
+  sg::io::load_checkpoint(wide, folder.path / "sparse");
+  sg::transfer(wide, table);
   CHECK(finish(table) == expected);
 }

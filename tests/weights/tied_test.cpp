@@ -4,7 +4,7 @@
 
 using sg::update::InBackward;
 
-TEST_CASE_TEMPLATE("a tied table has no whole gradient, and gets the bits that a whole one gives", T, float, Brain) {
+TEST_CASE_TEMPLATE("a tied table has no whole gradient, and gets the bits that a whole one gives", T, float, Bf16) {
   for (const int threads : {1, 2}) {
     const Threads scope(threads);
     const Slabs slabs(on_gpu ? 48 : 16);
@@ -51,7 +51,7 @@ TEST_CASE("a tied table's gradient is right with two embeddings, a bias, clippin
   }
 }
 
-TEST_CASE_TEMPLATE("an embedding by itself hands over slabs of rows", T, float, Brain) {
+TEST_CASE_TEMPLATE("an embedding by itself hands over slabs of rows", T, float, Bf16) {
   const auto train = [](Index slab) {
     const Slabs slabs(slab);
     sg::seed(0);

@@ -34,6 +34,14 @@ struct Sigmoid {
   }
 };
 
+template <Lane V>
+SLIMGRAD_FN V logistic(V x) {
+  return Sigmoid{}.value(x);
+}
+
+/// The derivatives of its formula overflow far sooner than those of its slope.
+inline Symbol logistic(Symbol x) { return record_call(Sigmoid{}, x); }
+
 /// log(1 + e^x), arranged so that the exponential cannot overflow.
 struct Softplus {
   template <Lane V>
@@ -43,7 +51,7 @@ struct Softplus {
 
   template <Lane V>
   SLIMGRAD_FN V slope(V x, V /*y*/) const {
-    return Sigmoid{}.value(x);
+    return logistic(x);
   }
 };
 
@@ -113,7 +121,7 @@ struct GeluTanh {
 
   template <Lane V>
   SLIMGRAD_FN static V gate(V x) {
-    return Sigmoid{}.value(x * fma(x * x, V(cubic), V(linear)));
+    return logistic(x * fma(x * x, V(cubic), V(linear)));
   }
 
   template <Lane V>
@@ -132,12 +140,12 @@ struct GeluTanh {
 struct Swish {
   template <Lane V>
   SLIMGRAD_FN V value(V x) const {
-    return floored(x) * Sigmoid{}.value(x);
+    return floored(x) * logistic(x);
   }
 
   template <Lane V>
   SLIMGRAD_FN V slope(V x, V /*y*/) const {
-    const V gate = Sigmoid{}.value(x);
+    const V gate = logistic(x);
     return gate * fma(bounded(x), V(1) - gate, V(1));
   }
 };
@@ -159,7 +167,7 @@ struct Mish {
   template <Lane V>
   SLIMGRAD_FN V slope(V x, V /*y*/) const {
     const V open = gate(x);
-    return open + bounded(x) * Sigmoid{}.value(x) * (V(1) - open * open);
+    return open + bounded(x) * logistic(x) * (V(1) - open * open);
   }
 };
 

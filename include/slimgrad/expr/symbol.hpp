@@ -3,6 +3,7 @@
 // A Lane that computes nothing, and writes what is done with it on a tape. Running an expression's `value` and `slope`
 // on it gives their formulas, which `sg::grad` can differentiate any number of times.
 
+#include <concepts>
 #include <bit>
 #include <cstdint>
 
@@ -62,9 +63,9 @@ struct Symbol {
   struct Mask {
     int id;
 
-    friend Mask operator&&(Mask a, Mask b) { return {record(Opcode::Min, a.id, b.id).id}; }
-    friend Mask operator||(Mask a, Mask b) { return {record(Opcode::Max, a.id, b.id).id}; }
-    friend Mask operator!(Mask a) { return {record(Opcode::Equal, a.id, Symbol(0).id).id}; }
+    friend Mask operator&&(Mask a, Mask b) { return {record(Opcode::Min, at(a.id), at(b.id)).id}; }
+    friend Mask operator||(Mask a, Mask b) { return {record(Opcode::Max, at(a.id), at(b.id)).id}; }
+    friend Mask operator!(Mask a) { return {record(Opcode::Equal, at(a.id), Symbol(0)).id}; }
   };
 
   int id = -1;
@@ -80,46 +81,53 @@ struct Symbol {
     return symbol;
   }
 
-  [[gnu::noinline]] static Symbol record(Opcode code, int a, int b = -1, int c = -1) {
-    return at(Tape::current()->add({code, {a, b, c}}));
+  /// Like a packet, a Symbol that was given no value is 0.
+  [[nodiscard]] int position() const { return id >= 0 ? id : constant(0); }
+
+  template <std::same_as<Symbol>... Operands>
+  [[gnu::noinline]] static Symbol record(Opcode code, Operands... operands) {
+    Tape::Entry entry{code};
+    int* next = entry.operands;
+    ((*next++ = operands.position()), ...);
+    return at(Tape::current()->add(entry));
   }
 
-  friend Symbol operator+(Symbol a, Symbol b) { return record(Opcode::Add, a.id, b.id); }
-  friend Symbol operator-(Symbol a, Symbol b) { return record(Opcode::Subtract, a.id, b.id); }
-  friend Symbol operator*(Symbol a, Symbol b) { return record(Opcode::Multiply, a.id, b.id); }
-  friend Symbol operator/(Symbol a, Symbol b) { return record(Opcode::Divide, a.id, b.id); }
-  friend Symbol operator-(Symbol a) { return record(Opcode::Negate, a.id); }
+  friend Symbol operator+(Symbol a, Symbol b) { return record(Opcode::Add, a, b); }
+  friend Symbol operator-(Symbol a, Symbol b) { return record(Opcode::Subtract, a, b); }
+  friend Symbol operator*(Symbol a, Symbol b) { return record(Opcode::Multiply, a, b); }
+  friend Symbol operator/(Symbol a, Symbol b) { return record(Opcode::Divide, a, b); }
+  friend Symbol operator-(Symbol a) { return record(Opcode::Negate, a); }
   friend Symbol& operator+=(Symbol& a, Symbol b) { return a = a + b; }
   friend Symbol& operator-=(Symbol& a, Symbol b) { return a = a - b; }
   friend Symbol& operator*=(Symbol& a, Symbol b) { return a = a * b; }
   friend Symbol& operator/=(Symbol& a, Symbol b) { return a = a / b; }
 
-  friend Mask operator==(Symbol a, Symbol b) { return {record(Opcode::Equal, a.id, b.id).id}; }
+  friend Mask operator==(Symbol a, Symbol b) { return {record(Opcode::Equal, a, b).id}; }
   friend Mask operator!=(Symbol a, Symbol b) { return !(a == b); }
-  friend Mask operator<(Symbol a, Symbol b) { return {record(Opcode::Less, a.id, b.id).id}; }
-  friend Mask operator<=(Symbol a, Symbol b) { return {record(Opcode::LessEqual, a.id, b.id).id}; }
+  friend Mask operator<(Symbol a, Symbol b) { return {record(Opcode::Less, a, b).id}; }
+  friend Mask operator<=(Symbol a, Symbol b) { return {record(Opcode::LessEqual, a, b).id}; }
   friend Mask operator>(Symbol a, Symbol b) { return b < a; }
   friend Mask operator>=(Symbol a, Symbol b) { return b <= a; }
 
-  friend Symbol where(Mask mask, Symbol a, Symbol b) { return record(Opcode::Where, mask.id, a.id, b.id); }
-  friend Symbol fma(Symbol a, Symbol b, Symbol c) { return record(Opcode::Fma, a.id, b.id, c.id); }
-  friend Symbol min(Symbol a, Symbol b) { return record(Opcode::Min, a.id, b.id); }
-  friend Symbol max(Symbol a, Symbol b) { return record(Opcode::Max, a.id, b.id); }
-  friend Symbol pow(Symbol a, Symbol b) { return record(Opcode::Pow, a.id, b.id); }
-  friend Symbol abs(Symbol x) { return record(Opcode::Abs, x.id); }
-  friend Symbol sqrt(Symbol x) { return record(Opcode::Sqrt, x.id); }
-  friend Symbol exp(Symbol x) { return record(Opcode::Exp, x.id); }
-  friend Symbol expm1(Symbol x) { return record(Opcode::Expm1, x.id); }
-  friend Symbol log(Symbol x) { return record(Opcode::Log, x.id); }
-  friend Symbol log1p(Symbol x) { return record(Opcode::Log1p, x.id); }
-  friend Symbol sin(Symbol x) { return record(Opcode::Sin, x.id); }
-  friend Symbol cos(Symbol x) { return record(Opcode::Cos, x.id); }
-  friend Symbol tanh(Symbol x) { return record(Opcode::Tanh, x.id); }
-  friend Symbol erf(Symbol x) { return record(Opcode::Erf, x.id); }
+  friend Symbol where(Mask mask, Symbol a, Symbol b) { return record(Opcode::Where, at(mask.id), a, b); }
+  friend Symbol fma(Symbol a, Symbol b, Symbol c) { return record(Opcode::Fma, a, b, c); }
+  friend Symbol min(Symbol a, Symbol b) { return record(Opcode::Min, a, b); }
+  friend Symbol max(Symbol a, Symbol b) { return record(Opcode::Max, a, b); }
+  friend Symbol pow(Symbol a, Symbol b) { return record(Opcode::Pow, a, b); }
+  friend Symbol abs(Symbol x) { return record(Opcode::Abs, x); }
+  friend Symbol sqrt(Symbol x) { return record(Opcode::Sqrt, x); }
+  friend Symbol exp(Symbol x) { return record(Opcode::Exp, x); }
+  friend Symbol expm1(Symbol x) { return record(Opcode::Expm1, x); }
+  friend Symbol log(Symbol x) { return record(Opcode::Log, x); }
+  friend Symbol log1p(Symbol x) { return record(Opcode::Log1p, x); }
+  friend Symbol sin(Symbol x) { return record(Opcode::Sin, x); }
+  friend Symbol cos(Symbol x) { return record(Opcode::Cos, x); }
+  friend Symbol tanh(Symbol x) { return record(Opcode::Tanh, x); }
+  friend Symbol erf(Symbol x) { return record(Opcode::Erf, x); }
 
   // Spelled out with `where`, these two would have no derivative where a factor is 0.
-  friend Symbol scale_or_zero(Symbol factor, Symbol x) { return record(Opcode::Scale, factor.id, x.id); }
-  friend Symbol gate_product(Symbol a, Symbol b) { return record(Opcode::Gate, a.id, b.id); }
+  friend Symbol scale_or_zero(Symbol factor, Symbol x) { return record(Opcode::Scale, factor, x); }
+  friend Symbol gate_product(Symbol a, Symbol b) { return record(Opcode::Gate, a, b); }
 
  private:
   [[gnu::noinline]] static int constant(double value) {

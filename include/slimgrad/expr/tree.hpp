@@ -88,11 +88,11 @@ template <std::copy_constructible F, std::same_as<Symbol>... Arguments>
   return {};
 #else
   Tape& tape = *Tape::current();
-  const Symbol y = Symbol::at(tape.add({Opcode::Call, {Symbol(function.value(arguments...)).id, -1, -1}}));
+  const Symbol y = Symbol::at(tape.add({Opcode::Call, {Symbol(function.value(arguments...)).position(), -1, -1}}));
   if constexpr (!HasNoGradient<F>) {
     const Lanes<Symbol, sizeof...(Arguments)> slopes = slopes_of_call(function, y, arguments...);
     const Symbol* slope = slopes.items;
-    (tape.add_slope(y.id, {arguments.id, (slope++)->id, Selects<F>}), ...);
+    (tape.add_slope(y.id, {arguments.id, (slope++)->position(), Selects<F>}), ...);
   }
   return y;
 #endif

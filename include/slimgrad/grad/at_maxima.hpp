@@ -20,7 +20,7 @@ class AtMaxima final : public Op {
   explicit AtMaxima(const Edge& pooled)
       : Op(pooled.node->type, pooled.shape(), describe(static_cast<const Op&>(*pooled.node)),
            edges(pooled.node->inputs[0], pooled.node->inputs[0], pooled)) {
-    pooled.node->is_model = true;
+    pooled.node->is_lender = true;
   }
 
   void forward(const Call& call) const override {

@@ -124,11 +124,6 @@ class Derivatives {
     return summary.viewed(summary.layout.sliced(summary.shape().rank() - 1, which, which + 1));
   }
 
-  static Edge flipped(const Edge& matrices) {
-    const int rank = matrices.shape().rank();
-    return matrices.viewed(matrices.layout.transposed(rank - 2, rank - 1));
-  }
-
   void of_copy() {
     const Type from = in_[0].node->type;
     if (from == op_.type) return out_.add(0, std::move(gradient_));
@@ -192,11 +187,11 @@ class Derivatives {
     if (wants(form.bias)) give(form.bias, Formula(whole), op_.shape());
   }
 
-  /// `values` are the model's inputs, which stand for the first of this op's.
-  void of_multilinear(const std::shared_ptr<Node>& model, std::vector<Edge> values) {
-    values.push_back(dense_as<T, D>(gradient(), model->type));
-    for (int i = 0; i < std::ssize(model->inputs); ++i) {
-      if (wants(i)) give(i, Partial<T, D>::make(model, i, values));
+  /// `values` are the lender's inputs, which stand for the first of this op's.
+  void of_multilinear(const std::shared_ptr<Node>& lender, std::vector<Edge> values) {
+    values.push_back(dense_as<T, D>(gradient(), lender->type));
+    for (int i = 0; i < std::ssize(lender->inputs); ++i) {
+      if (wants(i)) give(i, Partial<T, D>::make(lender, i, values));
     }
   }
 
@@ -205,16 +200,16 @@ class Derivatives {
     for (int i = 0; i < count(); ++i) values[op.slots[i]] = in_[i];
     values[op.slot] = same_view<T, D>(dense_as<T, D>(gradient(), op.type), op.place);
     for (int i = 0; i < count(); ++i) {
-      if (wants(i)) give(i, Partial<T, D>::make(op.shared_model(), op.slots[i], values));
+      if (wants(i)) give(i, Partial<T, D>::make(op.shared_lender(), op.slots[i], values));
     }
   }
 
   void of_max_pool() {
-    const Edge model = make_edge<AtMaxima<T, D>>(result_);
-    of_multilinear(model.node, model.node->inputs);
+    const Edge lender = make_edge<AtMaxima<T, D>>(result_);
+    of_multilinear(lender.node, lender.node->inputs);
   }
 
-  /// The model has no bias, and dense factors, since a native kernel is made for its operands' strides.
+  /// The lender has no bias, and dense factors, since a native kernel is made for its operands' strides.
   template <Real S>
   void of_convolution(const Convolution& op) {
     const Edge x = dense<T, D>(in_[0]);
@@ -227,14 +222,14 @@ class Derivatives {
     const auto left_over = [](const Slide& s) {
       return s.inputs + 2 * s.padding - (s.outputs - 1) * s.stride - (s.kernel - 1) * s.dilation - 1;
     };
-    const Edge model = op.is_transposed() ? convolve_transposed<S, D>(x, weight, std::nullopt,
+    const Edge lender = op.is_transposed() ? convolve_transposed<S, D>(x, weight, std::nullopt,
                                                                       {options.stride,
                                                                        options.padding,
                                                                        {left_over(down), left_over(across)},
                                                                        options.dilation,
                                                                        options.groups})
                                           : convolve<S, D>(op.traits.name, x, weight, std::nullopt, options);
-    of_multilinear(model.node, model.node->inputs);
+    of_multilinear(lender.node, lender.node->inputs);
     if (wants(2)) give(2, Formula(gradient()), op.shape());
   }
 
@@ -349,7 +344,7 @@ class Derivatives {
       if (parts.empty()) continue;
       std::vector<Edge> operands = edges(dense_as<T, D>(gradient(), op_.type));
       std::vector<int> slots{count()};
-      for (int i = Delegate::model_result; i < count(); ++i) {
+      for (int i = Delegate::lender_result; i < count(); ++i) {
         if (i < 0 ? !reads.output : (reads.inputs & input_bit(i)) == 0) continue;
         operands.push_back(i < 0 ? result_ : in_[i]);
         slots.push_back(i);

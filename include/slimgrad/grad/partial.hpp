@@ -11,34 +11,34 @@
 
 namespace slimgrad::detail {
 
-/// An op that runs the kernels of a `model`. The model's slots are its inputs, and then the gradient of its result.
-/// The inputs of this op are the slots that it reads, and perhaps the model's result.
+/// An op that runs the kernels of another, its lender. The lender's slots are its inputs, and then the gradient of its result.
+/// The inputs of this op are the slots that it reads, and perhaps the lender's result.
 class Delegate : public Op {
  public:
-  static constexpr int model_result = -1;
+  static constexpr int lender_result = -1;
 
   const std::vector<int> slots;  // Of each input.
 
-  [[nodiscard]] const Op& model() const { return static_cast<const Op&>(*model_); }
-  [[nodiscard]] const std::shared_ptr<Node>& shared_model() const { return model_; }
-  [[nodiscard]] int last_slot() const { return static_cast<int>(model().inputs.size()); }
+  [[nodiscard]] const Op& lender() const { return static_cast<const Op&>(*lender_); }
+  [[nodiscard]] const std::shared_ptr<Node>& shared_lender() const { return lender_; }
+  [[nodiscard]] int last_slot() const { return static_cast<int>(lender().inputs.size()); }
 
  protected:
-  Delegate(const std::shared_ptr<Node>& model, Type element, const Shape& shape, const Traits& declared,
+  Delegate(const std::shared_ptr<Node>& lender, Type element, const Shape& shape, const Traits& declared,
            std::vector<Edge>&& operands, std::vector<int> positions)
       : Op(element, shape, declared, std::move(operands)), slots(std::move(positions)) {
-    model_ = model;
-    model->is_model = true;
+    lender_ = lender;
+    lender->is_lender = true;
   }
 
-  /// The model's operands, with the values that `call` has. The last is its result, which has the gradient.
+  /// The lender's operands, with the values that `call` has. The last is its result, which has the gradient.
   [[nodiscard]] List<Operand> operands_of(const Call& call) const {
     List<Operand> all;
-    for (const Edge& input : model().inputs) all.push_back({input.node->type, &input.layout});
-    all.push_back({model().type, &model().layout});
+    for (const Edge& input : lender().inputs) all.push_back({input.node->type, &input.layout});
+    all.push_back({lender().type, &lender().layout});
     for (int i = 0; i < std::ssize(slots); ++i) {
       const Operand& given = call.inputs[i];
-      if (slots[i] == model_result) {
+      if (slots[i] == lender_result) {
         all[last_slot()].value = given.value;
       } else {
         put(all, slots[i], given.value, given.layout);
@@ -75,21 +75,23 @@ class Pullback final : public Delegate {
 
   Pullback(const std::shared_ptr<Node>& op, Type element, Index elements, std::vector<Part> parts,
            std::vector<Edge>&& operands, std::vector<int> positions)
-      : Delegate(op, element, Shape(elements), describe(static_cast<const Op&>(*op).traits), std::move(operands),
+      : Delegate(op, element, Shape(elements), describe(static_cast<const Op&>(*op), parts), std::move(operands),
                  std::move(positions)),
         parts_(std::move(parts)) {}
 
   void forward(const Call& call) const override {
     List<Operand> all = operands_of(call);
     for (const Part& part : parts_) ask_for(all[part.input], call.result.value, &part.place, Write::Assign);
-    model().run_backward(call_with(all, call.scratch));
+    lender().run_backward(call_with(all, call.scratch));
   }
 
   [[nodiscard]] Needs needs(int input) const override { return {inputs[input].node->type != Type::Int64}; }
 
  private:
-  static Traits describe(const Traits& model) {
-    return {.name = model.name, .cost = 2 * model.cost, .form = Form::Final, .forward_scratch = model.backward_scratch};
+  static Traits describe(const Op& lender, const std::vector<Part>& parts) {
+    InputSet wanted = 0;
+    for (const Part& part : parts) wanted |= input_bit(part.input);
+    return {.name = lender.traits.name, .cost = 2 * lender.traits.cost, .form = Form::Final, .forward_scratch = lender.backward_scratch_for(wanted)};
   }
 
   std::vector<Part> parts_;
@@ -97,16 +99,16 @@ class Pullback final : public Delegate {
 
 /// If an op is linear in each of its real inputs, then sum(result * gradient) is linear in each of its slots. This is
 /// the derivative of that sum for one slot: the op's own result for the last, and otherwise a gradient. The derivatives
-/// of a Partial are therefore Partials of the same model.
+/// of a Partial are therefore Partials of the same lender.
 template <std::floating_point T, Device D>
 class Partial final : public Delegate {
  public:
   const int slot;
-  const Layout place;  // Its result, as the model sees it.
+  const Layout place;  // Its result, as the lender sees it.
 
-  /// `values` has every slot but `wanted`, whose entry is not used. The model must be able to read them: each is of
+  /// `values` has every slot but `wanted`, whose entry is not used. The lender must be able to read them: each is of
   /// its type, and the last is dense. Returns the view `place`.
-  static Edge make(const std::shared_ptr<Node>& model, int wanted, const std::vector<Edge>& values) {
+  static Edge make(const std::shared_ptr<Node>& lender, int wanted, const std::vector<Edge>& values) {
     std::vector<Edge> operands;
     std::vector<int> positions;
     for (int each = 0; each < std::ssize(values); ++each) {
@@ -114,10 +116,10 @@ class Partial final : public Delegate {
       operands.push_back(values[each]);
       positions.push_back(each);
     }
-    const bool is_result = wanted == std::ssize(model->inputs);
-    const Layout view = is_result ? model->layout : compacted(model->inputs[wanted].layout);
-    const Type stored = is_result ? model->type : model->inputs[wanted].node->type;
-    return make_edge<Partial>(model, wanted, stored, view, std::move(operands), std::move(positions)).viewed(view);
+    const bool is_result = wanted == std::ssize(lender->inputs);
+    const Layout view = is_result ? lender->layout : compacted(lender->inputs[wanted].layout);
+    const Type stored = is_result ? lender->type : lender->inputs[wanted].node->type;
+    return make_edge<Partial>(lender, wanted, stored, view, std::move(operands), std::move(positions)).viewed(view);
   }
 
   Partial(const std::shared_ptr<Node>& op, int wanted, Type element, const Layout& view, std::vector<Edge>&& operands,
@@ -130,7 +132,7 @@ class Partial final : public Delegate {
   void forward(const Call& call) const override { compute(operands_of(call), slot, call.result, &place, call); }
 
   [[nodiscard]] Needs needs(int input) const override {
-    if (slots[input] != last_slot() && !model().needs(slots[input]).differentiable) return no_gradient;
+    if (slots[input] != last_slot() && !lender().needs(slots[input]).differentiable) return no_gradient;
     return {.inputs = ~input_bit(input)};
   }
 
@@ -146,36 +148,36 @@ class Partial final : public Delegate {
         continue;
       }
       // An op's forward can only assign, and only to a buffer of its own.
-      void* const room = static_cast<char*>(call.scratch) + model_scratch(model());
+      void* const room = static_cast<char*>(call.scratch) + lender_scratch(lender());
       compute(std::move(all), slots[i], {.value = room}, nullptr, call);
-      copy<T, D>(model().shape(), model().template region<T>(room, model().layout), call.input_gradient<T>(i));
+      copy<T, D>(lender().shape(), lender().template region<T>(room, lender().layout), call.input_gradient<T>(i));
     }
   }
 
  private:
-  static std::size_t model_scratch(const Op& model) {
-    return aligned(std::max(model.traits.forward_scratch, model.traits.backward_scratch));
+  static std::size_t lender_scratch(const Op& lender) {
+    return aligned(std::max({lender.traits.forward_scratch, lender.traits.backward_scratch, lender.backward_scratch_for(all_inputs)}));
   }
 
-  static Traits describe(const Op& model, int wanted) {
-    const bool is_result = wanted == std::ssize(model.inputs);
-    return {.name = model.traits.name,
-            .cost = model.traits.cost,
-            .cheap = model.traits.cheap,
+  static Traits describe(const Op& lender, int wanted) {
+    const bool is_result = wanted == std::ssize(lender.inputs);
+    return {.name = lender.traits.name,
+            .cost = lender.traits.cost,
+            .cheap = lender.traits.cheap,
             .separate_gradients = true,
             .form = Form::Partial,
-            .forward_scratch = is_result ? model.traits.forward_scratch : model.traits.backward_scratch,
-            .backward_scratch = model_scratch(model) + (is_result ? 0 : model.bytes())};
+            .forward_scratch = is_result ? lender.traits.forward_scratch : lender.backward_scratch_for(input_bit(wanted)),
+            .backward_scratch = lender_scratch(lender) + (is_result ? 0 : lender.bytes())};
   }
 
   /// Writes the derivative for the slot `wanted` to the value of `to`.
   void compute(List<Operand> all, int wanted, const Operand& to, const Layout* view, const Call& call) const {
     if (wanted == last_slot()) {
       all[wanted].value = to.value;
-      return model().run_forward(call_with(all, call.scratch, call.checks));
+      return lender().run_forward(call_with(all, call.scratch, call.checks));
     }
     ask_for(all[wanted], to.value, view, to.write);
-    model().run_backward(call_with(all, call.scratch, call.checks));
+    lender().run_backward(call_with(all, call.scratch, call.checks));
   }
 };
 

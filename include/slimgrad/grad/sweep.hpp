@@ -74,8 +74,8 @@ class ReverseSweep {
       const Op& op = static_cast<const Op&>(node);
       has_gradient_ = has_gradient_ || op.is_gradient;
       if (node.is_dropped && node.sequence > oldest_) {
-        fail<StaleError>("grad: y depends on a ", op.traits.name, " that has no recipe any more, because it ended a ",
-                         "long run of reads. Build it again, or pass it through sg::detach");
+        fail<StaleError>("grad: y depends on a Tensor (", op.traits.name, " ", op.shape(), ") that has no recipe any more, ",
+        "because it ended a long run of reads. In a loop, write x = sg::detach(x) and sg::compute(x) before each use");
       }
       for (int i = 0; !node.is_dropped && i < std::ssize(node.inputs); ++i) {
         if (passes_gradient(node, i)) follow(node.inputs[i]);

@@ -44,6 +44,8 @@ class FusedAttention final : public NativeKernel {
     return (workers_ * worker_scratch(backward) + labels_scratch() + (backward ? sums : 0)) * sizeof(T);
   }
 
+  [[nodiscard]] bool differentiates(int input) const override { return input == 0 || input != plan_.form.bias; }
+
   void forward(const Call& call) const override {
     op_.check_mask(call);
     const Pass pass = open(call, false);

@@ -44,6 +44,8 @@ class FusedGpuAttention final : public NativeKernel {
     return (backward ? plan_.rows() : 1) * sizeof(float);
   }
 
+  [[nodiscard]] bool differentiates(int input) const override { return input == 0 || input != plan_.form.bias; }
+
   void forward(const Call& call) const override {
     op_.check_mask(call);
     cuda::attend<cuda::AttentionPass::Forward>(job_for(call), held_);

@@ -40,6 +40,10 @@ class CudnnConvolution final : public NativeKernel {
     return std::max(for_weight, of_images_ != nullptr ? scratch.bytes_with(*of_images_) : 0);
   }
 
+  [[nodiscard]] bool differentiates(int input) const override {
+    return input > 1 || (input == 0 ? of_images_ : of_weight_) != nullptr;
+  }
+
   void forward(const Call& call) const override {
     CudnnScratch<D> scratch(call.scratch);
     const void* const weight = reordered_weight(call, scratch);

@@ -45,7 +45,7 @@ struct DivergenceGradient {
     const V target = log_probability(t, t_maximum, t_log_total);
     const V model = log_probability(m, m_maximum, m_log_total);
     const V probability = exp(target);
-    return {scale_or_zero(gradient * probability, (target - model) - value),
+    return {scale_or_zero(gradient * probability, where(probability == V(0), V(0), (target - model) - value)),
             scale_or_zero(gradient, exp(model) - probability)};
   }
 };

@@ -188,6 +188,12 @@ Edge embedding(const Edge& table, const Edge& ids, const EmbeddingOptions& optio
   if (table.shape().rank() != 2) {
     fail<ShapeError>("embedding: the table has shape ", table.shape(), " but must be [count, size]");
   }
+  const Node* weight = table.node.get();
+  while (weight->kind == Node::Kind::Alias && weight->follows_parameter) weight = weight->inputs[0].node.get();
+  if (options.sparse && weight->follows_parameter && (!weight->is_leaf() || table.layout != weight->layout)) {
+    fail<ValueError>("embedding: with .sparse the table must be a whole Parameter, but this one (shape ", table.shape(),
+                     ") is a view of one, or is computed from one");
+  }
   const Shape shape = appended(ids.shape(), table.shape()[1]);
   checked_elements("embedding", shape);
   const Index count = ids.shape().elements();

@@ -38,7 +38,7 @@ struct BinaryCrossEntropy {
 
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 2> slopes(V logit, V target, V /*y*/) const {
-    return {Sigmoid{}.value(logit) - target, -logit};
+    return {logistic(logit) - target, -logit};
   }
 };
 
@@ -53,7 +53,7 @@ struct WeightedBinaryCrossEntropy {
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 3> slopes(V logit, V target, V weight, V /*y*/) const {
     const V if_positive = Softplus{}.value(-logit);
-    return {(V(1) - target) * Sigmoid{}.value(logit) - weight * target * Sigmoid{}.value(-logit),
+    return {(V(1) - target) * logistic(logit) - weight * target * logistic(-logit),
             weight * if_positive - Softplus{}.value(logit), target * if_positive};
   }
 };

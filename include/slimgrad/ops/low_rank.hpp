@@ -43,7 +43,6 @@ Tensor<T, D> low_rank_linear(Edge input, const Edge& w, const std::optional<Edge
   checked_elements("Lora", with_length(shape, -1, outputs + rank));
   const Edge x = cast_to_storage<T, D>(as_matrix<T, D>(std::move(input)));
   const Index rows = x.shape()[0];
-  const auto flipped = [](const Edge& matrix) { return matrix.viewed(matrix.layout.transposed(0, 1)); };
 
   if (outputs >= x.shape()[1] || p > 0) {
     const Edge dropped = p > 0 ? edge_of(dropout(as_tensor<T, D>(x), p)) : x;

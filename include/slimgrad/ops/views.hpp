@@ -43,6 +43,12 @@ Edge as_matrix(Edge edge) {
   return reshaped<Computed<T>, D>(std::move(edge), shape);
 }
 
+/// Swaps the last two axes.
+inline Edge flipped(const Edge& matrices) {
+  const int rank = matrices.shape().rank();
+  return matrices.viewed(matrices.layout.transposed(rank - 2, rank - 1));
+}
+
 /// Another shape for the dense result of an op.
 inline Edge with_shape(Edge result, const Shape& shape) {
   result.layout = Layout(shape);

@@ -59,7 +59,7 @@ template <Device D>
 std::vector<std::int64_t> ids_on_host(const View<const std::int64_t>& view) {
   if (view.size() == 0) return {};
   const Strides& strides = view.layout().strides;
-  std::vector<std::int64_t> stored(Odometer(view.shape(), view.size() - 1).offset(strides) + 1);
+  std::vector<std::int64_t> stored(spanned_elements(view.layout()));
   Backend<D>::download(view.data(), stored.data(), stored.size() * sizeof(std::int64_t));
   if (view.layout().is_dense()) return stored;
   std::vector<std::int64_t> ids(view.size());

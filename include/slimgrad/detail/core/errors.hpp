@@ -1,5 +1,6 @@
 #pragma once
 
+#include <locale>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
@@ -88,6 +89,7 @@ class Part {
 
 [[gnu::cold, gnu::noinline]] inline std::string join(std::initializer_list<Part> parts) {
   std::ostringstream text;
+  text.imbue(std::locale::classic());  // Names of tensors are made here too.
   for (const Part& part : parts) part.print(text);
   return text.str();
 }

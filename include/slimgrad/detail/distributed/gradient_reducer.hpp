@@ -121,6 +121,7 @@ class GradientReducer final : public GradientConsumer, MeanReceiver {
     if (updater_ == nullptr)
       return buckets_->send(array(turn), parameter.layout, parameter.gradient.data(), fresh.data(), upcast);
     if (fresh) parameter.gradient = std::move(fresh);
+    const RowGradient taken_in = std::exchange(parameter.rows, {});
     if (upcast) round_gradient<D>(parameter);
     void* const own = parameter.gradient.data();  // Null on a rank that has none, and so adds zeros.
     if (is_all_reduced(route) && own == nullptr)

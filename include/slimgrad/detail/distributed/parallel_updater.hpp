@@ -164,7 +164,7 @@ class ParallelUpdater final : public Updater {
       std::array<std::uint64_t, 32> first{};
       parameter.device.download(parameter.value.data(), first.data(), std::min(sizeof(first), parameter.bytes()));
       sample.add(first);
-      has_gradients = has_gradients || parameter.gradient;
+      has_gradients = has_gradients || parameter.has_gradient();
     }
     const ProcessGroup::ControlMessage first =
         group_.all_gather({.kind = ProcessGroup::MessageKind::Start, .numbers = {sample.value, storage.value}})[0];

@@ -17,6 +17,13 @@
 
 namespace slimgrad::detail {
 
+/// Makes each root that is a detach a constant. It comes last, since it may destroy nodes that a Graph points to.
+inline void settle_roots(std::span<const Edge> roots) {
+  for (const Edge& root : roots) {
+    if (root.node->kind == Node::Kind::Alias) static_cast<Alias&>(*root.node).settle();
+  }
+}
+
 /// Holds the buffers of one pass and runs its instructions. If the pass is abandoned, the buffers are freed with it.
 template <Device D>
 class Executor {
@@ -79,10 +86,6 @@ class Executor {
     for (Op* const op : graph_.replaced) op->release_input_values();
     for (std::size_t i = 0; i < roots.size(); ++i) {
       if (!roots[i].node->value) roots[i].node->value = cells_[graph_.roots[i].from].value;
-    }
-    // Last, because this may destroy nodes that the graph points to.
-    for (const Edge& root : roots) {
-      if (root.node->kind == Node::Kind::Alias) static_cast<Alias&>(*root.node).settle();
     }
   }
 

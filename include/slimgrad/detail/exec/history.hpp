@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "slimgrad/detail/graph/alias.hpp"
 #include "slimgrad/detail/graph/parameter_impl.hpp"
 #include "slimgrad/detail/plan/graph.hpp"
 #include "slimgrad/detail/plan/node_queue.hpp"
@@ -49,14 +50,31 @@ inline std::uint8_t count_reads(const Graph& graph) {
   root.drop_recipe(std::move(parameters));
 }
 
-/// Call this when a pass has given the roots their values. `reads` is its `count_reads`.
-inline void limit_history(std::span<const Edge> roots, std::uint8_t reads) {
+/// Call this when a pass has given the roots their values. While the user still holds the values that they were read
+/// from, `grad` may be asked for those, so the run is cut there and not at the roots.
+inline void limit_history(const Graph& graph, std::span<const Edge> roots) {
+  const std::uint8_t reads = count_reads(graph);
+  const auto cut = [](Node& node) {
+    if (node.reads == reads_before_dropping && node.kind == Node::Kind::Op && !node.is_dropped && !node.is_lender)
+      drop_recipe_if_frozen(node);
+  };
+  List<int> earlier;
+  bool are_held = true;
+  for (int v = 0; reads == reads_before_dropping && v < graph.size(); ++v) {
+    const Node& node = *graph.vertices[v].node;
+    if (!graph.vertices[v].resident || node.reads == 0) continue;
+    earlier.push_back(v);
+    are_held = are_held && node.kind == Node::Kind::Op && node.is_held();
+  }
   for (const Edge& root : roots) {
     Node& node = *root.node;
-    if (node.is_leaf() || node.reads > 0) continue;
+    const bool is_detach = node.kind == Node::Kind::Alias && !static_cast<const Alias&>(node).passes_gradient;
+    if (node.is_leaf() || is_detach || node.reads > 0) continue;
     node.reads = reads;
-    if (reads == reads_before_dropping && node.kind == Node::Kind::Op && !node.is_model) drop_recipe_if_frozen(node);
+    if (!are_held) cut(node);
   }
+  // Oldest first, since a cut may destroy what is behind it.
+  for (int i = 0; are_held && i < earlier.size(); ++i) cut(*graph.vertices[earlier[i]].node);
 }
 
 }  // namespace slimgrad::detail

@@ -52,6 +52,9 @@ void offload_fields(const Fields& all, const Residence& residence) {
       if (&field != fields.data())
         mark_partial(error, ". Earlier fields have been offloaded, and no value has changed");
       throw;
+    } catch (...) {
+      parameter.residence = before;
+      throw;
     }
   }
   trim_devices(fields);

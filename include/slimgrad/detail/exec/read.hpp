@@ -29,9 +29,9 @@ void read(std::span<const Edge> roots) {
   allocator<D>().require_room("reading a Tensor", schedule.growth);
   Executor<D> executor(graph, schedule);
   executor.run();
-  const std::uint8_t reads = count_reads(graph);
   executor.keep_roots(roots);
-  limit_history(roots, reads);
+  limit_history(graph, roots);
+  settle_roots(roots);
 }
 SLIMGRAD_ENTRY_FOR_DEVICES(read);
 

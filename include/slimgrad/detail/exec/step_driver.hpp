@@ -26,6 +26,7 @@ Findings run_updating_pass(const Graph& graph, const Schedule& schedule, std::sp
     throw;
   }
   executor.keep_roots(roots);
+  settle_roots(roots);
   return findings;
 }
 

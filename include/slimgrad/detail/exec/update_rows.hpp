@@ -60,7 +60,7 @@ template <Device D>
   for (Index first = 0; first < rows.count && width > 0; first += piece) {
     const Index count = std::min(piece, rows.count - first);
     GradientSlab part = whole;
-    part.place = Layout(Shape(count * width));
+    part.place = Layout(Shape(count, width));
     part.state_place = &part.place;
     part.values = static_cast<char*>(whole.values) + bytes_of(parameter.type, first * width);
     List<void*> held;

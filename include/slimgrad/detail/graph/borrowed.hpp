@@ -117,7 +117,7 @@ Edge borrowed_leaf(const void* data, Type type, const Shape& shape, const std::o
   layout.offset = static_cast<Index>(skipped) / size_of(type);
   const Shape whole = layout == Layout(shape)
                           ? shape
-                          : Shape(layout.offset + Odometer(shape, shape.elements() - 1).offset(layout.strides) + 1);
+                          : Shape(layout.offset + spanned_elements(layout));
   const Buffer buffer(allocator<D>(), const_cast<char*>(static_cast<const char*>(data) - skipped),
                       bytes_of(type, whole.elements()), {Category::Input, "borrow", shape}, std::move(loan));
   return make_edge<Leaf>(type, whole, buffer).viewed(layout);

@@ -61,7 +61,7 @@ class Node {
   bool follows_parameter;  // Whether a gradient could flow from here to a parameter.
   // What has become of the recipe of a value that ends a long run of reads. See exec/history.hpp.
   bool is_dropped = false;
-  bool is_model = false;           // Another op runs its kernels, so it must keep its inputs.
+  bool is_lender = false;           // Another op runs its kernels, so it must keep its inputs.
   const Node* kept_for = nullptr;  // A parameter behind it, which was trainable at the time.
 
   std::uint8_t reads =
@@ -120,7 +120,7 @@ class Node {
   void drop_recipe(std::vector<Edge> parameters) {
     release_input_values();
     is_dropped = true;
-    model_ = nullptr;
+    lender_ = nullptr;
     inputs = std::move(parameters);
   }
 
@@ -132,13 +132,15 @@ class Node {
       value = {};
   }
 
+  [[nodiscard]] bool is_held() const { return holders_.load(std::memory_order_acquire) > 0; }
+
   [[gnu::noinline]] void release_input_values() noexcept {
     if (!std::exchange(holds_inputs_, false)) return;
     for (const Edge& input : inputs) input.node->add_holders(-1);
   }
 
  protected:
-  std::shared_ptr<Node> model_;  // An op whose kernels it runs. Passes do not follow it.
+  std::shared_ptr<Node> lender_;  // An op whose kernels it runs. Passes do not follow it.
 
  private:
   /// The clock only keeps unrelated nodes in the order of their construction. Whatever it says, a node follows its
@@ -152,7 +154,7 @@ class Node {
   void release_inputs(std::shared_ptr<Node>& dying) noexcept {
     release_input_values();
     for (std::size_t i = 0; i <= inputs.size(); ++i) {
-      std::shared_ptr<Node> node = std::move(i < inputs.size() ? inputs[i].node : model_);
+      std::shared_ptr<Node> node = std::move(i < inputs.size() ? inputs[i].node : lender_);
       if (node.use_count() != 1 || node->is_leaf()) continue;
       node->next_dying_ = std::move(dying);
       dying = std::move(node);

@@ -130,6 +130,9 @@ class NativeKernel {
   [[nodiscard]] virtual std::size_t workspace_bytes(bool backward) const = 0;
   virtual void forward(const Call& call) const = 0;
   virtual void backward(const Call& call) const = 0;
+
+  /// It may lack the gradient of an input that follows from no parameter. If `grad` asks for that, the op's own code runs.
+  [[nodiscard]] virtual bool differentiates(int /*input*/) const { return true; }
 };
 
 /// A recipe for a value. Its kernels are pure, so they may run any number of times.
@@ -154,12 +157,21 @@ class Op : public Node {
     traits.columns = Columns::None;
     traits.reduces_columns = false;
     traits.forward_scratch = kernel->workspace_bytes(false);
-    traits.backward_scratch = kernel->workspace_bytes(true);
+    own_backward_scratch_ = std::exchange(traits.backward_scratch, kernel->workspace_bytes(true));
     native_ = std::move(kernel);
   }
 
   void run_forward(const Call& call) const { native_ ? native_->forward(call) : forward(call); }
-  void run_backward(const Call& call) const { native_ ? native_->backward(call) : backward(call); }
+  void run_backward(const Call& call) const {
+    InputSet wanted = 0;
+    for (int i = 0; native_ && i < std::ssize(call.inputs); ++i) wanted |= call.inputs[i].gradient != nullptr ? input_bit(i) : 0;
+    is_native_for(wanted) ? native_->backward(call) : backward(call);
+  }
+
+  /// The scratch that `run_backward` needs for the gradients of any inputs, and not only those of parameters.
+  [[nodiscard]] std::size_t backward_scratch_for(InputSet wanted) const {
+    return !native_ || is_native_for(wanted) ? traits.backward_scratch : own_backward_scratch_;
+  }
 
   virtual void forward(const Call& call) const = 0;
   [[nodiscard]] virtual Needs needs(int /*input*/) const { return no_gradient; }
@@ -211,7 +223,15 @@ class Op : public Node {
   virtual void commit(const Call& /*call*/) {}
 
  private:
+  [[nodiscard]] bool is_native_for(InputSet wanted) const {
+    for (int i = 0; native_ && i < std::ssize(inputs); ++i) {
+      if ((wanted & input_bit(i)) != 0 && !native_->differentiates(i)) return false;
+    }
+    return native_ != nullptr;
+  }
+
   std::unique_ptr<const NativeKernel> native_;
+  std::size_t own_backward_scratch_ = 0;
 };
 
 [[noreturn, gnu::cold]] inline void refuse_second_derivative(const Op& op) {

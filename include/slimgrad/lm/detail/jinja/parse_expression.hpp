@@ -91,7 +91,8 @@ class ExpressionParser {
     constexpr int of_not = 3;
     const Level level(*this);
     Node node = above <= of_not && takes("not") ? make(Form::Unary, "not", operators(of_not)) : filters(unary());
-    for (int own = precedence(); own > above; own = precedence()) {
+    for (int own = precedence(), last = 0; own > above; last = std::exchange(own, precedence())) {
+      if (own == of_not + 1 && last == own) fail<TemplateError>("a chain of comparisons is not supported");
       std::string name = take();
       if (name == "not") name += " " + take();
       Node right = operators(own);
