@@ -1,5 +1,12 @@
 cmake_minimum_required(VERSION 3.21)
-project(slimgrad VERSION 0.1.0 LANGUAGES CXX
+
+# The version stands only in this header.
+set(version_header ${CMAKE_CURRENT_SOURCE_DIR}/include/slimgrad/version.hpp)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${version_header})
+file(STRINGS ${version_header} version REGEX "^#define SLIMGRAD_VERSION_(MAJOR|MINOR|PATCH) ")
+list(TRANSFORM version REPLACE "[^0-9]" "")
+list(JOIN version . version)
+project(slimgrad VERSION ${version} LANGUAGES CXX
   DESCRIPTION "Header-only autograd that trains in little more memory than the weights")
 
 option(SLIMGRAD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

@@ -12,7 +12,7 @@ set(native "")
 slimgrad_add_program(slimgrad_cli main.cpp)
 set_target_properties(slimgrad_cli PROPERTIES OUTPUT_NAME slimgrad RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_link_libraries(slimgrad_cli PRIVATE slimgrad::lm CLI11::CLI11 CURL::libcurl OpenSSL::Crypto slimgrad_ranks)
-target_compile_definitions(slimgrad_cli PRIVATE SLIMGRAD_VERSION="${PROJECT_VERSION}" $<$<TARGET_EXISTS:${ranks_target}>:SLIMGRAD_CLI_RANKS>)
+target_compile_definitions(slimgrad_cli PRIVATE $<$<TARGET_EXISTS:${ranks_target}>:SLIMGRAD_CLI_RANKS>)
 if(NOT SLIMGRAD_NVCC)
   # The engine has its kernels, so more optimisation would only slow the build.
   target_compile_options(slimgrad_cli PRIVATE -O1)

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdlib>
 #include <optional>
+#include <slimgrad/version.hpp>
 #include <string>
 #include <vector>
 
@@ -42,7 +43,7 @@ class CommandLine {
  public:
   CommandLine() {
     app_.require_subcommand(1);
-    app_.set_version_flag("--version", SLIMGRAD_VERSION);
+    app_.set_version_flag("--version", SLIMGRAD_VERSION_STRING);
     add_finetune("finetune",
                  "Trains a model on your data, within a memory budget. Ctrl-C saves, and the same command goes on.");
     CLI::App& plan =

@@ -38,7 +38,7 @@ flags="-std=c++20 -march=native -fopenmp -Wall -Wextra -Wpedantic -Wshadow $mpi 
 flags=${flags//$'\n'/}
 {
   printf "%s -- $flags\n" build/lint/{tests,programs}.cpp
-  echo "build/lint/lm.cpp -- $flags -DSLIMGRAD_VERSION=__FILE__ -DSLIMGRAD_CLI_RANKS"
+  echo "build/lint/lm.cpp -- $flags -DSLIMGRAD_CLI_RANKS"
   echo "build/lint/engine.cpp -- $flags -DSLIMGRAD_DEFINES_THREADS"
   if grep -q simulator/ build/release/compile_commands.json; then
     toolkit="-isystem $(dirname "$(command -v nvcc)")/../include"

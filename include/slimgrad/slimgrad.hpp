@@ -65,3 +65,4 @@
 #include "slimgrad/train/memory_profile.hpp"
 #include "slimgrad/train/plan.hpp"
 #include "slimgrad/train/step.hpp"
+#include "slimgrad/version.hpp"
