@@ -1,6 +1,6 @@
 #pragma once
 
-// Adam's moments, quantized to a byte each with block-wise scales (Dettmers et al., 2022); docs/files.md gives the
+// Adam's moments, a byte each with block-wise scales (Dettmers et al., 2022); docs/saving-and-loading.md gives the
 // encoding. The first moment is stored divided by the root of the second, a ratio that has the same magnitude for large
 // and small gradients. Both round stochastically, since most updates move the second by far less than one code.
 

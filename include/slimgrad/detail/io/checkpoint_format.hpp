@@ -1,6 +1,6 @@
 #pragma once
 
-// docs/files.md describes the format. Every version that has been released must stay readable.
+// docs/saving-and-loading.md describes the format. Every version that has been released must stay readable.
 
 #include <cstdint>
 #include <string>
