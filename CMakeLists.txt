@@ -32,6 +32,9 @@ target_include_directories(slimgrad INTERFACE
 slimgrad_require_eigen()
 find_package(Threads REQUIRED)
 target_link_libraries(slimgrad INTERFACE $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:Threads::Threads> ${CMAKE_DL_LIBS})
+# An object file may need more than 2^16 sections, and g++ for Windows does not align the stack for AVX.
+target_compile_options(slimgrad INTERFACE
+  "$<$<AND:$<PLATFORM_ID:Windows>,$<COMPILE_LANG_AND_ID:CXX,GNU>>:-Wa,-mbig-obj;-Wa,-muse-unaligned-vector-move>")
 if(SLIMGRAD_OPENMP)
   find_package(OpenMP COMPONENTS CXX)
   if(OpenMP_CXX_FOUND)

@@ -101,7 +101,7 @@ if(NOT SLIMGRAD_NVCC)
 
   # The tests of bookkeeping run once. The others run for each instruction set of the engine, and are skipped for those
   # that the processor lacks.
-  set(bookkeeping "*/core/*,*/io/*,*/lm/*,*/profile/*,*/storage/*,*/allocation_test*,*/budget_test*,*/endurance_test*,*/host_test*,*/anomaly_test*,*/schedule_test*,*/random_graph_test*,*/transfer_test*,*/disk_test*,*/offload_test*,*/tied_test*")
+  set(bookkeeping "*/core/*,*/io/*,*/lm/*,*/platforms/*,*/profile/*,*/storage/*,*/allocation_test*,*/budget_test*,*/endurance_test*,*/host_test*,*/anomaly_test*,*/schedule_test*,*/random_graph_test*,*/transfer_test*,*/disk_test*,*/offload_test*,*/tied_test*")
   add_test(NAME suite COMMAND suite --source-file=${bookkeeping})
   set_tests_properties(suite PROPERTIES COST 30)
   if(TARGET slimgrad_avx2)
@@ -144,7 +144,8 @@ if(TARGET slimgrad_cli AND NOT SLIMGRAD_NVCC)
   slimgrad_add_python_test(program cli/check_program.py $<TARGET_FILE:slimgrad_cli>)
   add_dependencies(tested slimgrad_cli)
   if(TARGET slimgrad::mpi)
-    set_property(TEST program PROPERTY ENVIRONMENT ${ranks_environment} MPIEXEC=${MPIEXEC_EXECUTABLE})
+    slimgrad_add_python_test(two_hosts platforms/check_hosts.py $<TARGET_FILE:slimgrad_cli>)
+    set_tests_properties(program two_hosts PROPERTIES ENVIRONMENT "${ranks_environment};MPIEXEC=${MPIEXEC_EXECUTABLE}" TIMEOUT 600)
   endif()
 endif()
 

@@ -3,6 +3,7 @@
 // The training loop, for any language model with `loss(rows)`.
 
 #include <algorithm>
+#include <cinttypes>
 #include <cmath>
 #include <cstdio>
 #include <filesystem>
@@ -71,8 +72,9 @@ class Finetuning {
       total_seconds += seconds;
       const auto left =
           std::lround(total_seconds / static_cast<double>(done_ - first) * static_cast<double>(steps_ - done_));
-      std::printf("step %ld/%ld   loss %.5f   lr %.2e   %.0f tokens/s   %ld:%02ld:%02ld left   peak %.0f MiB\n", done_,
-                  steps_, loss, optimizer_.lr, static_cast<double>(batch_ * context_) / seconds, left / 3600,
+      std::printf("step %" PRId64 "/%" PRId64
+                  "   loss %.5f   lr %.2e   %.0f tokens/s   %ld:%02ld:%02ld left   peak %.0f MiB\n",
+                  done_, steps_, loss, optimizer_.lr, static_cast<double>(batch_ * context_) / seconds, left / 3600,
                   left / 60 % 60, left % 60, profile ? mebibytes(profile->peak_bytes()) : peak_resident_mib());
       std::fflush(stdout);
       stops = is_interrupted();
@@ -99,7 +101,7 @@ class Finetuning {
     Settings strings = settings_;
     strings["step"] = std::to_string(done_);
     sg::io::save_checkpoint(model_, checkpoint_, strings);
-    std::printf("saved step %ld to %s\n", done_, checkpoint_.c_str());
+    std::printf("saved step %" PRId64 " to %s\n", done_, checkpoint_.string().c_str());
   }
 
   void resume() {
@@ -114,7 +116,7 @@ class Finetuning {
                                   "; to train on with other settings, give an export as the model");
     }
     done_ = std::stol(saved["step"]);
-    std::printf("resumed after step %ld\n", done_);
+    std::printf("resumed after step %" PRId64 "\n", done_);
   }
 
   /// Clipping inside backward runs a step twice, so gradients are stored instead where they fit. Micro-batches have to
@@ -205,7 +207,8 @@ class Finetuning {
     for (sg::Index i = ranks_.rank; i < corpus_.held_out_windows(); i += ranks_.size)
       sum += model_.loss(corpus_.held_out<D>(i)).item();
     sum = ranks_.sum(sum);
-    std::printf("validation loss %.5f after step %ld\n", sum / static_cast<double>(corpus_.held_out_windows()), done_);
+    std::printf("validation loss %.5f after step %" PRId64 "\n", sum / static_cast<double>(corpus_.held_out_windows()),
+                done_);
     std::fflush(stdout);
   }
 

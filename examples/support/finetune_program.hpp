@@ -4,6 +4,7 @@
 // it from a folder, `load` it and `save` it.
 
 #include <algorithm>
+#include <cinttypes>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
@@ -58,8 +59,8 @@ bool finetune(const Options& options, const std::vector<Option>& own) {
     throw std::invalid_argument("--out is the model's own folder, whose weights the export would replace");
   }
   const Corpus corpus(options.text("--tokens"), context, config.vocabulary);
-  std::printf("%ld sequences of %ld tokens to train on, and %ld held out\n", corpus.training_windows(), context,
-              corpus.held_out_windows());
+  std::printf("%" PRId64 " sequences of %" PRId64 " tokens to train on, and %" PRId64 " held out\n",
+              corpus.training_windows(), context, corpus.held_out_windows());
 
   // The weights take no memory until they are loaded, so they never exist twice.
   sg::seed(seed);

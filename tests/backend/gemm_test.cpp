@@ -90,7 +90,9 @@ TEST_CASE("bfloat16 factors may be summed into floats, and a large result is rou
 }
 
 #ifndef SLIMGRAD_CUDA
-TEST_CASE("the product by pairs, which only some processors choose, equals Eigen's") {
+// Elsewhere than on Arm, plain arithmetic stands in for the instruction.
+TEST_CASE("the product by pairs, which only some processors choose, equals Eigen's" *
+          doctest::skip(sg::detail::cpu::may_dot_pairs && !sg::detail::cpu::can_dot_pairs())) {
   std::mt19937 random(5);
   for (int trial = 0; trial < 120; ++trial) {
     const Index rows = 1 + random() % (trial % 10 == 0 ? 200 : 20);
@@ -103,8 +105,8 @@ TEST_CASE("the product by pairs, which only some processors choose, equals Eigen
     expected.map() += a.map().lazyProduct(b.map());
     const auto to = sg::detail::cpu::last_two_axes(c.view(), 0);
     sg::detail::cpu::multiply_by_pairs<Bf16>({{rows, columns, depth, to.constant(), to},
-                                               sg::detail::cpu::last_two_axes(a.view(), 0).constant(),
-                                               sg::detail::cpu::last_two_axes(b.view(), 0).constant()});
+                                              sg::detail::cpu::last_two_axes(a.view(), 0).constant(),
+                                              sg::detail::cpu::last_two_axes(b.view(), 0).constant()});
     REQUIRE(downloaded(to.data, c.data.size()) == expected.data);
   }
 }

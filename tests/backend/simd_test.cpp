@@ -20,6 +20,9 @@ TEST_CASE_TEMPLATE("lane functions agree with <cmath> over the whole range", T, 
   for (int i = -3000; i < 3000; ++i) points.push_back(static_cast<T>(std::pow(1.01, i)));
   const auto check = [&](const std::string& name, LaneFunction which, double (*function)(double), double floor) {
     for (const T magnitude : points) {
+#ifdef _WIN32  // There <cmath> is the one that is wrong.
+      if ((which == LaneFunction::Sin || which == LaneFunction::Cos) && magnitude == Limits::max()) continue;
+#endif
       for (const T x : {magnitude, -magnitude}) {
         const T actual = simd.first_lane(which, x);
         const auto expected = static_cast<T>(function(static_cast<double>(x)));

@@ -1,6 +1,6 @@
 # The GPU's suite is built by nvcc for a real GPU, or else by the C++ compiler for the simulator.
 set(files ${test_files})
-list(FILTER files EXCLUDE REGEX "/(simd|core|shard_ranges|idx|files|plugin|dispatch|memory|allocation|endurance|host|scale|dataset|finetune|generate|template|tokenizer|native)_test")
+list(FILTER files EXCLUDE REGEX "/(simd|core|shard_ranges|idx|files|plugin|dispatch|memory|allocation|endurance|host|scale|dataset|finetune|generate|template|tokenizer|native|portable)_test")
 if(NOT TARGET slimgrad::nccl)
   list(FILTER files EXCLUDE REGEX ranks_test)
 endif()

@@ -130,7 +130,7 @@ set(benchmarks ${PROJECT_SOURCE_DIR}/bench/steps.cpp)
 if(NOT SLIMGRAD_NVCC)
   list(APPEND benchmarks ${PROJECT_SOURCE_DIR}/bench/budget.cpp ${PROJECT_SOURCE_DIR}/bench/profile.cpp
     ${PROJECT_SOURCE_DIR}/bench/guard.cpp ${PROJECT_SOURCE_DIR}/bench/scaling.cpp ${PROJECT_SOURCE_DIR}/bench/weights.cpp
-    ${PROJECT_SOURCE_DIR}/bench/layers.cpp
+    ${PROJECT_SOURCE_DIR}/bench/layers.cpp ${PROJECT_SOURCE_DIR}/bench/sparse.cpp
     ${CMAKE_CURRENT_SOURCE_DIR}/resnet/logits.cpp ${CMAKE_CURRENT_SOURCE_DIR}/io/gguf_copy.cpp)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/programs.d)
   set(bert ${CMAKE_CURRENT_SOURCE_DIR}/architectures/bert)

@@ -1,8 +1,11 @@
 #include <csignal>
 #include <future>
 #include <random>
+#ifndef _WIN32
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <unistd.h>
+#endif
 
 #include "io/learner.hpp"
 #include "io/support.hpp"
@@ -58,10 +61,11 @@ TEST_CASE("checkpoints and weights are told apart, and a newer version is named"
   newer[newer.find(R"(version\":1)") + 10] = '3';
   CHECK_FAILS(FileError, "of version 3 but", sg::io::load_checkpoint(model, folder.write(newer)));
   CHECK_FAILS(ValueError, "not UTF-8", sg::io::save_checkpoint(model, folder.path / "a", {{"a", "\xFF"}}));
-  CHECK_FAILS(FileError, "No such file", sg::io::save(model, folder.path / "nowhere/a"));
+  CHECK_FAILS(FileError, "cannot write", sg::io::save(model, folder.path / "nowhere/a"));
   CHECK_FAILS(FileError, "must name a file", sg::io::save(model, folder.path));
 }
 
+#ifndef _WIN32
 TEST_CASE("a kill or a full disk during a save leaves the previous file whole" * doctest::skip(on_gpu)) {
   const Scratch folder;
   const std::filesystem::path path = folder.write("the previous file");
@@ -86,6 +90,22 @@ TEST_CASE("a kill or a full disk during a save leaves the previous file whole" *
   CHECK(sg::io::read(path, "").size() == 100'000);
 }
 
+TEST_CASE("saving to a symbolic link writes its target, and leaves the link") {
+  const Scratch folder;
+  std::filesystem::create_directory(folder.path / "runs");
+  std::filesystem::create_symlink("../best", folder.path / "runs/link");
+  std::filesystem::create_symlink("runs/link", folder.path / "latest");
+  for (const float value : {1.0F, 2.0F}) {  // At first the target does not exist.
+    sg::io::save_checkpoint(Parameter(scalar(value)), folder.path / "latest");
+    CHECK(std::filesystem::is_symlink(folder.path / "latest"));
+    CHECK(std::filesystem::is_symlink(folder.path / "runs/link"));
+    CHECK(sg::io::read<float>(folder.path / "best", "").item() == value);
+  }
+  std::filesystem::create_symlink("loop", folder.path / "loop");
+  CHECK_FAILS(FileError, "symbolic links", sg::io::save(Parameter(scalar(1)), folder.path / "loop"));
+}
+#endif
+
 TEST_CASE("seeded damage to a file is loaded or refused, and a refusal changes nothing" * doctest::skip(simulated)) {
   const Scratch folder;
   const std::string samples[] = {bytes_of(io_files / "checkpoint_v1.safetensors"),
@@ -100,21 +120,6 @@ TEST_CASE("seeded damage to a file is loaded or refused, and a refusal changes n
     accepted += try_every_reader(folder.write(bytes));
   }
   CHECK(accepted > 20);
-}
-
-TEST_CASE("saving to a symbolic link writes its target, and leaves the link") {
-  const Scratch folder;
-  std::filesystem::create_directory(folder.path / "runs");
-  std::filesystem::create_symlink("../best", folder.path / "runs/link");
-  std::filesystem::create_symlink("runs/link", folder.path / "latest");
-  for (const float value : {1.0F, 2.0F}) {  // At first the target does not exist.
-    sg::io::save_checkpoint(Parameter(scalar(value)), folder.path / "latest");
-    CHECK(std::filesystem::is_symlink(folder.path / "latest"));
-    CHECK(std::filesystem::is_symlink(folder.path / "runs/link"));
-    CHECK(sg::io::read<float>(folder.path / "best", "").item() == value);
-  }
-  std::filesystem::create_symlink("loop", folder.path / "loop");
-  CHECK_FAILS(FileError, "symbolic links", sg::io::save(Parameter(scalar(1)), folder.path / "loop"));
 }
 
 TEST_CASE("a run that takes each step on a new thread resumes with the same masks") {

@@ -8,7 +8,9 @@
 
 inline const std::filesystem::path io_files = SLIMGRAD_TESTS_DIR "/io/files";
 
-inline std::string bytes_of(const std::filesystem::path& path) { return printed(std::ifstream(path).rdbuf()); }
+inline std::string bytes_of(const std::filesystem::path& path) {
+  return printed(std::ifstream(path, std::ios::binary).rdbuf());
+}
 
 /// The bytes of a file with this header, unpadded, and these floats.
 inline std::string file_of(const std::string& header, const std::vector<float>& data = {}) {
@@ -36,7 +38,7 @@ inline std::string file_of(const std::vector<Stored>& tensors) {
 
 struct Scratch : TemporaryFolder {
   std::filesystem::path write(const std::string& bytes, const std::string& name = "model.safetensors") const {
-    std::ofstream(path / name) << bytes;
+    std::ofstream(path / name, std::ios::binary) << bytes;
     return path / name;
   }
 };

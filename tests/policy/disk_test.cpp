@@ -26,12 +26,12 @@ struct AwkwardFile final : sg::detail::File {
 
   explicit AwkwardFile(const std::string& folder) : File(temporary(folder)) { written = fetched = 0; }
 
-  ssize_t write_some(std::uint64_t offset, std::size_t bytes, const char* from) const override {
+  std::ptrdiff_t write_some(std::uint64_t offset, std::size_t bytes, const char* from) const override {
     return move(written, room, ENOSPC,
                 [&] { return File::write_some(offset, std::min<std::size_t>(bytes, 3001), from); });
   }
 
-  ssize_t read_some(std::uint64_t offset, std::size_t bytes, char* to) const override {
+  std::ptrdiff_t read_some(std::uint64_t offset, std::size_t bytes, char* to) const override {
     return move(fetched, readable, EIO,
                 [&] { return File::read_some(offset, std::min<std::size_t>(bytes, 2999), to); });
   }

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <cstdlib>
 #include <filesystem>
-#include <stdexcept>
+#include <random>
 #include <string>
 
 /// A new, empty folder that is removed with all that it holds.
@@ -10,9 +9,9 @@ struct TemporaryFolder {
   std::filesystem::path path;
 
   TemporaryFolder() {
-    std::string name = std::filesystem::temp_directory_path() / "slimgrad-test-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot make " + name);
-    path = name;
+    do {
+      path = std::filesystem::temp_directory_path() / ("slimgrad-test-" + std::to_string(std::random_device()()));
+    } while (!std::filesystem::create_directory(path));
   }
 
   TemporaryFolder(const TemporaryFolder&) = delete;

@@ -11,9 +11,9 @@ std::string difference(const Values& actual, const Values& expected, double tole
   if (actual.size() != expected.size()) text << actual.size() << " values, expected " << expected.size();
   for (std::size_t i = 0; i < actual.size() && text.tellp() == 0; ++i) {
     const bool same = actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]));
-    const bool near =
+    const bool close =
         std::isfinite(expected[i]) && std::abs(actual[i] - expected[i]) <= tolerance * (1 + std::abs(expected[i]));
-    if (!same && !near) text << "element " << i << " is " << actual[i] << ", expected " << expected[i];
+    if (!same && !close) text << "element " << i << " is " << actual[i] << ", expected " << expected[i];
   }
   return text.str();
 }

@@ -107,7 +107,7 @@ struct KeepAll {
 /// Disk on the CPU and Offload on the GPU, for small values too.
 struct StoreAll {
   static auto open_store(sg::Cpu /*device*/) {
-    return sg::detail::open_file_store<sg::Cpu>(std::filesystem::temp_directory_path());
+    return sg::detail::open_file_store<sg::Cpu>(std::filesystem::temp_directory_path().string());
   }
 
   template <std::same_as<sg::Cuda> D>

@@ -161,8 +161,8 @@ TEST_CASE("a checkpoint and a transfer keep a sparse gradient and the state") {
   sg::offload(offloaded, folder.path);
   sg::io::load_checkpoint(offloaded, folder.path / "sparse");
   CHECK(finish(offloaded) == expected);
-  sg::nn::Embedding<double> wide(7, 3);
-  sg::io::load_checkpoint(wide, folder.path / "sparse");
-  sg::transfer(wide, table);
+  sg::nn::Embedding<double> doubles(7, 3);
+  sg::io::load_checkpoint(doubles, folder.path / "sparse");
+  sg::transfer(doubles, table);
   CHECK(finish(table) == expected);
 }

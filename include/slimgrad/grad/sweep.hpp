@@ -22,6 +22,7 @@ class ReverseSweep {
             "grad: x is a log_softmax that a loss or a gather reads, and those go straight to its logits; ",
             "make x a Tensor of its own, as in sg::Tensor x = sg::log_softmax(logits) * 1");
       }
+      if (x.node->reads > 0) x.node->is_differentiated = true;
       oldest_ = std::min(oldest_, x.node->sequence);
     }
     list_nodes();
@@ -74,8 +75,10 @@ class ReverseSweep {
       const Op& op = static_cast<const Op&>(node);
       has_gradient_ = has_gradient_ || op.is_gradient;
       if (node.is_dropped && node.sequence > oldest_) {
-        fail<StaleError>("grad: y depends on a Tensor (", op.traits.name, " ", op.shape(), ") that has no recipe any more, ",
-        "because it ended a long run of reads. In a loop, write x = sg::detach(x) and sg::compute(x) before each use");
+        fail<StaleError>("grad: y depends on a Tensor (", op.traits.name, " ", op.shape(),
+                         ") that has no recipe any more, ",
+                         "because it ended a long run of reads. In a loop, write x = sg::detach(x) and sg::compute(x) "
+                         "before each use");
       }
       for (int i = 0; !node.is_dropped && i < std::ssize(node.inputs); ++i) {
         if (passes_gradient(node, i)) follow(node.inputs[i]);

@@ -50,8 +50,8 @@ inline std::uint8_t count_reads(const Graph& graph) {
   root.drop_recipe(std::move(parameters));
 }
 
-/// Call this when a pass has given the roots their values. While the user still holds the values that they were read
-/// from, `grad` may be asked for those, so the run is cut there and not at the roots.
+/// Call this when a pass has given the roots their values. A run that `grad` has been used on may be asked again for
+/// the values that the roots were read from. While the user holds those, it is cut there and not at the roots.
 inline void limit_history(const Graph& graph, std::span<const Edge> roots) {
   const std::uint8_t reads = count_reads(graph);
   const auto cut = [](Node& node) {
@@ -60,21 +60,25 @@ inline void limit_history(const Graph& graph, std::span<const Edge> roots) {
   };
   List<int> earlier;
   bool are_held = true;
-  for (int v = 0; reads == reads_before_dropping && v < graph.size(); ++v) {
+  bool is_differentiated = false;
+  for (int v = 0; v < graph.size(); ++v) {
     const Node& node = *graph.vertices[v].node;
     if (!graph.vertices[v].resident || node.reads == 0) continue;
     earlier.push_back(v);
     are_held = are_held && node.kind == Node::Kind::Op && node.is_held();
+    is_differentiated = is_differentiated || node.is_differentiated;
   }
+  const bool lags = is_differentiated && are_held;
   for (const Edge& root : roots) {
     Node& node = *root.node;
     const bool is_detach = node.kind == Node::Kind::Alias && !static_cast<const Alias&>(node).passes_gradient;
     if (node.is_leaf() || is_detach || node.reads > 0) continue;
     node.reads = reads;
-    if (!are_held) cut(node);
+    node.is_differentiated = is_differentiated;
+    if (!lags) cut(node);
   }
   // Oldest first, since a cut may destroy what is behind it.
-  for (int i = 0; are_held && i < earlier.size(); ++i) cut(*graph.vertices[earlier[i]].node);
+  for (int i = 0; lags && i < earlier.size(); ++i) cut(*graph.vertices[earlier[i]].node);
 }
 
 }  // namespace slimgrad::detail

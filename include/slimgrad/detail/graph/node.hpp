@@ -61,11 +61,10 @@ class Node {
   bool follows_parameter;  // Whether a gradient could flow from here to a parameter.
   // What has become of the recipe of a value that ends a long run of reads. See exec/history.hpp.
   bool is_dropped = false;
-  bool is_lender = false;           // Another op runs its kernels, so it must keep its inputs.
+  bool is_lender = false;          // Another op runs its kernels, so it must keep its inputs.
+  bool is_differentiated = false;  // It, or an earlier value of its run, has been the x of a `grad`.
+  std::uint8_t reads = 0;          // How many reads, each from the one before, gave its value. It saturates.
   const Node* kept_for = nullptr;  // A parameter behind it, which was trainable at the time.
-
-  std::uint8_t reads =
-      0;  // The length of the run of reads, each from the one before, that gave its value. It saturates.
 
   [[gnu::noinline]] Node(Kind what, Type element, const Shape& shape, std::vector<Edge> operands = {})
       : kind(what),

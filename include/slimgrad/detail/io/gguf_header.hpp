@@ -66,7 +66,7 @@ class GgufHeader {
   template <std::copyable T>
   void put(const std::vector<T>& items) {
     put<std::uint64_t>(items.size());
-    for (const auto& item : items) put(item);
+    for (const T& item : items) put(item);
   }
 
   std::string bytes_ = "GGUF";

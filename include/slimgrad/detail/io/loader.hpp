@@ -33,7 +33,7 @@ class Loader {
  public:
   slimgrad::io::LoadReport report;
 
-  Loader(std::string_view who, const Path& path) : who_(who), path_(path), header_(read_archive(path)) {}
+  Loader(std::string_view who, const Path& path) : who_(who), path_(path.string()), header_(read_archive(path)) {}
 
   [[nodiscard]] const Header& header() const { return header_; }
 

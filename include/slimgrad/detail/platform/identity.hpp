@@ -6,8 +6,10 @@
 
 #ifndef _WIN32
 #include <pthread.h>
-#include <sys/syscall.h>
 #include <unistd.h>
+#endif
+#ifdef __linux__
+#include <sys/syscall.h>
 #endif
 
 namespace slimgrad::detail {

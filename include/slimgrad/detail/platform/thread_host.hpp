@@ -1,9 +1,9 @@
 #pragma once
 
-#include <cerrno>
+#include <condition_variable>
 #include <cstddef>
+#include <mutex>
 #include <pthread.h>
-#include <semaphore.h>
 
 #include "slimgrad/detail/core/function_ref.hpp"
 #include "slimgrad/detail/core/list.hpp"
@@ -40,49 +40,62 @@ class ThreadHost {
     if (!has_forked_) return region(), true;
     if (deputy_ == nullptr && !start_deputy()) return false;
     deputy_->region = &region;
-    sem_post(&deputy_->start);
-    wait_for(deputy_->done);
+    deputy_->start.post();
+    deputy_->done.wait();
     return true;
   }
 
  private:
+  /// macOS has no `sem_init`, and g++ 12's std::counting_semaphore can miss a wake-up.
+  class Semaphore {
+   public:
+    void post() {
+      const std::lock_guard lock(mutex_);
+      ++count_;
+      posted_.notify_one();
+    }
+
+    void wait() {
+      std::unique_lock lock(mutex_);
+      posted_.wait(lock, [this] { return count_ > 0; });
+      --count_;
+    }
+
+   private:
+    std::mutex mutex_;
+    std::condition_variable posted_;
+    int count_ = 0;
+  };
+
   /// A new thread, which therefore gets a new team. It lasts as long as the process.
   struct Deputy {
-    sem_t start{};
-    sem_t done{};
+    Semaphore start;
+    Semaphore done;
     const FunctionRef<void()>* region = nullptr;
   };
 
-  static void wait_for(sem_t& signal) {
-    while (sem_wait(&signal) != 0 && errno == EINTR) {
-    }
-  }
-
   [[gnu::cold]] static bool can_start(int count) {
     List<pthread_t> started(count);
-    sem_t end{};
-    sem_init(&end, 0, 0);
-    const auto idle = [](void* signal) -> void* { return wait_for(*static_cast<sem_t*>(signal)), nullptr; };
+    Semaphore end;
+    const auto idle = [](void* signal) -> void* { return static_cast<Semaphore*>(signal)->wait(), nullptr; };
     int running = 0;
     while (running < count && pthread_create(&started[running], nullptr, idle, &end) == 0) ++running;
-    for (int i = 0; i < running; ++i) sem_post(&end);
+    for (int i = 0; i < running; ++i) end.post();
     for (int i = 0; i < running; ++i) pthread_join(started[i], nullptr);
-    sem_destroy(&end);
     return running == count;
   }
 
   [[gnu::cold]] bool start_deputy() {
     const auto serve = [](void* self) -> void* {
-      for (auto& deputy = *static_cast<Deputy*>(self);; sem_post(&deputy.done)) {
-        wait_for(deputy.start);
+      for (auto& deputy = *static_cast<Deputy*>(self);; deputy.done.post()) {
+        deputy.start.wait();
         (*deputy.region)();
       }
     };
     if (!can_start(proven_)) return false;
     auto* const made = new Deputy;
     pthread_t thread{};
-    if (sem_init(&made->start, 0, 0) != 0 || sem_init(&made->done, 0, 0) != 0 ||
-        pthread_create(&thread, nullptr, serve, made) != 0) {
+    if (pthread_create(&thread, nullptr, serve, made) != 0) {
       delete made;
       return false;
     }

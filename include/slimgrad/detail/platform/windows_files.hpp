@@ -38,15 +38,34 @@ inline std::string large_temporary_folder() {
   return std::filesystem::temp_directory_path(ignored).string();
 }
 
-/// Windows has no fnmatch, and its own matching ignores case. This knows `*` and `?`.
+/// The rest of a pattern if its first element matches `letter`, and otherwise null.
+inline const char* after_match(const char* pattern, char letter) {
+  if (*pattern == '[') {
+    const bool is_negated = pattern[1] == '!' || pattern[1] == '^';
+    const char* const first = pattern + (is_negated ? 2 : 1);
+    const char* at = first;
+    bool is_listed = false;
+    for (; *at != '\0' && (*at != ']' || at == first); ++at) {
+      const char lowest = *at;
+      if (at[1] == '-' && at[2] != ']' && at[2] != '\0') at += 2;
+      is_listed = is_listed || (lowest <= letter && letter <= *at);
+    }
+    if (*at == ']') return is_listed != is_negated ? at + 1 : nullptr;
+  }
+  if (*pattern == '?') return pattern + 1;
+  if (*pattern == '\\') ++pattern;
+  return *pattern == letter ? pattern + 1 : nullptr;
+}
+
+/// Windows has no fnmatch, and its own matching ignores case.
 inline bool matches_wildcards(const char* pattern, const char* name) {
   const char* after_star = nullptr;
   for (const char* taken = name; *name != '\0';) {
     if (*pattern == '*') {
       after_star = ++pattern;
       taken = name;
-    } else if (*pattern == *name || *pattern == '?') {
-      ++pattern;
+    } else if (const char* const rest = after_match(pattern, *name)) {
+      pattern = rest;
       ++name;
     } else if (after_star != nullptr) {
       pattern = after_star;
