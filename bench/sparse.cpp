@@ -25,7 +25,8 @@ void time_rule(const examples::Options& options, const Rule& rule) {
     const sg::Tensor<> picked = table(sg::Tensor<std::int64_t>::borrow(ids.data(), {ids.size()}));
     sg::backward(sg::mean(picked * picked), sg::save::Keep{}, sg::update::InBackward{rule});
   });
-  std::printf("%s %.3f ms, peak %.0f MiB\n", Rule::name.data(), seconds * 1e3, examples::peak_resident_mib());
+  std::printf("%s %.3f ms, peak %.0f MiB\n", std::string(Rule::name).c_str(), seconds * 1e3,
+              examples::peak_resident_mib());
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ struct UncheckedAdamKernel {
 struct UncheckedAdamW : sg::AdamW {
   template <std::same_as<float> T, sg::Device D>
   void apply(const sg::RuleCall<T, D>& call) const {
-    sg::detail::map<T, D>(UncheckedAdamKernel{sg::detail::adam_kernel(*this, true, call.step), call.gradient_scale},
+    sg::detail::map<T, D>(UncheckedAdamKernel{sg::detail::adam_kernel(*this, true, call), call.gradient_scale},
                           call.weight.shape(), {call.weight, call.gradient, call.state[0], call.state[1]},
                           {call.weight, call.state[0], call.state[1]});
   }

@@ -12,7 +12,8 @@ if(NOT SLIMGRAD_NVCC)
   set(test_flags -O0 -g1)  # DetectAnomaly finds source lines.
 endif()
 # The engine gets every check. In the tests' own code, these two would take most of the build's time.
-if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+string(COMPARE EQUAL "${CMAKE_BUILD_TYPE}" Sanitize sanitizes)
+if(sanitizes)
   list(APPEND test_flags -fno-sanitize-address-use-after-scope -fno-sanitize=undefined -DSLIMGRAD_SANITIZED)
 endif()
 
@@ -91,6 +92,8 @@ if(NOT SLIMGRAD_NVCC)
   target_link_libraries(suite PRIVATE $<TARGET_NAME_IF_EXISTS:ZLIB::ZLIB> $<TARGET_NAME_IF_EXISTS:slimgrad::mpi>)
   set_source_files_properties(support/heap.cpp support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
+  # libc++ tells types apart by their address, so with it a program must export them to catch a plugin's errors.
+  set_target_properties(suite PROPERTIES ENABLE_EXPORTS ${sanitizes})
   add_library(test_plugin MODULE runtime/plugin.cpp)
   target_link_libraries(test_plugin PRIVATE slimgrad_program)
   target_compile_options(test_plugin PRIVATE ${test_flags})
@@ -149,7 +152,7 @@ if(TARGET slimgrad_cli AND NOT SLIMGRAD_NVCC)
   endif()
 endif()
 
-if(NOT CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+if(NOT sanitizes)
   include(cuda/cuda.cmake)
 endif()
 

@@ -223,7 +223,7 @@ TEST_CASE("on random graphs the second and third derivatives match finite differ
       if (!parameter.has_grad()) continue;
       used.push_back(parameter);
       start.push_back(sg::to<Device>(parameter.as<double, Device>()));
-      directions.push_back(Doubles::randn(parameter.shape()) * 0.1);
+      directions.emplace_back(Doubles::randn(parameter.shape()) * 0.1);
       stored.push_back(parameter.as<double, Device>().grad());
     }
     const auto derivative = [&](int order, double distance) {

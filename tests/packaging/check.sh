@@ -44,7 +44,8 @@ check_layers() {
   done
   forbid "lm/ may use only the public interface" 'slimgrad/detail/|(slimgrad|sg)::detail' lm none
   forbid "Eigen::internal has spread" 'Eigen::internal' . ./detail/backend/cpu/simd.hpp
-  forbid "only platform/ may call the system" '#include <(sys/.*|unistd|fcntl|dlfcn|link|pthread|omp)\.h>' . ./detail/platform/
+  forbid "only platform/ may call the system" '#include <(sys/.*|unistd|fcntl|dlfcn|link|pthread|omp|windows)\.h>' . ./detail/platform/
+  forbid "an extension to C++ needs a macro in attributes.hpp" '__builtin_|__attribute__|\basm\b' . './detail/(core/attributes.hpp|platform/|backend/cuda)'
   forbid "only distributed/ and what follows it may know of ranks" 'ProcessGroup|ShardSpec|process_rank|\branks\b' "${below[@]}" none
   forbid "global state must be process_wide" '^ *(static |inline )+(std::atomic|std::mutex)[^(]*;' . ./detail/platform/
 }
@@ -57,26 +58,17 @@ precompile() {
   echo "${*:2} -include-pch $name.pch"
 }
 
-# The GPU's headers get what nvcc adds to C++ from the simulator. A few large headers are precompiled, and each is used
+# Each header must compile alone. The GPU's get what nvcc adds to C++ from the simulator. A few large headers are precompiled, and each is used
 # for the headers that include it anyway.
 check_headers() {
-  local hub header gpu="" hubs=(slimgrad/lm/{model,tokenizer,detail/settings,detail/errors}.hpp slimgrad/detail/io/header.hpp slimgrad/tensor/tensor.hpp slimgrad/detail/plan/graph.hpp
-    slimgrad/detail/backend/cpu.hpp Eigen/Core slimgrad/detail/core/shape.hpp)
-  local -A using
-  if command -v nvcc >/dev/null; then gpu=$(precompile simulator/language.hpp -Itests -isystem "$(dirname "$(command -v nvcc)")/../include"); fi
+  local hub chain hubs=(slimgrad/lm/{model,detail/errors}.hpp slimgrad/tensor/tensor.hpp slimgrad/detail/plan/graph.hpp
+    slimgrad/detail/backend/cpu.hpp Eigen/Core slimgrad/detail/core/errors.hpp)
+  local -A using=([none]=-Iinclude)
+  if command -v nvcc >/dev/null; then using[gpu]=$(precompile simulator/language.hpp -Itests -isystem "$(dirname "$(command -v nvcc)")/../include"); fi
   for hub in "${hubs[@]}"; do using[$hub]=$(precompile "$hub" $([[ $hub != */lm/* ]] || echo -DSLIMGRAD_COMPILED -DSLIMGRAD_COMPILED_IO)); done
-  while read -r header; do
-    if [[ $header == */cuda* || $header == */nccl* ]]; then
-      [[ -z $gpu ]] || echo "$gpu -include $header"
-      continue
-    fi
-    # Only the project's own headers are followed.
-    g++ -nostdinc -Iinclude -M -MG -x c++ "include/$header" >"$work/included"
-    for hub in "${hubs[@]}" ""; do
-      if grep -qF "$hub" "$work/included"; then break; fi
-    done
-    echo "${hub:+${using[$hub]}} -include $header"
-  done < <(cd include && find slimgrad -name '*.hpp') | xargs -P "$(nproc)" -L 1 "${clang[@]}" -fsyntax-only -x c++ /dev/null
+  python3 tests/packaging/header_chains.py "${hubs[@]}" | while read -r hub chain; do
+    [[ -z ${using[$hub]:-} ]] || echo "${using[$hub]} -include ${chain// / -include }"
+  done | xargs -P "$(nproc)" -L 1 "${clang[@]}" -fsyntax-only -x c++ /dev/null
 }
 
 # The tests build these in groups, in which they would get each other's includes.
@@ -91,7 +83,7 @@ check_programs() {
 check_processors() {
   [[ $(uname -m) == x86_64 ]] || return 0
   local model
-  objdump -d build/release/libslimgrad_engine.a >"$work/engine.s"
+  objdump -d build/release/CMakeFiles/slimgrad_avx512_bf16.dir/src/*.o >"$work/engine.s"
   grep -q vdpbf16ps "$work/engine.s" || fail "bfloat16 products do not use the processor's dot products"
   for model in qemu64 Haswell-noTSX; do
     qemu-x86_64 -cpu $model $suite "--test-case=the engine's kernels*,products agree*" &>"$work/said" ||

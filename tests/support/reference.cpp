@@ -138,6 +138,7 @@ void check_grad(const std::string& name, const Function<T>& function, double tol
   const Inputs<T> inputs = inputs_of<T>(name);
   sg::backward(weighted_sum(function(inputs)));
   std::vector<TensorOf<T>> stored;
+  stored.reserve(inputs.all.size());
   for (const auto& input : inputs.all) stored.push_back(input.grad());
   sg::clear_grad(inputs.all);
   CHECK(relative_error(joined(sg::grad(weighted_sum(function(inputs)), inputs.all)), joined(stored)) <= tolerance);

@@ -15,12 +15,13 @@ namespace slimgrad::detail {
 /// Has Symbols write on a tape for one scope.
 class TapeScope {
  public:
-  explicit TapeScope(Tape& tape) : outer_(std::exchange(Tape::current(), &tape)) {}
+  explicit TapeScope(Tape& tape) : outer_(std::exchange(current_, &tape)) {}
   TapeScope(const TapeScope&) = delete;
   TapeScope& operator=(const TapeScope&) = delete;
-  ~TapeScope() { Tape::current() = outer_; }
+  ~TapeScope() { current_ = outer_; }
 
  private:
+  Tape*& current_ = Tape::current();
   Tape* outer_;
 };
 

@@ -9,6 +9,7 @@
 
 namespace slimgrad::lm {
 
+/// Token ids.
 using Tokens = std::vector<std::int64_t>;
 
 /// The label of a token that does not count in the loss.

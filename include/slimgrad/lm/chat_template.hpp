@@ -13,6 +13,7 @@
 
 namespace slimgrad::lm {
 
+/// One turn of a chat.
 struct Message {
   std::string role;  ///< Usually "system", "user" or "assistant".
   std::string content;

@@ -13,6 +13,7 @@
 
 namespace slimgrad::lm {
 
+/// One example of a dataset, as tokens.
 struct Record {
   Tokens ids;
   Tokens labels;         ///< The id where it counts, and `no_label` elsewhere. Nothing predicts the first token.

@@ -9,6 +9,7 @@
 
 namespace slimgrad::lm {
 
+/// What `evaluate` returns.
 struct Evaluation {
   double loss = 0;   ///< The mean over the tokens that count.
   Index tokens = 0;  ///< How many those are.

@@ -40,6 +40,7 @@ struct Strategy {
   }
 };
 
+/// What `finetune` reports after each step.
 struct Step {
   Index step = 0;    ///< It counts from 1.
   Index steps = 0;   ///< Of the whole run. With `epochs` on a large dataset it is an estimate.
@@ -79,6 +80,7 @@ struct FinetuneOptions {
   detail::Callback<Step> on_step{};       ///< It may return false to stop, which saves the run.
 };
 
+/// What `finetune` returns.
 struct FinetuneResult {
   bool finished = false;      ///< False if it was stopped.
   std::vector<Step> history;  ///< With the steps from before it resumed.

@@ -18,6 +18,7 @@
 
 namespace slimgrad::lm {
 
+/// What `generate` reports for each token.
 struct NewToken {
   Index row;  ///< The number of its prompt.
   std::int64_t id;

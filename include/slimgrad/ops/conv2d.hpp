@@ -93,8 +93,8 @@ SLIMGRAD_ENTRY_FOR_REAL(convolve);
 }  // namespace detail
 
 /// The 2-D convolution of channels-last images, with the weight in PyTorch's layout. It runs as im2col and matmul, a
-/// tile at a time, unless it is 1 x 1 or depthwise. On the CPU, most of 3 x 3 with a stride of 1 use Winograd's method.
-/// On the GPU it uses cuDNN, if the program links slimgrad::cudnn.
+/// tile at a time, unless it is 1 x 1 or depthwise. On the CPU, most 3 x 3 convolutions with a stride of 1 use
+/// Winograd's method. On the GPU it uses cuDNN, if the program links slimgrad::cudnn.
 /// x: [batch, height, width, inputs], weight: [outputs, inputs / groups, kernel_height, kernel_width]
 /// -> [batch, out_height, out_width, outputs]
 template <TensorLike X, TensorLike W>

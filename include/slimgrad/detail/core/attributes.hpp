@@ -61,6 +61,13 @@
 /// Arm's BFDOT on three packets. As assembly, it is there for a choice at run time whatever the compiler's flags.
 #define SLIMGRAD_BFDOT(sum, a, b) asm(".arch_extension bf16\n\tbfdot %0.4s, %1.8h, %2.8h" : "+w"(sum) : "w"(a), "w"(b))
 
+/// Keeps g++ for Arm from moving later loads above this line, which it does until it runs out of registers.
+#if defined(__aarch64__) && !defined(__clang__) && !defined(__CUDACC__)
+#define SLIMGRAD_KEEP_ORDER() asm volatile("" : :)
+#else
+#define SLIMGRAD_KEEP_ORDER()
+#endif
+
 #define SLIMGRAD_PRAGMA(text) _Pragma(#text)
 
 /// Unrolls the loop that follows, so that the arrays that it indexes can live in registers.

@@ -15,6 +15,7 @@
 
 namespace slimgrad {
 
+/// A length, a position or a count of elements.
 using Index = std::int64_t;
 
 /// The host's processor and memory, as the `D` of a Tensor.
@@ -23,6 +24,7 @@ struct Cpu {};
 /// One NVIDIA GPU. Any file may name it, but code that computes on it must be compiled by nvcc.
 struct Cuda {};
 
+/// Where a tensor lives and is computed: `Cpu` or `Cuda`.
 template <class D>
 concept Device = std::same_as<D, Cpu> || std::same_as<D, Cuda>;
 

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <locale>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <initializer_list>
+#include <locale>
 #include <optional>
 #include <sstream>
 #include <stdexcept>
@@ -17,6 +17,7 @@
 
 namespace slimgrad {
 
+/// The base of every error that the library throws.
 struct SLIMGRAD_VISIBLE Error : std::runtime_error {
   using std::runtime_error::runtime_error;
 
@@ -47,6 +48,7 @@ struct SLIMGRAD_VISIBLE NonFiniteError : Error {
   std::string parameter;
 };
 
+/// A limit, a budget or the system has too little memory for what was asked.
 struct SLIMGRAD_VISIBLE OutOfMemory : Error {
   using Error::Error;
 
@@ -55,10 +57,12 @@ struct SLIMGRAD_VISIBLE OutOfMemory : Error {
   std::optional<std::size_t> smallest_budget;
 };
 
+/// A file cannot be read or written, or does not hold what it should.
 struct SLIMGRAD_VISIBLE FileError : Error {
   using Error::Error;
 };
 
+/// A GPU, another rank or the link to it has failed.
 struct SLIMGRAD_VISIBLE DeviceError : Error {
   using Error::Error;
 };

@@ -8,7 +8,8 @@
 
 namespace slimgrad {
 
-/// A pointer, a shape and strides: what kernels work on. It owns nothing and is valid during one call.
+/// A pointer, a shape and strides: what kernels work on. It owns nothing. One that an op or a rule is given is valid
+/// during that call.
 template <class T, class Pointer = T*>
   requires Element<std::remove_const_t<T>>
 class View {

@@ -37,6 +37,7 @@ namespace io {
 using MetadataValue =
     detail::io::ScalarOrArray<std::uint8_t, std::int8_t, std::uint16_t, std::int16_t, std::uint32_t, std::int32_t,
                               float, bool, std::string, std::uint64_t, std::int64_t, double>;
+/// The keys and values in the header of a GGUF file.
 using Metadata = std::map<std::string, MetadataValue>;
 
 /// Names are renamed first, and the patterns see the new ones.
@@ -52,6 +53,7 @@ struct LoadOptions {
   std::vector<std::string> stack{};
 };
 
+/// What a load did not match, by name.
 struct LoadReport {
   std::vector<std::string> ignored;
   std::vector<std::string> left;

@@ -41,8 +41,13 @@ inline std::atomic<const ThreadPool*>& thread_pool() {
 #if !defined(SLIMGRAD_COMPILED) || defined(SLIMGRAD_DEFINES_THREADS)
 // The two kinds of file define the same names.
 #ifdef _OPENMP
-inline namespace with_openmp {
+#define SLIMGRAD_THREADS with_openmp
+#else
+#define SLIMGRAD_THREADS without_openmp
+#endif
+inline namespace SLIMGRAD_THREADS {
 
+#ifdef _OPENMP
 using Threads = ThreadHost;
 inline constexpr bool has_openmp = true;
 
@@ -60,8 +65,6 @@ bool run_on_threads(int threads, const Work& work) {
   });
 }
 #else
-inline namespace without_openmp {
-
 using Threads = Team;
 inline constexpr bool has_openmp = false;
 
@@ -106,7 +109,7 @@ inline constexpr ThreadPool own_pool{thread_count, share_tasks, has_openmp};
 }
 inline const bool provides_threads = provide_threads();
 
-}  // namespace with_openmp or without_openmp
+}  // namespace SLIMGRAD_THREADS
 #endif
 
 [[gnu::noinline]] inline int available_threads() {

@@ -93,6 +93,7 @@ SLIMGRAD_HOST_FN void dot_blocks(Index depth, const S* row, const std::uint8_t* 
       SLIMGRAD_UNROLL(8)
       for (int i = 0; i < block_packets; ++i)
         sums[j][i % 2] = fma(V::load(row + l + i * V::width), values[i], sums[j][i % 2]);
+      SLIMGRAD_KEEP_ORDER();
     }
   }
   SLIMGRAD_UNROLL(4)
@@ -106,18 +107,9 @@ void multiply_by_blocks_of(const Gemm<S>& whole) {
     const Gemm<S> p = whole.terms(l, std::min(whole.depth, l + dots_depth));
     const auto* const start = static_cast<const std::uint8_t*>(p.coded.data) + bytes_of(F, p.coded.offset);
     const auto pitch = static_cast<Index>(bytes_of(F, p.b.column_stride));
-    for (Index j = 0, count = 0; j < p.columns; j += count) {
-      count = j + 4 <= p.columns ? 4 : 1;
-      for (Index i = 0; i < p.rows; ++i) {
-        float sums[4];
-        if (count == 4) {
-          dot_blocks<F, S, 4>(p.depth, &p.a(i, 0), start + j * pitch, pitch, halves, sums);
-        } else {
-          dot_blocks<F, S, 1>(p.depth, &p.a(i, 0), start + j * pitch, pitch, halves, sums);
-        }
-        p.finish(i, j, sums, count);
-      }
-    }
+    finish_dots(p, [&]<int Count>(Index i, Index j, float* sums) {
+      dot_blocks<F, S, Count>(p.depth, &p.a(i, 0), start + j * pitch, pitch, halves, sums);
+    });
   }
 }
 

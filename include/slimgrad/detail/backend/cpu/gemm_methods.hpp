@@ -139,6 +139,22 @@ template <Real S, Real T = Computed<S>>
   }
 }
 
+/// Cuts a product into blocks of `depth` terms and at most `most_columns`. Every thread runs `multiply` on each block,
+/// with its own workspace and the queue of rows that they share.
+template <Real S, std::invocable<const Gemm<S>&, Computed<S>*, RowQueue&> Multiply>
+void share_blocks(int threads, const Gemm<S>& whole, Index depth, Index most_columns, Multiply multiply) {
+  using T = Computed<S>;
+  const Index columns = round_up(ceil_div(whole.columns, ceil_div(whole.columns, most_columns)), tile_columns<T>);
+  for (Index j = 0; j < whole.columns; j += columns) {
+    for (Index l = 0; l < whole.depth; l += depth) {
+      const Gemm<S> block = whole.part({0, whole.rows}, {j, std::min(whole.columns, j + columns)})
+                                .terms(l, std::min(whole.depth, l + depth));
+      RowQueue queue(whole.rows, threads);
+      run_tasks(threads, [&](int /*task*/) { multiply(block, reinterpret_cast<T*>(workspace()), queue); });
+    }
+  }
+}
+
 /// With several threads, each packs every block for itself and they divide the rows. No sum depends on which thread
 /// computes it.
 template <Real S, Real T = Computed<S>>
@@ -150,16 +166,20 @@ template <Real S, Real T = Computed<S>>
   const bool small_a = threads == 1 && whole.rows * depth <= block_size * 3 / 4 && whole.b.row_stride == 1;
   const Index most_columns =
       small_a ? round_up(whole.columns, tile_columns<T>) : block_size / depth / tile_columns<T> * tile_columns<T>;
-  const Index columns = round_up(ceil_div(whole.columns, ceil_div(whole.columns, most_columns)), tile_columns<T>);
-  for (Index j = 0; j < whole.columns; j += columns) {
-    for (Index l = 0; l < whole.depth; l += depth) {
-      const Gemm<S> block = whole.part({0, whole.rows}, {j, std::min(whole.columns, j + columns)})
-                                .terms(l, std::min(whole.depth, l + depth));
-      RowQueue queue(whole.rows, threads);
-      run_tasks(threads, [&](int /*task*/) {
-        T* room = reinterpret_cast<T*>(workspace());
-        small_a ? multiply_by_panels<S>(block, room) : multiply_by_blocks<S>(block, room, block_size, queue);
-      });
+  share_blocks(threads, whole, depth, most_columns, [&](const Gemm<S>& block, T* room, RowQueue& queue) {
+    small_a ? multiply_by_panels<S>(block, room) : multiply_by_blocks<S>(block, room, block_size, queue);
+  });
+}
+
+/// Calls `dots<Count>(i, j, sums)` for row i of `a` and `Count` columns of `b` from j on, until all of `p` is stored.
+template <Real S, std::copy_constructible Dots>
+SLIMGRAD_HOST_FN void finish_dots(const Gemm<S>& p, Dots dots) {
+  for (Index j = 0, count = 0; j < p.columns; j += count) {
+    count = j + 4 <= p.columns ? 4 : 1;
+    for (Index i = 0; i < p.rows; ++i) {
+      Computed<S> sums[4];
+      count == 4 ? dots.template operator()<4>(i, j, sums) : dots.template operator()<1>(i, j, sums);
+      p.finish(i, j, sums, count);
     }
   }
 }

@@ -120,18 +120,9 @@ template <std::same_as<bfloat16> S>
 
   const Index depth = pairs_depth(whole.depth);
   const Index most_columns = block_size / (depth / 2) / wide * wide;
-  const Index columns = round_up(ceil_div(whole.columns, ceil_div(whole.columns, most_columns)), wide);
-  for (Index j = 0; j < whole.columns; j += columns) {
-    for (Index l = 0; l < whole.depth; l += depth) {
-      const Gemm<S> block = whole.part({0, whole.rows}, {j, std::min(whole.columns, j + columns)})
-                                .terms(l, std::min(whole.depth, l + depth));
-      RowQueue queue(whole.rows, threads);
-      run_tasks(threads, [&](int /*task*/) {
-        auto* const panels = reinterpret_cast<float*>(workspace());
-        multiply_block_by_pairs(block, panels, panels + block_size, queue);
-      });
-    }
-  }
+  share_blocks(threads, whole, depth, most_columns, [](const Gemm<S>& block, float* panels, RowQueue& queue) {
+    multiply_block_by_pairs(block, panels, panels + block_size, queue);
+  });
 }
 
 template <std::same_as<bfloat16> S>

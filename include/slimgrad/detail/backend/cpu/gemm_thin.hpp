@@ -90,18 +90,9 @@ template <Real S, Real T = Computed<S>>
 void multiply_by_dots(const Gemm<S>& whole) {
   for (Index l = 0; l < whole.depth; l += dots_depth) {
     const Gemm<S> p = whole.terms(l, std::min(whole.depth, l + dots_depth));
-    for (Index j = 0, count = 0; j < p.columns; j += count) {
-      count = j + 4 <= p.columns ? 4 : 1;
-      for (Index i = 0; i < p.rows; ++i) {
-        T sums[4];
-        if (count == 4) {
-          dot_rows<S, 4>(p.depth, &p.a(i, 0), &p.b(0, j), p.b.column_stride, sums);
-        } else {
-          dot_rows<S, 1>(p.depth, &p.a(i, 0), &p.b(0, j), p.b.column_stride, sums);
-        }
-        p.finish(i, j, sums, count);
-      }
-    }
+    finish_dots(p, [&]<int Count>(Index i, Index j, T* sums) {
+      dot_rows<S, Count>(p.depth, &p.a(i, 0), &p.b(0, j), p.b.column_stride, sums);
+    });
   }
 }
 

@@ -157,6 +157,7 @@ template <Real T, int Rows, bool Pairs, int Packets = tile_packets>
           sums[i][j] = fma(factor, V::load(panel + j * V::width), sums[i][j]);
         }
       }
+      SLIMGRAD_KEEP_ORDER();
     }
   }
   finish_packets(p, row, column, sums);
