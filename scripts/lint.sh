@@ -13,7 +13,7 @@ include src/{whole.hpp,expressions.hpp,io.cpp,bfloat16_kernels.cpp} >build/lint/
 include $(printf '%s\n' tests/*/*_test.cpp | grep -v ^tests/lm/) tests/support/reference.cpp tests/backend/lane_functions.cpp tests/runtime/plugin.cpp >build/lint/tests.cpp
 
 # The tests' bundle of programs, and the programs that it lacks, each in a namespace of its own.
-mapfile -t programs < <(find bench/gemm.cpp tests/io/fuzz.cpp tests/packaging -name '*.cpp' ! -name lm.cpp)
+mapfile -t programs < <(find bench/gemm.cpp tests/io/fuzz.cpp tests/platforms/macos.cpp tests/packaging -name '*.cpp' ! -name lm.cpp)
 {
   include build/release/tests/programs.cpp
   grep -h '^#include' "${programs[@]}" | sort -u

@@ -93,6 +93,7 @@ TEST_CASE("bfloat16 factors may be summed into floats, and a large result is rou
 // Elsewhere than on Arm, plain arithmetic stands in for the instruction.
 TEST_CASE("the product by pairs, which only some processors choose, equals Eigen's" *
           doctest::skip(sg::detail::cpu::may_dot_pairs && !sg::detail::cpu::can_dot_pairs())) {
+  REQUIRE(sg::detail::cpu::may_dot_pairs == sg::detail::cpu::can_dot_pairs());
   std::mt19937 random(5);
   for (int trial = 0; trial < 120; ++trial) {
     const Index rows = 1 + random() % (trial % 10 == 0 ? 200 : 20);

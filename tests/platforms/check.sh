@@ -16,7 +16,7 @@ ln -sfn /usr/include/{doctest,nlohmann} "$work/include"
 cross_build() {
   cmake -S tests/platforms -B "$work/$1" --log-level=WARNING -DCMAKE_SYSTEM_NAME="$2" -DCMAKE_CXX_COMPILER="$3" -DSLIMGRAD_OPENMP=OFF \
     -DCMAKE_CXX_FLAGS="-isystem $work/include $4" -DCMAKE_DISABLE_FIND_PACKAGE_{MPI,CUDAToolkit}=ON >/dev/null
-  cmake --build "$work/$1" >/dev/null
+  cmake --build "$work/$1" >&2
 }
 
 # Runs a suite on a checkpoint that this machine's suite has just written.
@@ -30,7 +30,7 @@ check_arm() {
   cross_build arm Linux aarch64-linux-gnu-g++ -O1
   run_resuming qemu-aarch64 -cpu cortex-a72 "$work/arm/portable_suite"
   # The same program on a processor that has BFDOT.
-  qemu-aarch64 -cpu max,sve=off,pauth=off "$work/arm/portable_suite" --no-intro '--test-case=*by pairs*,a quantised*bfloat16*,bfloat16*'
+  qemu-aarch64 -cpu max,sve=off,pauth=off "$work/arm/portable_suite" --no-intro --no-skip '--test-case=*by pairs*,a quantised*bfloat16*,bfloat16*'
 }
 
 check_windows() {
@@ -43,9 +43,8 @@ check_windows() {
 # Nothing here can run the result.
 check_macos() {
   [[ -x $work/zig/ziglang/zig ]] || python3 -m pip install -q --target "$work/zig" ziglang==0.17.1
-  printf '#include <%s>\n' slimgrad/io.hpp $(cd include && echo slimgrad/detail/platform/*.hpp) >"$work/macos.cpp"
-  ZIG_GLOBAL_CACHE_DIR=$work/zig/cache "$work/zig/ziglang/zig" c++ -target aarch64-macos -std=c++20 -Wall -Wextra -Werror -Iinclude \
-    -isystem "$eigen" -isystem "$work/include" -c "$work/macos.cpp" -o "$work/macos.o"
+  ZIG_GLOBAL_CACHE_DIR=$work/zig/cache "$work/zig/ziglang/zig" c++ -target aarch64-macos -std=c++20 -O0 -g0 -fno-sanitize=undefined -Wall -Wextra -Werror \
+    -Iinclude -isystem "$eigen" -isystem "$work/include" -c tests/platforms/macos.cpp -o "$work/macos.o"
 }
 
 (($# > 0)) || set -- arm windows macos

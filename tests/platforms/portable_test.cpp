@@ -103,7 +103,8 @@ TEST_CASE("a save replaces a file whole, and leaves nothing else, also when it f
 TEST_CASE("kernels run on as many threads as were asked for, and an error on one reaches the caller") {
   const Threads threads(3);
   std::vector<std::thread::id> ids(3);
-  sg::detail::cpu::run_tasks(3, [&](int task) { ids[task] = std::this_thread::get_id(); });
+  // From a thread that then ends, with its helpers.
+  std::thread([&] { sg::detail::cpu::run_tasks(3, [&](int task) { ids[task] = std::this_thread::get_id(); }); }).join();
   CHECK(std::set(ids.begin(), ids.end()).size() == 3);
   CHECK_FAILS(ValueError, "the last", sg::detail::cpu::run_tasks(3, [](int task) {
                 if (task == 2) sg::detail::fail<sg::ValueError>("the last task");

@@ -130,7 +130,8 @@ TEST_CASE("a sparse step that cannot run changes nothing") {
   const auto train = [&](const auto& rule, Index id) {
     sg::backward(sg::sum(table(Labels::from({0, id}, {2}))), sg::save::Keep{}, sg::update::InBackward{rule});
   };
-  CHECK_FAILS(ValueError, "must be a whole Parameter", sg::embedding(sg::slice(table.weight, 0, 0, 9), Labels::ones({1}), {.sparse = true}));
+  CHECK_FAILS(ValueError, "must be a whole Parameter",
+              sg::embedding(sg::slice(table.weight, 0, 0, 9), Labels::ones({1}), {.sparse = true}));
   CHECK_FAILS(ValueError, "id 1000 is out of range", train(sg::Sgd{}, 1000));
   CHECK_FAILS(ValueError, "has a sparse gradient", train(sg::Adafactor{}, 1));
   CHECK_FAILS(ValueError, "a multiple of 256", train(sg::AdamW8bit{}, 1));

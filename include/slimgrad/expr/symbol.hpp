@@ -3,8 +3,8 @@
 // A Lane that computes nothing, and writes what is done with it on a tape. Running an expression's `value` and `slope`
 // on it gives their formulas, which `sg::grad` can differentiate any number of times.
 
-#include <concepts>
 #include <bit>
+#include <concepts>
 #include <cstdint>
 
 #include "slimgrad/detail/backend/program.hpp"

@@ -223,12 +223,12 @@ class Derivatives {
       return s.inputs + 2 * s.padding - (s.outputs - 1) * s.stride - (s.kernel - 1) * s.dilation - 1;
     };
     const Edge lender = op.is_transposed() ? convolve_transposed<S, D>(x, weight, std::nullopt,
-                                                                      {options.stride,
-                                                                       options.padding,
-                                                                       {left_over(down), left_over(across)},
-                                                                       options.dilation,
-                                                                       options.groups})
-                                          : convolve<S, D>(op.traits.name, x, weight, std::nullopt, options);
+                                                                       {options.stride,
+                                                                        options.padding,
+                                                                        {left_over(down), left_over(across)},
+                                                                        options.dilation,
+                                                                        options.groups})
+                                           : convolve<S, D>(op.traits.name, x, weight, std::nullopt, options);
     of_multilinear(lender.node, lender.node->inputs);
     if (wants(2)) give(2, Formula(gradient()), op.shape());
   }

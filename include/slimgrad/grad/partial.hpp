@@ -11,8 +11,8 @@
 
 namespace slimgrad::detail {
 
-/// An op that runs the kernels of another, its lender. The lender's slots are its inputs, and then the gradient of its result.
-/// The inputs of this op are the slots that it reads, and perhaps the lender's result.
+/// An op that runs the kernels of another, its lender. The lender's slots are its inputs, and then the gradient of its
+/// result. The inputs of this op are the slots that it reads, and perhaps the lender's result.
 class Delegate : public Op {
  public:
   static constexpr int lender_result = -1;
@@ -91,7 +91,10 @@ class Pullback final : public Delegate {
   static Traits describe(const Op& lender, const std::vector<Part>& parts) {
     InputSet wanted = 0;
     for (const Part& part : parts) wanted |= input_bit(part.input);
-    return {.name = lender.traits.name, .cost = 2 * lender.traits.cost, .form = Form::Final, .forward_scratch = lender.backward_scratch_for(wanted)};
+    return {.name = lender.traits.name,
+            .cost = 2 * lender.traits.cost,
+            .form = Form::Final,
+            .forward_scratch = lender.backward_scratch_for(wanted)};
   }
 
   std::vector<Part> parts_;
@@ -156,18 +159,20 @@ class Partial final : public Delegate {
 
  private:
   static std::size_t lender_scratch(const Op& lender) {
-    return aligned(std::max({lender.traits.forward_scratch, lender.traits.backward_scratch, lender.backward_scratch_for(all_inputs)}));
+    return aligned(std::max(
+        {lender.traits.forward_scratch, lender.traits.backward_scratch, lender.backward_scratch_for(all_inputs)}));
   }
 
   static Traits describe(const Op& lender, int wanted) {
     const bool is_result = wanted == std::ssize(lender.inputs);
-    return {.name = lender.traits.name,
-            .cost = lender.traits.cost,
-            .cheap = lender.traits.cheap,
-            .separate_gradients = true,
-            .form = Form::Partial,
-            .forward_scratch = is_result ? lender.traits.forward_scratch : lender.backward_scratch_for(input_bit(wanted)),
-            .backward_scratch = lender_scratch(lender) + (is_result ? 0 : lender.bytes())};
+    return {
+        .name = lender.traits.name,
+        .cost = lender.traits.cost,
+        .cheap = lender.traits.cheap,
+        .separate_gradients = true,
+        .form = Form::Partial,
+        .forward_scratch = is_result ? lender.traits.forward_scratch : lender.backward_scratch_for(input_bit(wanted)),
+        .backward_scratch = lender_scratch(lender) + (is_result ? 0 : lender.bytes())};
   }
 
   /// Writes the derivative for the slot `wanted` to the value of `to`.

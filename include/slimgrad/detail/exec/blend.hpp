@@ -27,7 +27,7 @@ template <Real T, Device D>
   const Index piece = std::min(elements, std::max(row, StagedCopy::most_elements / row * row));
   const StagedCopy staging(allocator<Cpu>(), "copy_weights", elements);
   const Buffer local(allocator<D>(), bytes_of(target.type, piece),
-                    {Category::Temporary, "copy_weights", Shape(piece), target.sequence});
+                     {Category::Temporary, "copy_weights", Shape(piece), target.sequence});
   CopySource values = source_of(source);
   if (row != 256 && values.encoding->block() > 1) values = transposed(transposed(values));  // Then it has no blocks.
   if (target.is_vacant())
@@ -61,9 +61,9 @@ void blend_into(ParameterImpl& source, ParameterImpl& target, double fraction) {
     if (!source.is_plain() || !target.is_plain()) return blend_in_pieces<T, D>(source, target, fraction);
   }
   const Buffer local = source.device == target.device
-                          ? source.value
-                          : copy_across(source.device, source.value.data(), source.bytes(), target.device,
-                                        target.purpose(Category::Temporary, "copy_weights"));
+                           ? source.value
+                           : copy_across(source.device, source.value.data(), source.bytes(), target.device,
+                                         target.purpose(Category::Temporary, "copy_weights"));
   const Region<const T> from = source.region<T>(local.data(), source.layout);
   if (target.is_vacant())
     target.set(Buffer(target.device.allocator(), target.bytes(), target.purpose(Category::Parameter, "copy_weights")));

@@ -115,9 +115,7 @@ Edge borrowed_leaf(const void* data, Type type, const Shape& shape, const std::o
   // The GPU's libraries are told an operand's alignment from its offset, so a node starts where a buffer could.
   const std::size_t skipped = device_info<D>.is_host ? 0 : address % Backend<D>::slab_limits().alignment;
   layout.offset = static_cast<Index>(skipped) / size_of(type);
-  const Shape whole = layout == Layout(shape)
-                          ? shape
-                          : Shape(layout.offset + spanned_elements(layout));
+  const Shape whole = layout == Layout(shape) ? shape : Shape(layout.offset + spanned_elements(layout));
   const Buffer buffer(allocator<D>(), const_cast<char*>(static_cast<const char*>(data) - skipped),
                       bytes_of(type, whole.elements()), {Category::Input, "borrow", shape}, std::move(loan));
   return make_edge<Leaf>(type, whole, buffer).viewed(layout);

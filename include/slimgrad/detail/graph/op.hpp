@@ -131,7 +131,8 @@ class NativeKernel {
   virtual void forward(const Call& call) const = 0;
   virtual void backward(const Call& call) const = 0;
 
-  /// It may lack the gradient of an input that follows from no parameter. If `grad` asks for that, the op's own code runs.
+  /// It may lack the gradient of an input that follows from no parameter. If `grad` asks for that, the op's own code
+  /// runs.
   [[nodiscard]] virtual bool differentiates(int /*input*/) const { return true; }
 };
 
@@ -164,7 +165,8 @@ class Op : public Node {
   void run_forward(const Call& call) const { native_ ? native_->forward(call) : forward(call); }
   void run_backward(const Call& call) const {
     InputSet wanted = 0;
-    for (int i = 0; native_ && i < std::ssize(call.inputs); ++i) wanted |= call.inputs[i].gradient != nullptr ? input_bit(i) : 0;
+    for (int i = 0; native_ && i < std::ssize(call.inputs); ++i)
+      wanted |= call.inputs[i].gradient != nullptr ? input_bit(i) : 0;
     is_native_for(wanted) ? native_->backward(call) : backward(call);
   }
 

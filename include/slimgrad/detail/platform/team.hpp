@@ -43,15 +43,17 @@ class Team {
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
 
+  /// It cannot join them. This runs as a thread ends, when MinGW's threads hold a lock that the helpers need to end.
+  ~Team() {
+    for (const auto& helper : helpers_) helper->give(nullptr);
+  }
+
   static Team& own() { return thread_wide<"team", Team>(); }
 
-  /// Call this once. A child has none of the helpers, and so must not wait for them to end.
+  /// Call this once. A child has none of the helpers, and so must not touch their locks.
   static void watch_forks() {
     own();  // Now, since a first use asks the loader, whose lock the child may find taken.
-    around_forks(nullptr, nullptr, [] {
-      for (auto& helper : own().helpers_) (void)helper.release();  // NOLINT(bugprone-unused-return-value)
-      own().helpers_.clear();
-    });
+    around_forks(nullptr, nullptr, [] { own().helpers_.clear(); });
   }
 
   /// 1 on a thread that is doing a team's work.
@@ -60,7 +62,9 @@ class Team {
   /// Calls `work`, which must not throw, on that many threads. Returns false if the system has too few.
   bool run(int threads, Work work) {
     try {
-      while (std::ssize(helpers_) + 1 < threads) helpers_.push_back(std::make_unique<Helper>(helpers_.size() + 1));
+      helpers_.reserve(threads);
+      for (auto next = static_cast<int>(helpers_.size()) + 1; next < threads; ++next)
+        helpers_.push_back(Helper::start(next));
     } catch (const std::system_error&) {
       return false;
     }
@@ -75,13 +79,11 @@ class Team {
  private:
   class Helper {
    public:
-    explicit Helper(std::size_t number) : thread_([this, number] { serve(static_cast<int>(number)); }) {}
-    Helper(const Helper&) = delete;
-    Helper& operator=(const Helper&) = delete;
-
-    ~Helper() {
-      give(nullptr);
-      thread_.join();
+    /// Its thread shares it, and so may outlive the team.
+    static std::shared_ptr<Helper> start(int number) {
+      auto helper = std::make_shared<Helper>();
+      std::thread([helper, number] { helper->serve(number); }).detach();
+      return helper;
     }
 
     /// Null ends the thread.
@@ -119,12 +121,11 @@ class Team {
     std::atomic<bool> is_busy_ = false;
     std::mutex mutex_;
     std::condition_variable changed_;
-    std::thread thread_;
   };
 
   int default_size_ = default_team_size();
   bool is_working_ = false;
-  std::vector<std::unique_ptr<Helper>> helpers_;
+  std::vector<std::shared_ptr<Helper>> helpers_;
 };
 
 }  // namespace slimgrad::detail::cpu

@@ -110,7 +110,6 @@ inline Descriptor open_temporary(const std::string& folder) {
 
 inline bool close_file(Descriptor file) { return CloseHandle(file) != 0; }
 inline bool flush(Descriptor file) { return FlushFileBuffers(file) != 0; }
-inline bool write_back(Descriptor file) { return flush(file); }
 
 inline bool replace(const std::string& from, const std::string& to, const std::string& /*folder*/) {
   return MoveFileExW(wide_name(from).c_str(), wide_name(to).c_str(),
@@ -165,6 +164,7 @@ inline bool give_name(Descriptor /*file*/, const std::string& /*path*/) { return
 inline void copy_permissions(const std::string& /*path*/, Descriptor /*file*/) {}
 inline std::error_code claim(Descriptor /*file*/, std::uint64_t /*offset*/, std::uint64_t /*bytes*/) { return {}; }
 inline bool discard(Descriptor /*file*/, std::uint64_t /*offset*/, std::uint64_t /*bytes*/) { return false; }
+inline bool write_back(Descriptor /*file*/) { return true; }
 inline void read_ahead(Descriptor /*file*/, std::uint64_t /*offset*/, std::uint64_t /*bytes*/) {}
 inline void drop_cached(Descriptor /*file*/, std::uint64_t /*offset*/, std::uint64_t /*bytes*/) {}
 

@@ -79,8 +79,10 @@ inline Value filtered(std::string_view name, const Value& value, const Arguments
     return Value(std::int64_t{std::ssize(value.text()) - std::ranges::count_if(value.text(), is_continuation)});
   }
   if (name == "items") return value.is(Kind::Undefined) ? as_list(value, steps) : method(name, value, {}, steps);
-  if ((name == "join" && !given.get(1, "attribute").is_missing()) || (name == "map" && given.positional.empty() && !given.get(1, "default").is_missing()))
-    fail<TemplateError>("the filter '", name, "' is not supported with ", name == "join" ? "an attribute" : "a default");
+  if ((name == "join" && !given.get(1, "attribute").is_missing()) ||
+      (name == "map" && given.positional.empty() && !given.get(1, "default").is_missing()))
+    fail<TemplateError>("the filter '", name, "' is not supported with ",
+                        name == "join" ? "an attribute" : "a default");
   if (name == "join") return joined(value, as_text(given.get(0, "d")), steps);
   if (name == "list") return as_list(value, steps);
   if (name == "first" || name == "last")
