@@ -85,6 +85,17 @@ TEST_CASE("huge gradients are clipped, and micro-batches that were summed in flo
   CHECK(all_have(values_of(w)));
 }
 
+TEST_CASE("a sparse gradient is refused on every rank, and the next step works") {
+  const Embedding<> table(5, 2);
+  const DataParallel update{World(), InBackward{sg::Sgd{.lr = 1}}};
+  const auto loss = [&](bool sparse) {
+    return sg::sum(sg::embedding(table.weight, Labels::ones({1}), {.sparse = sparse}));
+  };
+  CHECK_FAILS(ValueError, "has a sparse gradient", sg::backward(loss(true), Keep{}, update));
+  sg::backward(loss(false), Keep{}, update);
+  CHECK(all_have(values_of(table.weight)));
+}
+
 TEST_CASE("a rank with no room to cut its share out of whole state leaves all as they were") {
   const Net net;
   const auto step = [&](const auto& policy) { sg::backward(net.loss(0, 0, 2), Keep{}, policy); };

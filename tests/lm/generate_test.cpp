@@ -32,6 +32,7 @@ TEST_CASE("a session reads long and unequal prompts in parts, and is stale after
     return values_of(sg::slice(model.logits(lm::Batch({{{row, row}}})), 1, std::ssize(row) - 1, std::ssize(row)));
   };
   lm::Session session(model, 302);
+  CHECK_FAILS(ValueError, "a prompt is empty", session.read({{1}, {}, {1}}));
   session.read({{ids.begin(), ids.end() - 1}, {4, 7}});
   const std::vector<float> logits = session.read({{ids.back()}, {2}});
   CHECK(difference({logits.begin(), logits.begin() + 20}, last_logits(ids), 1e-4) == "");

@@ -10,7 +10,8 @@ struct TemporaryFolder {
 
   TemporaryFolder() {
     do {
-      path = std::filesystem::temp_directory_path() / ("slimgrad-test-" + std::to_string(std::random_device()()));
+      const unsigned ten_digits = std::random_device()() | 1U << 31;  // Ranks send each other names of one length.
+      path = std::filesystem::temp_directory_path() / ("slimgrad-test-" + std::to_string(ten_digits));
     } while (!std::filesystem::create_directory(path));
   }
 

@@ -46,7 +46,7 @@ class Session {
   /// call must have the same number of rows. A row uses up as much of the capacity as the longest.
   /// -> [rows, vocabulary]
   std::vector<float> read(const std::vector<Tokens>& rows) {
-    if (segments_.empty()) segments_.resize(rows.size());
+    if (cache_.length() == 0) segments_.resize(rows.size());
     if (rows.empty() || rows.size() != segments_.size() || std::ranges::any_of(rows, &Tokens::empty))
       detail::fail<ValueError>("a prompt is empty, or the number of them has changed");
     Index longest = 0;

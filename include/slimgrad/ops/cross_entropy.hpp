@@ -5,6 +5,7 @@
 #include "slimgrad/expr/select.hpp"
 #include "slimgrad/ops/divergence.hpp"
 #include "slimgrad/ops/gather.hpp"
+#include "slimgrad/ops/log_softmax_bypass.hpp"
 #include "slimgrad/ops/losses.hpp"
 #include "slimgrad/ops/reduce.hpp"
 #include "slimgrad/ops/summarize_logits.hpp"

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "slimgrad/expr/arithmetic.hpp"
+#include "slimgrad/ops/log_softmax_bypass.hpp"
 #include "slimgrad/ops/losses.hpp"
 #include "slimgrad/ops/summarize_logits.hpp"
 

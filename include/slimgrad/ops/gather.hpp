@@ -6,6 +6,7 @@
 #include "slimgrad/detail/graph/checks.hpp"
 #include "slimgrad/detail/graph/tiling.hpp"
 #include "slimgrad/expr/arithmetic.hpp"
+#include "slimgrad/ops/log_softmax_bypass.hpp"
 #include "slimgrad/ops/summarize_logits.hpp"
 #include "slimgrad/ops/views.hpp"
 

@@ -63,7 +63,7 @@ class Im2colConvolution final : public Convolution {
         outputs_(transposed ? inputs[0].shape() : shape) {}
 
   void forward(const Call& call) const override {
-    const Region<const C> bias = call.inputs.size() > 2 ? call.input<C>(2) : Region<const C>();
+    const Region<const C> bias = call.optional_input<C>(2);
     transposed_ ? spread(call, call.input<C>(0), bias, call.output<C>())
                 : convolve(call, call.input<C>(0), bias, call.output<C>());
   }

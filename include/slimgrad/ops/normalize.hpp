@@ -33,7 +33,7 @@ class Normalize final : public Op {
   void forward(const Call& call) const override {
     const Region<const T> x = call.input<T>(0);
     if constexpr (std::same_as<D, Cuda>) {
-      const Region<const T> bias = call.inputs.size() > 3 ? call.input<T>(3) : Region<const T>();
+      const Region<const T> bias = call.optional_input<T>(3);
       if (has_rows(x)) return run_by_rows<false>(call, bias, call.output<T>());
     }
     map<T, D>(NormalizeKernel{}, x.shape(),

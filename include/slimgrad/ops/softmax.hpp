@@ -1,74 +1,11 @@
 #pragma once
 
-#include <limits>
-#include <optional>
 #include <string_view>
 
-#include "slimgrad/tensor/tensor.hpp"
+#include "slimgrad/ops/softmax_kernels.hpp"
 
 namespace slimgrad {
 namespace detail {
-
-struct ShiftedExp {
-  template <Lane V>
-  SLIMGRAD_FN V operator()(V x, V maximum) const {
-    return exp(x - maximum);
-  }
-};
-
-struct ShiftedExpTwice {
-  template <Lane V>
-  SLIMGRAD_FN Lanes<V, 2> operator()(V x, V maximum) const {
-    const V power = exp(x - maximum);
-    return {power, power};
-  }
-};
-
-struct AtLeast {
-  double floor;
-
-  template <Lane V>
-  SLIMGRAD_FN V operator()(V x) const {
-    return max(x, V(floor));
-  }
-};
-
-struct Logarithm {
-  template <Lane V>
-  SLIMGRAD_FN V operator()(V x) const {
-    return log(x);
-  }
-};
-
-/// The maximum and `log_total` are subtracted in turn, since adding them first could round `log_total` away.
-struct LogProbability {
-  template <Lane V>
-  SLIMGRAD_FN V operator()(V x, V maximum, V log_total) const {
-    return (x - maximum) - log_total;
-  }
-};
-
-template <bool Log>
-struct SoftmaxGradient {
-  template <Lane V>
-  SLIMGRAD_FN V operator()(V gradient, V y, V total) const {
-    if constexpr (Log) return gradient - exp(y) * total;
-    return y * (gradient - total);
-  }
-};
-
-/// Each row's largest element, and the log of the sum of exp(x - that).
-template <Real T, Device D>
-void log_sum_exp(const Region<const T>& x, const Region<T>& maximum, const Region<T>& log_total) {
-  if constexpr (std::same_as<D, Cuda>) {
-    if (x.size() > 0) return Backend<D>::log_sum_exp(x, maximum, log_total);
-  }
-  copy<T, D>(x.shape(), x, {maximum, Write::AssignMax});
-  // A slab may hold only masked logits, and must then sum to 0 rather than NaN.
-  map<T, D>(AtLeast{std::numeric_limits<T>::lowest()}, maximum.shape(), {maximum}, {maximum});
-  map<T, D>(ShiftedExp{}, x.shape(), {x, maximum}, {log_total});
-  map<T, D>(Logarithm{}, log_total.shape(), {log_total}, {log_total});
-}
 
 template <Real T, Device D, bool Log>
 class Softmax final : public Op {
@@ -118,28 +55,6 @@ class Softmax final : public Op {
     return call.scratch_piece<T>(index, with_length(call.result.layout->shape, -1, 1));
   }
 };
-
-/// If `x` is whole rows of a log_softmax that has yet to run, the same rows of its logits.
-inline std::optional<Edge> logits_behind(const Edge& x) {
-  const Node& node = *x.node;
-  if (node.kind != Node::Kind::Op || node.value || node.is_dropped || !static_cast<const Op&>(node).normalizes_logits())
-    return std::nullopt;
-  const Edge& logits = node.inputs[0];
-  if (x.shape().rank() == 0 || x.shape()[-1] != node.shape()[-1] || !lies_in_rows(x.layout, node.shape()[-1]))
-    return std::nullopt;
-  if (x.layout == node.layout) return logits;
-  if (!logits.layout.is_dense()) return std::nullopt;
-  Layout rows = x.layout;
-  rows.offset += logits.layout.offset;
-  return logits.viewed(rows);
-}
-
-/// The same, for an op that is going to read them in the place of `x`. Otherwise `x`.
-inline Edge bypass_log_softmax(const Edge& x) {
-  const std::optional<Edge> logits = logits_behind(x);
-  if (logits) static_cast<Op&>(*x.node).is_bypassed = true;
-  return logits.value_or(x);
-}
 
 inline namespace engine {
 

@@ -6,7 +6,7 @@
 
 #include "slimgrad/detail/graph/checks.hpp"
 #include "slimgrad/ops/row_summary.hpp"
-#include "slimgrad/ops/softmax.hpp"
+#include "slimgrad/ops/softmax_kernels.hpp"
 
 namespace slimgrad::detail {
 

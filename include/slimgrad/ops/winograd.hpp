@@ -98,8 +98,7 @@ class WinogradConvolution final : public NativeKernel {
   }
 
   void forward(const Call& call) const override {
-    convolve(call, false, call.input<float>(0), call.inputs.size() > 2 ? call.input<float>(2) : Region<const float>(),
-             call.output<float>());
+    convolve(call, false, call.input<float>(0), call.optional_input<float>(2), call.output<float>());
   }
 
   void backward(const Call& call) const override {

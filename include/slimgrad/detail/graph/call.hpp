@@ -55,6 +55,12 @@ struct Call {
     return inputs[i].value_view<T>();
   }
 
+  /// Empty if the op was not given that input, as with a bias.
+  template <Arithmetic T>
+  [[nodiscard]] Region<const T> optional_input(std::size_t i) const {
+    return i < inputs.size() ? inputs[i].value_view<T>() : Region<const T>();
+  }
+
   [[nodiscard]] View<const std::int64_t> ids(int i) const { return stored_as<std::int64_t>(input<std::int64_t>(i)); }
 
   /// Input `i`, or the constant `otherwise` if that input is absent or was not saved.
