@@ -40,6 +40,9 @@ fetch_cudnn_frontend() {
     python3 -m zipfile -e "$CUDNN_FRONTEND_ROOT"/*.whl "$CUDNN_FRONTEND_ROOT"
 }
 
+# Huge pages spare clang and clang-tidy a tenth of their time. Tests must not get this, since they measure memory.
+with_huge_pages() { GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864 "$@"; }
+
 # Ninja keeps every core busy, and ccache spares what has not changed. A build folder keeps what it was first given.
 use_build_tools() {
   if command -v ninja >/dev/null; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
@@ -55,5 +58,5 @@ build() {
   (($# > 1)) || targets=(all)
   use_build_tools
   cmake --preset "$1" --log-level=WARNING >/dev/null
-  cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}" --target "${targets[@]}" >&2
+  with_huge_pages cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}" --target "${targets[@]}" >&2
 }

@@ -68,6 +68,7 @@ TEST_CASE("all ranks agree on a gradient that is not finite, whichever has its s
     CHECK(skipped == 3);
     CHECK(all_have(net.weights()));
 
+    if (sanitized) return;  // Finding the line takes a minute in that build.
     const sg::DetectAnomaly detecting;
     CHECK_FAILS(NonFiniteError, "came in backward, from sum of sqrt(",
                 sg::backward(loss(), Keep{}, DataParallel{world, inner}));

@@ -165,9 +165,10 @@ check_downstream() {
   install_to prefix
   run_downstream installed with_headers -DCMAKE_PREFIX_PATH="$work/prefix"
   [[ $(uname -m) != x86_64 ]] || grep -qF "$note" "$work/said" || fail "nothing says that a build with no -march is slow"
-  # The suite has the optimised engine, so this one is built the quickest way.
-  run_downstream installed with_compiled -DSLIMGRAD_DISPATCH=OFF -DSLIMGRAD_ENGINE_FLAGS=-O0 -DSLIMGRAD_JSON_INCLUDE_DIR=OFF
+  # The suite has the optimised engine, so this one is built the quickest way, which is by clang.
+  run_downstream clang with_compiled -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CXX_COMPILER=clang++-19 -DSLIMGRAD_DISPATCH=OFF -DSLIMGRAD_ENGINE_FLAGS=-O0
   if grep -F "$note" "$work/said"; then fail "slimgrad::compiled needs no -march"; fi
+  run_downstream clang with_lm
 
   # The local copy of Eigen stands in for the download.
   install_to bundle -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON -DFETCHCONTENT_SOURCE_DIR_EIGEN="$eigen"
@@ -177,9 +178,7 @@ check_downstream() {
   cp -r CMakeLists.txt cli cmake include src "$work/repository"
   git -C "$work/repository" add .
   git -C "$work/repository" -c user.name=check -c user.email=check@invalid commit -q -m Snapshot
-  # This one is built by clang.
   run_downstream fetched with_headers -DSLIMGRAD_URL="file://$work/repository" -DCMAKE_CXX_COMPILER=clang++-19
-  run_downstream fetched with_lm -DSLIMGRAD_DISPATCH=OFF -DSLIMGRAD_ENGINE_FLAGS=-O0
 }
 
 (($# > 0)) || set -- layers headers programs processors misuse link plugins growth races downstream

@@ -4,6 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 source scripts/setup.sh
+install_missing doctest-dev g++-aarch64-linux-gnu qemu-user g++-mingw-w64-x86-64-posix wine wine64
 use_build_tools
 work=$PWD/build/platforms
 eigen=${EIGEN_INCLUDE_DIR:-/usr/include/eigen3}
@@ -26,7 +27,6 @@ run_resuming() {
 }
 
 check_arm() {
-  install_missing g++-aarch64-linux-gnu qemu-user
   cross_build arm Linux aarch64-linux-gnu-g++ -O1
   run_resuming qemu-aarch64 -cpu cortex-a72 "$work/arm/portable_suite"
   # The same program on a processor that has BFDOT.
@@ -34,8 +34,7 @@ check_arm() {
 }
 
 check_windows() {
-  install_missing g++-mingw-w64-x86-64-posix wine wine64
-  cross_build windows Windows x86_64-w64-mingw32-g++-posix "-O1 -march=native"
+  cross_build windows Windows x86_64-w64-mingw32-g++-posix "-O0 -march=native"
   export WINEPREFIX=$work/wine WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml= LC_ALL=C.UTF-8
   run_resuming wine "$work/windows/portable_suite.exe"
 }

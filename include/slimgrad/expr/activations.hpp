@@ -40,7 +40,7 @@ SLIMGRAD_FN V logistic(V x) {
 }
 
 /// The derivatives of its formula overflow far sooner than those of its slope.
-inline Symbol logistic(Symbol x) { return record_call(Sigmoid{}, x); }
+SLIMGRAD_FN Symbol logistic(Symbol x) { return record_call(Sigmoid{}, x); }
 
 /// log(1 + e^x), arranged so that the exponential cannot overflow.
 struct Softplus {

@@ -63,9 +63,9 @@ struct Symbol {
   struct Mask {
     int id;
 
-    friend Mask operator&&(Mask a, Mask b) { return {record(Opcode::Min, at(a.id), at(b.id)).id}; }
-    friend Mask operator||(Mask a, Mask b) { return {record(Opcode::Max, at(a.id), at(b.id)).id}; }
-    friend Mask operator!(Mask a) { return {record(Opcode::Equal, at(a.id), Symbol(0)).id}; }
+    SLIMGRAD_ANY_DEVICE friend Mask operator&&(Mask a, Mask b) { return {record(Opcode::Min, at(a.id), at(b.id)).id}; }
+    SLIMGRAD_ANY_DEVICE friend Mask operator||(Mask a, Mask b) { return {record(Opcode::Max, at(a.id), at(b.id)).id}; }
+    SLIMGRAD_ANY_DEVICE friend Mask operator!(Mask a) { return {record(Opcode::Equal, at(a.id), Symbol(0)).id}; }
   };
 
   int id = -1;
@@ -73,65 +73,76 @@ struct Symbol {
   Symbol() = default;
 
   template <Number N>
-  Symbol(N value) : id(constant(static_cast<double>(value))) {}
+  SLIMGRAD_ANY_DEVICE Symbol(N value) : id(constant(static_cast<double>(value))) {}
 
-  static Symbol at(int position) {
+  SLIMGRAD_ANY_DEVICE static Symbol at(int position) {
     Symbol symbol;
     symbol.id = position;
     return symbol;
   }
 
   /// Like a packet, a Symbol that was given no value is 0.
-  [[nodiscard]] int position() const { return id >= 0 ? id : constant(0); }
+  [[nodiscard]] SLIMGRAD_ANY_DEVICE int position() const { return id >= 0 ? id : constant(0); }
 
   template <std::same_as<Symbol>... Operands>
-  [[gnu::noinline]] static Symbol record(Opcode code, Operands... operands) {
+  [[gnu::noinline]] SLIMGRAD_ANY_DEVICE static Symbol record(Opcode code, Operands... operands) {
     Tape::Entry entry{code};
     int* next = entry.operands;
     ((*next++ = operands.position()), ...);
-    return at(Tape::current()->add(entry));
+    return at(write(entry));
   }
 
-  friend Symbol operator+(Symbol a, Symbol b) { return record(Opcode::Add, a, b); }
-  friend Symbol operator-(Symbol a, Symbol b) { return record(Opcode::Subtract, a, b); }
-  friend Symbol operator*(Symbol a, Symbol b) { return record(Opcode::Multiply, a, b); }
-  friend Symbol operator/(Symbol a, Symbol b) { return record(Opcode::Divide, a, b); }
-  friend Symbol operator-(Symbol a) { return record(Opcode::Negate, a); }
-  friend Symbol& operator+=(Symbol& a, Symbol b) { return a = a + b; }
-  friend Symbol& operator-=(Symbol& a, Symbol b) { return a = a - b; }
-  friend Symbol& operator*=(Symbol& a, Symbol b) { return a = a * b; }
-  friend Symbol& operator/=(Symbol& a, Symbol b) { return a = a / b; }
+  SLIMGRAD_ANY_DEVICE friend Symbol operator+(Symbol a, Symbol b) { return record(Opcode::Add, a, b); }
+  SLIMGRAD_ANY_DEVICE friend Symbol operator-(Symbol a, Symbol b) { return record(Opcode::Subtract, a, b); }
+  SLIMGRAD_ANY_DEVICE friend Symbol operator*(Symbol a, Symbol b) { return record(Opcode::Multiply, a, b); }
+  SLIMGRAD_ANY_DEVICE friend Symbol operator/(Symbol a, Symbol b) { return record(Opcode::Divide, a, b); }
+  SLIMGRAD_ANY_DEVICE friend Symbol operator-(Symbol a) { return record(Opcode::Negate, a); }
+  SLIMGRAD_ANY_DEVICE friend Symbol& operator+=(Symbol& a, Symbol b) { return a = a + b; }
+  SLIMGRAD_ANY_DEVICE friend Symbol& operator-=(Symbol& a, Symbol b) { return a = a - b; }
+  SLIMGRAD_ANY_DEVICE friend Symbol& operator*=(Symbol& a, Symbol b) { return a = a * b; }
+  SLIMGRAD_ANY_DEVICE friend Symbol& operator/=(Symbol& a, Symbol b) { return a = a / b; }
 
-  friend Mask operator==(Symbol a, Symbol b) { return {record(Opcode::Equal, a, b).id}; }
-  friend Mask operator!=(Symbol a, Symbol b) { return !(a == b); }
-  friend Mask operator<(Symbol a, Symbol b) { return {record(Opcode::Less, a, b).id}; }
-  friend Mask operator<=(Symbol a, Symbol b) { return {record(Opcode::LessEqual, a, b).id}; }
-  friend Mask operator>(Symbol a, Symbol b) { return b < a; }
-  friend Mask operator>=(Symbol a, Symbol b) { return b <= a; }
+  SLIMGRAD_ANY_DEVICE friend Mask operator==(Symbol a, Symbol b) { return {record(Opcode::Equal, a, b).id}; }
+  SLIMGRAD_ANY_DEVICE friend Mask operator!=(Symbol a, Symbol b) { return !(a == b); }
+  SLIMGRAD_ANY_DEVICE friend Mask operator<(Symbol a, Symbol b) { return {record(Opcode::Less, a, b).id}; }
+  SLIMGRAD_ANY_DEVICE friend Mask operator<=(Symbol a, Symbol b) { return {record(Opcode::LessEqual, a, b).id}; }
+  SLIMGRAD_ANY_DEVICE friend Mask operator>(Symbol a, Symbol b) { return b < a; }
+  SLIMGRAD_ANY_DEVICE friend Mask operator>=(Symbol a, Symbol b) { return b <= a; }
 
-  friend Symbol where(Mask mask, Symbol a, Symbol b) { return record(Opcode::Where, at(mask.id), a, b); }
-  friend Symbol fma(Symbol a, Symbol b, Symbol c) { return record(Opcode::Fma, a, b, c); }
-  friend Symbol min(Symbol a, Symbol b) { return record(Opcode::Min, a, b); }
-  friend Symbol max(Symbol a, Symbol b) { return record(Opcode::Max, a, b); }
-  friend Symbol pow(Symbol a, Symbol b) { return record(Opcode::Pow, a, b); }
-  friend Symbol abs(Symbol x) { return record(Opcode::Abs, x); }
-  friend Symbol sqrt(Symbol x) { return record(Opcode::Sqrt, x); }
-  friend Symbol exp(Symbol x) { return record(Opcode::Exp, x); }
-  friend Symbol expm1(Symbol x) { return record(Opcode::Expm1, x); }
-  friend Symbol log(Symbol x) { return record(Opcode::Log, x); }
-  friend Symbol log1p(Symbol x) { return record(Opcode::Log1p, x); }
-  friend Symbol sin(Symbol x) { return record(Opcode::Sin, x); }
-  friend Symbol cos(Symbol x) { return record(Opcode::Cos, x); }
-  friend Symbol tanh(Symbol x) { return record(Opcode::Tanh, x); }
-  friend Symbol erf(Symbol x) { return record(Opcode::Erf, x); }
+  SLIMGRAD_ANY_DEVICE friend Symbol where(Mask mask, Symbol a, Symbol b) {
+    return record(Opcode::Where, at(mask.id), a, b);
+  }
+  SLIMGRAD_ANY_DEVICE friend Symbol fma(Symbol a, Symbol b, Symbol c) { return record(Opcode::Fma, a, b, c); }
+  SLIMGRAD_ANY_DEVICE friend Symbol min(Symbol a, Symbol b) { return record(Opcode::Min, a, b); }
+  SLIMGRAD_ANY_DEVICE friend Symbol max(Symbol a, Symbol b) { return record(Opcode::Max, a, b); }
+  SLIMGRAD_ANY_DEVICE friend Symbol pow(Symbol a, Symbol b) { return record(Opcode::Pow, a, b); }
+  SLIMGRAD_ANY_DEVICE friend Symbol abs(Symbol x) { return record(Opcode::Abs, x); }
+  SLIMGRAD_ANY_DEVICE friend Symbol sqrt(Symbol x) { return record(Opcode::Sqrt, x); }
+  SLIMGRAD_ANY_DEVICE friend Symbol exp(Symbol x) { return record(Opcode::Exp, x); }
+  SLIMGRAD_ANY_DEVICE friend Symbol expm1(Symbol x) { return record(Opcode::Expm1, x); }
+  SLIMGRAD_ANY_DEVICE friend Symbol log(Symbol x) { return record(Opcode::Log, x); }
+  SLIMGRAD_ANY_DEVICE friend Symbol log1p(Symbol x) { return record(Opcode::Log1p, x); }
+  SLIMGRAD_ANY_DEVICE friend Symbol sin(Symbol x) { return record(Opcode::Sin, x); }
+  SLIMGRAD_ANY_DEVICE friend Symbol cos(Symbol x) { return record(Opcode::Cos, x); }
+  SLIMGRAD_ANY_DEVICE friend Symbol tanh(Symbol x) { return record(Opcode::Tanh, x); }
+  SLIMGRAD_ANY_DEVICE friend Symbol erf(Symbol x) { return record(Opcode::Erf, x); }
 
   // Spelled out with `where`, these two would have no derivative where a factor is 0.
-  friend Symbol scale_or_zero(Symbol factor, Symbol x) { return record(Opcode::Scale, factor, x); }
-  friend Symbol gate_product(Symbol a, Symbol b) { return record(Opcode::Gate, a, b); }
+  SLIMGRAD_ANY_DEVICE friend Symbol scale_or_zero(Symbol factor, Symbol x) { return record(Opcode::Scale, factor, x); }
+  SLIMGRAD_ANY_DEVICE friend Symbol gate_product(Symbol a, Symbol b) { return record(Opcode::Gate, a, b); }
 
  private:
-  [[gnu::noinline]] static int constant(double value) {
-    return Tape::current()->add({.code = Opcode::Constant, .constant = value});
+  /// Symbols exist only on the host, but nvcc compiles an expression's functions for the GPU with every Lane.
+  SLIMGRAD_ANY_DEVICE static int write([[maybe_unused]] const Tape::Entry& entry) {
+#ifdef __CUDA_ARCH__
+    return 0;
+#else
+    return Tape::current()->add(entry);
+#endif
+  }
+
+  [[gnu::noinline]] SLIMGRAD_ANY_DEVICE static int constant(double value) {
+    return write({.code = Opcode::Constant, .constant = value});
   }
 };
 

@@ -82,9 +82,9 @@ struct Constant {
 
 /// Writes a call of `function` on the current tape. Its slopes are the function's own, and not those of its formula.
 template <std::copy_constructible F, std::same_as<Symbol>... Arguments>
-[[gnu::noinline, gnu::cold]] Symbol record_call([[maybe_unused]] const F& function,
-                                                [[maybe_unused]] Arguments... arguments) {
-#ifdef __CUDA_ARCH__  // When nvcc compiles for the GPU, it refuses to see Symbols in a function that kernels call.
+[[gnu::noinline, gnu::cold]] SLIMGRAD_ANY_DEVICE Symbol record_call([[maybe_unused]] const F& function,
+                                                                    [[maybe_unused]] Arguments... arguments) {
+#ifdef __CUDA_ARCH__  // Tapes exist only on the host.
   return {};
 #else
   Tape& tape = *Tape::current();
@@ -92,7 +92,7 @@ template <std::copy_constructible F, std::same_as<Symbol>... Arguments>
   if constexpr (!HasNoGradient<F>) {
     const Lanes<Symbol, sizeof...(Arguments)> slopes = slopes_of_call(function, y, arguments...);
     const Symbol* slope = slopes.items;
-    (tape.add_slope(y.id, {arguments.id, (slope++)->position(), Selects<F>}), ...);
+    for (const Symbol argument : {arguments...}) tape.add_slope(y.id, {argument.id, (slope++)->position(), Selects<F>});
   }
   return y;
 #endif

@@ -23,7 +23,14 @@
 #define SLIMGRAD_FN [[gnu::always_inline]] inline
 #endif
 
-/// The same, for one that only the CPU's kernels call.
+/// The same, but not forced inline.
+#ifdef __CUDACC__
+#define SLIMGRAD_ANY_DEVICE __host__ __device__
+#else
+#define SLIMGRAD_ANY_DEVICE
+#endif
+
+/// As SLIMGRAD_FN, for one that only the CPU's kernels call.
 #define SLIMGRAD_HOST_FN [[gnu::always_inline]] inline
 
 /// Keeps the compiler from inlining or cloning a function, so that callers run the linker's one copy.
