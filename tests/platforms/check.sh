@@ -34,7 +34,7 @@ check_arm() {
 }
 
 check_windows() {
-  cross_build windows Windows x86_64-w64-mingw32-g++-posix "-O0 -march=native"
+  cross_build windows Windows x86_64-w64-mingw32-g++-posix "-O1 -march=native"
   export WINEPREFIX=$work/wine WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml= LC_ALL=C.UTF-8
   run_resuming wine "$work/windows/portable_suite.exe"
 }
