@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "slimgrad/detail/backend/cpu/bfloat16_dots.hpp"
 #include "slimgrad/detail/backend/cpu/low_precision.hpp"
 
 namespace slimgrad::detail::cpu::inline SLIMGRAD_BUILD {
