@@ -46,6 +46,17 @@ SLIMGRAD_HOST_FN void decode_block(const std::uint8_t* block, const float* halve
     values[1] = V::of(_mm512_maskz_permutexvar_ps(0xFFFF, _mm512_maskz_srli_epi32(0xFFFF, bytes, 4), table.packet));
     return;
   }
+#elif defined(EIGEN_VECTORIZE_AVX2)
+  if constexpr (F == Format::Q4_0) {
+    for (int i = 0; i < 2; ++i) {
+      const auto bytes = std::bit_cast<Words>(
+          _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(block + 2 + Index{i} * V::width))));
+      const auto centred = [](Words nibbles) { return V::of(_mm256_cvtepi32_ps(std::bit_cast<__m256i>(nibbles - 8))); };
+      values[i] = scaled_as<S>(scale, centred(bytes & 15));
+      values[2 + i] = scaled_as<S>(scale, centred(bytes >> 4));
+    }
+    return;
+  }
 #elif defined(SLIMGRAD_NEON)
   const auto widen = [&](int8x16_t bytes, V* to) {
     const int16x8_t halves_of[] = {vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes)};
