@@ -84,6 +84,19 @@ TEST_CASE("Recompute cuts a transformer between its blocks, which spares the MLP
     CHECK(sg::plan(loss, sg::save::Recompute{}, InBackward{sg::Sgd{}}).peak_bytes + state < state / 2 * 3 * 11 / 10);
 }
 
+TEST_CASE("Recompute and Budget both go below a cut after every block, by making the first segments longer") {
+  const ResidualNet model(16, 32, 128);
+  const Tensor input = Tensor::randn({512, 32});
+  sg::compute(model(input));
+  const InBackward update{sg::Sgd{}};
+  Tensor x = input;
+  for (const auto& block : model.blocks) x = sg::saving(sg::save::Recompute{}, [&] { return block(x); });
+  const Tensor loss = sg::sum(model(input));
+  const std::size_t recompute = sg::plan(loss, sg::save::Recompute{}, update).peak_bytes;
+  CHECK(recompute < sg::plan(sg::sum(x), sg::save::Keep{}, update).peak_bytes);
+  CHECK(cost_of(loss, Budget{recompute}) <= cost_of(loss, sg::save::Recompute{}));
+}
+
 TEST_CASE("Budget searches once for each shape of graph, and again only if the search could end differently") {
   using namespace sg::detail;
   /// The values of a plain chain, whose peak is what is kept.

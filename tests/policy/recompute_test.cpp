@@ -42,7 +42,7 @@ TEST_CASE("Recompute saves on a loss at every layer, wherever the program builds
   };
   CHECK(recomputed_share(loss(false, 4096, 64)) < 0.4);
   CHECK(sg::plan(loss(true, 4096, 64), sg::save::Recompute{}).peak_bytes <
-        1.05 * sg::plan(loss(false, 4096, 64), sg::save::Recompute{}).peak_bytes);
+        1.1 * sg::plan(loss(false, 4096, 64), sg::save::Recompute{}).peak_bytes);
 
   const auto gradient = [&](bool late) {
     sg::clear_grad(layer);

@@ -52,6 +52,7 @@ class BudgetSearch {
       improve();
       before.give_to(values_);
     });
+    if (place_lean_segments(values_, segments)) improve();
     if (estimator_.has_store()) {
       place_to_keep(values_);
       move_to_store(values_);

@@ -11,6 +11,9 @@
 
 namespace slimgrad::detail {
 
+/// The search for uneven cuts is quadratic, so it is left out for more values than this.
+inline constexpr std::size_t most_for_uneven_cuts = 1024;
+
 /// Makes values of at least `least_bytes` transient, so that a run of them is never live together. A convolution, its
 /// norm and its activation on large images are such a run, and no cut between segments makes it smaller. Returns
 /// whether any was.
@@ -56,18 +59,36 @@ namespace slimgrad::detail {
   others.place(2 * others.best_count());
   make_large_values_transient(values, largest / 2, false);
   judge();
-  if (values.size() > 1024) return;
+  if (values.size() > most_for_uneven_cuts) return;
   others.place_unevenly();
   make_large_values_transient(values, largest / 2, false);
   judge();
 }
 
-/// Shorter segments store more values, but redo fewer: backward never reads the last product of a segment. It takes
-/// them if they save a larger share of the step's work than they add to its memory, with the weights. `best` and
-/// `chosen` start as the lowest placement, and the step may add at most `most_growth`.
-[[gnu::cold]] inline void try_shorter_segments(std::span<save::Value> values, const Segments& segments,
-                                               std::size_t count, Estimator& estimator, Estimate chosen,
-                                               std::size_t most_growth, Placement& best) {
+/// Cuts unevenly: the first segments can be long, since they are redone when most stored values are gone. As under
+/// Keep, a value is transient if it is cheap to redo from values that are there anyway. False if there are too many
+/// values.
+[[gnu::cold]] inline bool place_lean_segments(std::span<save::Value> values, const Segments& segments) {
+  if (values.size() > most_for_uneven_cuts) return false;
+  segments.place_unevenly();
+  const auto stays = [&](int v) {
+    if (v == save::Value::foreign) return false;
+    return values[v].place == save::Place::Keep || (values[v].needed && values[v].tier != transient_tier);
+  };
+  for (save::Value& value : values) {
+    if (value.place != save::Place::Recompute || !value.cheap || value.streamed) continue;
+    if (std::all_of(value.operands.begin(), value.operands.end(), stays)) value.tier = transient_tier;
+  }
+  return true;
+}
+
+/// Trades memory and work against each other, and takes the placement with the least product of the two, weights
+/// included. Shorter segments store more values, but redo fewer: backward never reads the last product of a segment.
+/// Lean ones store fewer and redo more. `best` and `chosen` start as the even segments with the lowest peak, and the
+/// step may add at most `most_growth`.
+[[gnu::cold]] inline void try_other_segments(std::span<save::Value> values, const Segments& segments, std::size_t count,
+                                             Estimator& estimator, Estimate chosen, std::size_t most_growth,
+                                             Placement& best) {
   double forward = 0;
   for (const save::Value& value : values) forward += value.streamed ? 0 : value.cost;
   const auto growth = [&](const Estimate& estimate) { return estimate.peak_bytes - estimator.live().total; };
@@ -75,20 +96,24 @@ namespace slimgrad::detail {
   const auto price = [&](const Estimate& estimate) {
     return static_cast<double>(estimator.resident_bytes() + growth(estimate)) * (estimate.cost + 2 * forward);
   };
-  for (const std::size_t more : {count + (count + 1) / 2, 2 * count + count / 4}) {
-    segments.place(more);
+  const auto judge = [&] {
     const Estimate estimate = estimator.estimate();
-    if (growth(estimate) > most_growth || price(estimate) >= price(chosen)) continue;
+    if (growth(estimate) > most_growth || price(estimate) >= price(chosen)) return;
     best.take_from(values);
     chosen = estimate;
+  };
+  for (const std::size_t more : {count + (count + 1) / 2, 2 * count + count / 4}) {
+    segments.place(more);
+    judge();
   }
+  if (place_lean_segments(values, segments)) judge();
 }
 
 inline namespace engine {
 
 /// Recompute's search. It schedules each placement exactly, Keep's first, and takes the one with the lowest peak. Going
 /// beyond plain segments must save a twentieth of what the step adds, for at most a quarter more forward work. If plain
-/// segments win, shorter ones may add up to a quarter more.
+/// segments win, other ones are weighed against them, and may add up to a quarter more.
 template <OnDemand = OnDemand{}>
 void place_lowest(std::span<save::Value> values, Estimator& estimator) {
   const std::uint64_t key = Digest().add(estimator.fingerprint(), 'R').value;
@@ -121,7 +146,7 @@ void place_lowest(std::span<save::Value> values, Estimator& estimator) {
     plain = plain.value_or(estimate);
   });
   if (plain && plain_wins && lowest < kept && !estimator.is_region())
-    try_shorter_segments(values, segments, count, estimator, *plain, std::min(kept - 1, lowest + lowest / 4), best);
+    try_other_segments(values, segments, count, estimator, *plain, std::min(kept - 1, lowest + lowest / 4), best);
   best.give_to(values);
   PlacementCache::all().remember(key, {}, values);
 }
