@@ -6,6 +6,7 @@ endif()
 
 if(NOT SLIMGRAD_NVCC)
   slimgrad_add_program(bench_budget budget.cpp)
+  slimgrad_add_program(bench_budgets_chart budgets_chart.cpp)
   slimgrad_add_program(bench_profile profile.cpp)
   slimgrad_add_program(bench_scaling scaling.cpp)
   slimgrad_add_program(bench_guard guard.cpp)

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <optional>
+#include <slimgrad/detail/backend/cpu/simd.hpp>
 #include <slimgrad/lm/generate.hpp>
 #include <utility>
 #include <vector>
@@ -20,22 +21,24 @@ using examples::median;
 /// Bytes a second, from the median pass over a buffer. Each thread reads whichever number of streams at once is
 /// fastest.
 double read_bandwidth(std::size_t bytes) {
-  using Line = std::uint64_t __attribute__((vector_size(64), aligned(64)));
+  using Packet = sg::detail::cpu::Words;
   const sg::Tensor<> room = sg::Tensor<>::ones({bytes / sizeof(float)});
   const auto view = sg::detail::read_view<float, sg::Cpu>(sg::detail::edge_of(room));
-  const auto* const lines = static_cast<const Line*>(view.buffer.data());
+  const auto* const packets = static_cast<const Packet*>(view.buffer.data());
   const int threads = sg::detail::cpu::available_threads();
   std::vector<double> seconds[4];
   for (int pass = 0; pass < 36; ++pass) {
     const std::size_t streams = std::size_t{1} << pass % 4;
-    const std::size_t each = bytes / sizeof(Line) / threads / streams;
+    const std::size_t each = bytes / sizeof(Packet) / threads / streams;
     seconds[pass % 4].push_back(examples::seconds_of([&] {
       sg::detail::cpu::run_tasks(threads, [&](int thread) {
-        Line sum{};
+        Packet sum{};
         for (std::size_t i = 0; i < each; ++i) {
-          for (std::size_t stream = 0; stream < streams; ++stream) sum += lines[(thread * streams + stream) * each + i];
+          for (std::size_t stream = 0; stream < streams; ++stream)
+            sum += packets[(thread * streams + stream) * each + i];
         }
-        asm volatile("" : : "m"(sum));
+        const Packet kept = sum;
+        SLIMGRAD_KEEP_IN_MEMORY(&kept);
       });
     }));
   }

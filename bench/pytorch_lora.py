@@ -7,15 +7,13 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM, LlamaForCausalLM, logging  # noqa: F401 (loads before the baseline)
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
 
 class Lora(nn.Module):
-    def __init__(self, mode: str, dtype: torch.dtype) -> None:
+    def __init__(self, mode: str, dtype: torch.dtype, name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
         super().__init__()
         logging.disable_progress_bar()
         self.lean = mode == "lean"
-        model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype, attn_implementation="sdpa")
+        model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation="sdpa")
         if self.lean:
             model.gradient_checkpointing_enable({"use_reentrant": False})
         adapters = LoraConfig(r=8, lora_alpha=16, target_modules="all-linear")

@@ -6,6 +6,7 @@ model=$(realpath "${1:?usage: weights.sh MODEL [FOLDER]}")
 folder=$(realpath "${2:-/var/tmp}")
 cd "$(dirname "$0")/.."
 source scripts/setup.sh
+install_missing
 build release bench_weights
 
 run() {

@@ -62,7 +62,7 @@ build_bundle() {
   mkdir -p $bundle/{bench,lib}
   install -s $out/{tests/gpu_suite,examples/memory_policies,bench/bench_steps} $bundle
   cp scripts/run_gpu_bundle.sh $bundle/run.sh
-  cp bench/{compare,pytorch_steps,pytorch_models}.py $bundle/bench
+  cp bench/{compare,pytorch_steps,pytorch_models,pytorch_timing}.py $bundle/bench
   cp -r tests $bundle
   # NVIDIA's libraries are far too large to take along.
   ldd $bundle/gpu_suite | awk '/libicu|libcsv/ { print $3 }' | xargs -r cp -t $bundle/lib
