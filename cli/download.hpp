@@ -43,7 +43,7 @@ class Request {
     set(CURLOPT_HEADERDATA, this);
     set(CURLOPT_HEADERFUNCTION, +on_header);
     // The curl program honours these, and its library does not.
-    bundle_ = lm::environment("CURL_CA_BUNDLE", lm::environment("SSL_CERT_FILE"));
+    bundle_ = lm_detail::environment("CURL_CA_BUNDLE", lm_detail::environment("SSL_CERT_FILE"));
     if (!bundle_.empty()) set(CURLOPT_CAINFO, bundle_.c_str());
     if (token.empty()) return;
     // libcurl does not pass it on to another host.
@@ -86,9 +86,9 @@ class Request {
   static std::size_t on_header(char* data, std::size_t /*one*/, std::size_t bytes, void* self) {
     const std::string_view line(data, bytes);
     if (const std::size_t colon = line.find(':'); colon != std::string::npos) {
-      const std::string name = lm::lower_case(line.substr(0, colon));
+      const std::string name = lm_detail::lower_case(line.substr(0, colon));
       std::string& value = static_cast<Request*>(self)->headers[name];
-      if (value.empty() || !name.starts_with("x-")) value = lm::trimmed(line.substr(colon + 1));
+      if (value.empty() || !name.starts_with("x-")) value = lm_detail::trimmed(line.substr(colon + 1));
     }
     return bytes;
   }

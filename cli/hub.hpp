@@ -22,17 +22,17 @@ enum class Need : std::uint8_t { Config, Tokenizer, Weights };
 
 class HubModel {
  public:
-  explicit HubModel(std::string name) : name_(std::move(name)), snapshot_(lm::cached_snapshot(name_)) {
+  explicit HubModel(std::string name) : name_(std::move(name)), snapshot_(lm_detail::cached_snapshot(name_)) {
     while (endpoint_.ends_with('/')) endpoint_.pop_back();
-    if (token_.empty() && lm::exists_at(lm::hub_home() / "token"))
-      token_ = lm::trimmed(lm::read_file(lm::hub_home() / "token"));
+    if (token_.empty() && lm_detail::exists_at(lm_detail::hub_home() / "token"))
+      token_ = lm_detail::trimmed(lm_detail::read_file(lm_detail::hub_home() / "token"));
   }
 
   /// It asks the network for nothing if the cache has it all.
   void fetch(Need need) {
     if (is_complete(need)) return;
-    if (const std::string offline = lm::environment("HF_HUB_OFFLINE", "0");
-        offline != "0" && lm::lower_case(offline) != "false")
+    if (const std::string offline = lm_detail::environment("HF_HUB_OFFLINE", "0");
+        offline != "0" && lm_detail::lower_case(offline) != "false")
       fail<sg::FileError>("'", name_,
                           "' is no file or folder, is not all in the Hugging Face cache, and HF_HUB_OFFLINE is set");
     snapshot_.clear();
@@ -40,7 +40,8 @@ class HubModel {
     if (is_adapter && !get("adapter_config.json"))
       fail<sg::FileError>("'", name_, "' is no file or folder, and ", endpoint_, " has no such model for you (status ",
                           status_, "). If it is private or gated, set HF_TOKEN");
-    if (!is_adapter) lm::read_config(lm::text_config_of(lm::read_json(snapshot_ / "config.json"), name_), name_);
+    if (!is_adapter)
+      lm_detail::read_config(lm_detail::text_config_of(lm_detail::read_json(snapshot_ / "config.json"), name_), name_);
     // What says that the cache is complete comes last.
     for (const char* file : {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
                              "chat_template.jinja", "chat_template.json", "tokenizer.model", "tokenizer.json"}) {
@@ -51,13 +52,14 @@ class HubModel {
       require("model.safetensors.index.json");
       for (const std::string& shard : shards()) require(shard);
     }
-    lm::make_folder(folder_ / "refs");
-    if (lm::cached_snapshot(name_) != snapshot_) lm::write_file(folder_ / "refs" / "main", snapshot_.filename());
+    lm_detail::make_folder(folder_ / "refs");
+    if (lm_detail::cached_snapshot(name_) != snapshot_)
+      lm_detail::write_file(folder_ / "refs" / "main", snapshot_.filename());
   }
 
  private:
   [[nodiscard]] bool has(const std::string& file) const {
-    return !snapshot_.empty() && lm::exists_at(snapshot_ / file);
+    return !snapshot_.empty() && lm_detail::exists_at(snapshot_ / file);
   }
 
   [[nodiscard]] bool is_complete(Need need) const {
@@ -69,12 +71,12 @@ class HubModel {
   }
 
   [[nodiscard]] std::set<std::string> shards() const {
-    const lm::Json json = lm::read_json(snapshot_ / "model.safetensors.index.json");
-    const lm::Settings index(json, name_);
+    const lm_detail::Json json = lm_detail::read_json(snapshot_ / "model.safetensors.index.json");
+    const lm_detail::Settings index(json, name_);
     std::set<std::string> files;
-    for (const lm::Json& file : index.child("weight_map").json()) {
-      if (!file.is_string() || !lm::is_plain_name(file.get<std::string>()))
-        index.refuse("has a shard named " + lm::shown(file));
+    for (const lm_detail::Json& file : index.child("weight_map").json()) {
+      if (!file.is_string() || !lm_detail::is_plain_name(file.get<std::string>()))
+        index.refuse("has a shard named " + lm_detail::shown(file));
       files.insert(file.get<std::string>());
     }
     return files;
@@ -98,16 +100,17 @@ class HubModel {
     if (request.status != 200) fail<sg::FileError>(url, ": the server answers with status ", request.status);
     auto& headers = request.headers;
     const std::string commit = headers["x-repo-commit"];
-    const std::string checksum = lm::replaced(
-        lm::replaced(headers[headers.contains("x-linked-etag") ? "x-linked-etag" : "etag"], "W/", ""), "\"", "");
-    if (!lm::is_plain_name(commit) || !lm::is_plain_name(checksum) || (checksum.size() != 40 && checksum.size() != 64))
+    const std::string checksum = lm_detail::replaced(
+        lm_detail::replaced(headers[headers.contains("x-linked-etag") ? "x-linked-etag" : "etag"], "W/", ""), "\"", "");
+    if (!lm_detail::is_plain_name(commit) || !lm_detail::is_plain_name(checksum) ||
+        (checksum.size() != 40 && checksum.size() != 64))
       fail<sg::FileError>(url, ": the server names no commit or no checksum, so it is not a model hub");
     if (snapshot_.empty()) snapshot_ = folder_ / "snapshots" / commit;
     if (snapshot_.filename() != commit)
       fail<sg::FileError>("'", name_, "' changed while it was being fetched; run the command again");
-    lm::make_folder(snapshot_);
-    lm::make_folder(folder_ / "blobs");
-    if (!lm::exists_at(folder_ / "blobs" / checksum)) {
+    lm_detail::make_folder(snapshot_);
+    lm_detail::make_folder(folder_ / "blobs");
+    if (!lm_detail::exists_at(folder_ / "blobs" / checksum)) {
       const std::size_t size = std::strtoull(
           headers[headers.contains("x-linked-size") ? "x-linked-size" : "content-length"].c_str(), nullptr, 10);
       note(text_of("Fetching ", name_, "/", file, size >> 20 > 0 ? text_of(", ", size >> 20, " MiB") : ""));
@@ -125,19 +128,19 @@ class HubModel {
   }
 
   std::string name_;
-  Path folder_ = lm::hub_folder(name_);
+  Path folder_ = lm_detail::hub_folder(name_);
   Path snapshot_;
-  std::string endpoint_ = lm::environment("HF_ENDPOINT", "https://huggingface.co");
-  std::string token_ = lm::environment("HF_TOKEN");
+  std::string endpoint_ = lm_detail::environment("HF_ENDPOINT", "https://huggingface.co");
+  std::string token_ = lm_detail::environment("HF_TOKEN");
   long status_ = 0;
 };
 
 /// Fetches the model if it is a name on the hub, and then an adapter's base if that is.
 inline void fetch(const std::string& model, const std::string& other_base, Need need) {
-  if (lm::is_hub_name(model)) HubModel(model).fetch(need);
-  const auto named = lm::base_named_by(lm::locate(model));
+  if (lm_detail::is_hub_name(model)) HubModel(model).fetch(need);
+  const auto named = lm_detail::base_named_by(lm_detail::locate(model));
   const std::string base = !named ? "" : other_base.empty() ? named->place : other_base;
-  if (lm::is_hub_name(base)) HubModel(base).fetch(need);
+  if (lm_detail::is_hub_name(base)) HubModel(base).fetch(need);
 }
 
 }  // namespace cli

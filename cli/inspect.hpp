@@ -16,7 +16,7 @@ namespace cli {
 /// What counts is green on a terminal, and otherwise between double brackets.
 inline void print_record(const sg::lm::Record& record, const sg::lm::Tokenizer& tokenizer) {
   std::cout << printable(record.place) << ": " << record.ids.size() << " tokens, of which "
-            << lm::count_labels(record.labels) << " count\n";
+            << lm_detail::count_labels(record.labels) << " count\n";
   const std::string marks[] = {has_terminal() ? "\33[0m" : "]]", has_terminal() ? "\33[32m" : "[["};
   sg::lm::TextStream stream(tokenizer, {.skip_special_tokens = false});
   bool counts = false;
@@ -27,7 +27,7 @@ inline void print_record(const sg::lm::Record& record, const sg::lm::Tokenizer& 
   std::cout << printable(stream.finish()) << (counts ? marks[0] : "") << "\n\n";
 }
 
-inline void show_data(const Arguments& given, const lm::Source& source) {
+inline void show_data(const Arguments& given, const lm_detail::Source& source) {
   const sg::lm::Tokenizer tokenizer(source.tokenizer_path());
   const sg::lm::Dataset data = sg::lm::read_dataset(given.data, tokenizer, {given.fields});
   const sg::Index context = given.context_or(source.config.context);
@@ -36,7 +36,7 @@ inline void show_data(const Arguments& given, const lm::Source& source) {
   for (sg::Index i = 0; i < data.size() && std::cout; ++i) {
     sg::lm::Record record = data[i];
     if (const auto warning = sg::lm::truncate(record, context)) notes.sink()(*warning);
-    counted += lm::count_labels(record.labels);
+    counted += lm_detail::count_labels(record.labels);
     given.json ? print_json({{"ids", record.ids}, {"labels", record.labels}}) : print_record(record, tokenizer);
   }
   notes.finish();
@@ -85,9 +85,9 @@ void generate(const Arguments& given) {
     std::vector<sg::lm::Message> messages{{"user", given.prompt}};
     if (!given.system.empty()) messages.insert(messages.begin(), {"system", given.system});
     const sg::lm::Tokens prompt =
-        chats ? lm::encode_chat(tokenizer, messages) : lm::encode_prompt(tokenizer, given.prompt);
+        chats ? lm_detail::encode_chat(tokenizer, messages) : lm_detail::encode_prompt(tokenizer, given.prompt);
     sg::lm::GenerateOptions options = given.generation;
-    options.stop = lm::stop_tokens_of(model, chats);
+    options.stop = lm_detail::stop_tokens_of(model, chats);
     if (given.context > 0) {
       if (std::ssize(prompt) >= given.context_or(model.context()))
         fail<sg::ValueError>("the prompt has ", prompt.size(), " tokens but --context is ", given.context);
@@ -101,7 +101,7 @@ void generate(const Arguments& given) {
       if (!given.json) std::cout << (has_terminal() ? printable(token.text) : token.text) << std::flush;
     };
     std::vector<std::string> texts;
-    const sg::lm::Tokens ids = lm::generate(model, {prompt}, options, !chats, texts)[0];
+    const sg::lm::Tokens ids = lm_detail::generate(model, {prompt}, options, !chats, texts)[0];
     const double rate = static_cast<double>(count > 1 ? count - 1 : count) / seconds_since(times[count > 1 ? 1 : 0]);
     given.json ? print_json({{"text", texts[0]}, {"ids", ids}, {"tokens_per_second", rate}}) : void(std::cout << '\n');
   });
@@ -111,7 +111,7 @@ template <sg::Real T, sg::Device D>
 void export_model(const Arguments& given) {
   const auto model =
       sg::lm::load<T, D>(given.model, {.weights = sg::lm::Weights::Lazy, .scratch = given.scratch, .base = given.base});
-  if (lm::exists_at(lm::names_gguf(given.out) ? Path(given.out) : Path(given.out) / "config.json"))
+  if (lm_detail::exists_at(lm_detail::names_gguf(given.out) ? Path(given.out) : Path(given.out) / "config.json"))
     fail<sg::ValueError>("'", given.out, "' has a model already; remove it, or choose another --out");
   limit_tensors<D>(given.memory);
   sg::lm::save(model, given.out, {.merge = true, .quantize = given.format()});

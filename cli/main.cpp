@@ -24,10 +24,10 @@ namespace {
 
 /// False if it was interrupted. A process that mpirun or a scheduler did not start leaves MPI alone.
 template <sg::Real T, sg::Device D>
-bool finetune(const Arguments& given, const lm::Source& source) {
+bool finetune(const Arguments& given, const lm_detail::Source& source) {
   std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `tee` that the output goes to.
   if (std::getenv("PMIX_RANK") == nullptr && std::getenv("PMI_RANK") == nullptr)
-    return Finetuning<T, D>(given, source).run(lm::Alone());
+    return Finetuning<T, D>(given, source).run(lm_detail::Alone());
   setenv("SLIMGRAD_TIMEOUT", "1800", 0);
 #if defined(SLIMGRAD_CLI_RANKS) && defined(SLIMGRAD_CUDA)
   const std::conditional_t<std::same_as<D, sg::Cuda>, sg::NcclCommunicator, sg::MpiCommunicator> world;
@@ -41,7 +41,7 @@ bool finetune(const Arguments& given, const lm::Source& source) {
 }
 
 template <sg::Real T, sg::Device D>
-int run_as(const Arguments& given, const lm::Source& source) {
+int run_as(const Arguments& given, const lm_detail::Source& source) {
   if (given.command == "finetune") return finetune<T, D>(given, source) ? 0 : 130;
   if (given.command == "plan") plan<T, D>(given, source);
   if (given.command == "evaluate") evaluate<T, D>(given);
@@ -58,14 +58,14 @@ int run_on(const Arguments& given) {
         given.command == "plan"   ? Need::Config
         : given.command == "data" ? Need::Tokenizer
                                   : Need::Weights);
-  const lm::Source source(given.model, given.base);
+  const lm_detail::Source source(given.model, given.base);
   const bool is_bfloat16 = given.type.empty() ? source.is_bfloat16() : given.type == "bfloat16";
   return is_bfloat16 ? run_as<sg::bfloat16, D>(given, source) : run_as<float, D>(given, source);
 }
 
 int run(const Arguments& given) {
   for (const std::string& path : {given.data, given.validation}) {
-    if (!path.empty() && !lm::exists_at(path)) fail<sg::FileError>("'", path, "' is no file or folder");
+    if (!path.empty() && !lm_detail::exists_at(path)) fail<sg::FileError>("'", path, "' is no file or folder");
   }
   if (given.threads > 0) sg::set_threads(given.threads);
   if (given.device == "cpu") return run_on<sg::Cpu>(given);

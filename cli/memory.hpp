@@ -25,7 +25,7 @@ inline std::size_t parse_size(const std::string& text) {
   if (text.empty()) return 0;
   char* end = nullptr;
   const double number = std::strtod(text.c_str(), &end);
-  const std::string unit = lm::lower_case(lm::trimmed(end));
+  const std::string unit = lm_detail::lower_case(lm_detail::trimmed(end));
   const std::size_t power = unit.empty() ? std::string::npos : std::string("kmgt").find(unit[0]);
   if (!(number > 0 && number < 1e6) || power == std::string::npos ||
       (unit.size() > 1 && unit.substr(1) != "b" && unit.substr(1) != "ib"))

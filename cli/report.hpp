@@ -18,7 +18,7 @@ namespace cli {
 inline std::string escaped(std::string_view text) {
   std::string html = printable(text);
   for (const auto& [sign, entity] : {std::pair("&", "&amp;"), {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}})
-    html = lm::replaced(html, sign, entity);
+    html = lm_detail::replaced(html, sign, entity);
   return html;
 }
 

@@ -27,8 +27,9 @@ inline std::vector<Sample> choose_samples(const sg::lm::Tokenizer& tokenizer, co
   std::vector<Sample> samples;
   for (const std::string& prompt : prompts) {
     const bool chats = tokenizer.has_chat_template();
-    samples.push_back({chats ? lm::encode_chat(tokenizer, {{"user", prompt}}) : lm::encode_prompt(tokenizer, prompt),
-                       most_tokens, prompt, ""});
+    samples.push_back(
+        {chats ? lm_detail::encode_chat(tokenizer, {{"user", prompt}}) : lm_detail::encode_prompt(tokenizer, prompt),
+         most_tokens, prompt, ""});
   }
   for (sg::Index i = 0; prompts.empty() && i < std::min<sg::Index>(data.size(), 50) && std::ssize(samples) < count;
        ++i) {
@@ -43,7 +44,7 @@ inline std::vector<Sample> choose_samples(const sg::lm::Tokenizer& tokenizer, co
     const std::span ids(record.ids);
     samples.push_back({{ids.begin(), ids.begin() + begin},
                        std::min(most_tokens, end - begin + 8),
-                       std::string(lm::trimmed(tokenizer.decode(ids.first(begin)))),
+                       std::string(lm_detail::trimmed(tokenizer.decode(ids.first(begin)))),
                        tokenizer.decode(ids.subspan(begin, end - begin))});
   }
   return samples;
@@ -56,9 +57,10 @@ void answer(const sg::lm::Model<T, D>& model, std::span<Sample> samples, std::st
   std::vector<sg::lm::Tokens> prompts;
   for (const Sample& sample : samples) prompts.push_back(sample.ids);
   try {
-    const std::vector<sg::lm::Tokens> made = sg::lm::generate(
-        model, prompts,
-        {.tokens = std::ranges::max(samples, {}, &Sample::tokens).tokens, .stop = lm::stop_tokens_of(model, true)});
+    const std::vector<sg::lm::Tokens> made =
+        sg::lm::generate(model, prompts,
+                         {.tokens = std::ranges::max(samples, {}, &Sample::tokens).tokens,
+                          .stop = lm_detail::stop_tokens_of(model, true)});
     for (std::size_t i = 0; i < samples.size(); ++i) samples[i].*member = model.tokenizer().decode(made[i]);
   } catch (const sg::OutOfMemory&) {
     samples[0].*member = "(There was no room for this sample in the memory budget.)";

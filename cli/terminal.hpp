@@ -14,11 +14,11 @@
 namespace cli {
 
 namespace sg = slimgrad;
-namespace lm = slimgrad::lm::detail;
-using lm::fail;
-using lm::Json;
-using lm::Path;
-using lm::text_of;
+namespace lm_detail = slimgrad::lm::detail;
+using lm_detail::fail;
+using lm_detail::Json;
+using lm_detail::Path;
+using lm_detail::text_of;
 using Clock = std::chrono::steady_clock;
 
 inline double seconds_since(Clock::time_point start) {
@@ -37,10 +37,10 @@ inline std::string duration(double seconds) {
 inline std::string printable(std::string_view text) {
   std::string shown;
   for (std::size_t at = 0; at < text.size();) {
-    const UChar32 c = lm::next_character(text, at);
-    shown += lm::utf8_of(c < 0 || (c >= 0x7F && c < 0xA0)     ? 0xFFFD
-                         : c < 0x20 && c != '\n' && c != '\t' ? 0x2400 + c
-                                                              : c);
+    const UChar32 c = lm_detail::next_character(text, at);
+    shown += lm_detail::utf8_of(c < 0 || (c >= 0x7F && c < 0xA0)     ? 0xFFFD
+                                : c < 0x20 && c != '\n' && c != '\t' ? 0x2400 + c
+                                                                     : c);
   }
   return shown;
 }

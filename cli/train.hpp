@@ -13,7 +13,7 @@
 
 namespace cli {
 
-inline sg::lm::LoadOptions load_options(const Arguments& given, const lm::Source& source) {
+inline sg::lm::LoadOptions load_options(const Arguments& given, const lm_detail::Source& source) {
   if (given.lora.rank == 0 && given.format())
     fail<sg::ValueError>("--quantize is for frozen weights, so it needs --lora above 0");
   if (given.shapes_adapters && (given.lora.rank == 0 || !source.adapter.empty()))
@@ -29,7 +29,7 @@ inline sg::lm::LoadOptions load_options(const Arguments& given, const lm::Source
 }
 
 template <sg::Real T, sg::Device D>
-void plan(Arguments given, const lm::Source& source) {
+void plan(Arguments given, const lm_detail::Source& source) {
   given.training.context = given.context_or(source.config.context);
   const sg::lm::Strategy chosen = sg::lm::plan<T, D>(given.model, load_options(given, source), given.training);
   if (!given.json) {
@@ -83,7 +83,7 @@ class StepPrinter {
 template <sg::Real T, sg::Device D>
 class Finetuning {
  public:
-  Finetuning(const Arguments& given, const lm::Source& source)
+  Finetuning(const Arguments& given, const lm_detail::Source& source)
       : given_(given), options_(given.training), model_(load(given, source)), data_(read(given.data)) {
     options_.context = given.context_or(model_.context());
     options_.checkpoint = Path(given.out) / "checkpoint" / "state";
@@ -94,7 +94,7 @@ class Finetuning {
   }
 
   /// False if it was interrupted.
-  template <lm::RankGroup Ranks>
+  template <lm_detail::RankGroup Ranks>
   bool run(const Ranks& ranks) {
     const bool leads = ranks.rank() == 0;
     std::optional<StepPrinter> printer(given_.json);
@@ -112,20 +112,20 @@ class Finetuning {
   }
 
  private:
-  static sg::lm::Model<T, D> load(const Arguments& given, const lm::Source& source) {
+  static sg::lm::Model<T, D> load(const Arguments& given, const lm_detail::Source& source) {
     const Path out = given.out;
     const std::string from_data = std::filesystem::relative(std::filesystem::absolute(out), given.data);
     if (!from_data.starts_with(".."))
       fail<sg::ValueError>("--out is inside DATA, where a later run would read it as data; choose another");
-    if (given.training.extend && !lm::exists_at(out / "checkpoint" / "state"))
+    if (given.training.extend && !lm_detail::exists_at(out / "checkpoint" / "state"))
       note("There is no checkpoint in " + given.out + " yet, so this run starts from the beginning.");
-    if (lm::names_gguf(out))
+    if (lm_detail::names_gguf(out))
       fail<sg::ValueError>("--out must be a folder; slimgrad export then makes a GGUF file from it");
-    lm::check_export_folder(out, source, given.lora.rank > 0);
-    if (lm::is_same_file(out, source.adapter))
+    lm_detail::check_export_folder(out, source, given.lora.rank > 0);
+    if (lm_detail::is_same_file(out, source.adapter))
       fail<sg::ValueError>("--out is the adapter's own folder; choose another");
-    if (!lm::exists_at(out / "checkpoint" / "state") &&
-        (lm::exists_at(out / "config.json") || lm::exists_at(out / "adapter_config.json")))
+    if (!lm_detail::exists_at(out / "checkpoint" / "state") &&
+        (lm_detail::exists_at(out / "config.json") || lm_detail::exists_at(out / "adapter_config.json")))
       fail<sg::ValueError>("'", given.out, "' has a model already; choose another --out");
     sg::seed(given.training.seed);
     return sg::lm::load<T, D>(given.model, load_options(given, source));
@@ -172,7 +172,7 @@ class Finetuning {
         timeline_.finish(),
         given_.memory,
         samples_};
-    lm::write_file(Path(given_.out) / "report.html", report.page());
+    lm_detail::write_file(Path(given_.out) / "report.html", report.page());
     std::cout.flush();
     note(text_of("\nWrote ", given_.lora.rank > 0 ? "the adapter" : "the model", " and report.html to ", given_.out,
                  ". The peak was ", fixed(peak_mebibytes(), 0), " MiB."));

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/setup.sh
 
-install_missing ninja-build ccache doctest-dev libdlpack-dev iproute2 procps zlib1g-dev dataset-fashion-mnist libboost-context-dev libopenmpi-dev openmpi-bin "${lm_packages[@]}"
+install_missing ninja-build ccache doctest-dev libdlpack-dev iproute2 procps python3 zlib1g-dev dataset-fashion-mnist libboost-context-dev libopenmpi-dev openmpi-bin "${lm_packages[@]}"
 build release tested
 # Tests run side by side, so idle threads must not spin. Some only wait, so there is one more than there are cores.
 export OMP_WAIT_POLICY=passive

@@ -45,7 +45,7 @@ check_layers() {
   forbid "lm/ may use only the public interface" 'slimgrad/detail/|(slimgrad|sg)::detail' lm none
   forbid "Eigen::internal has spread" 'Eigen::internal' . ./detail/backend/cpu/simd.hpp
   forbid "only platform/ may call the system" '#include <(sys/.*|unistd|fcntl|dlfcn|link|pthread|omp|windows)\.h>' . ./detail/platform/
-  forbid "an extension to C++ needs a macro in attributes.hpp" '__builtin_|__attribute__|\basm\b' . './detail/(core/attributes.hpp|platform/|backend/cuda)'
+  forbid "an extension to C++ needs a macro in attributes.hpp" '__builtin_|__atomic_|__attribute__|\basm\b' . './detail/(core/attributes.hpp|platform/|backend/cuda)'
   forbid "only distributed/ and what follows it may know of ranks" 'ProcessGroup|ShardSpec|process_rank|\branks\b' "${below[@]}" none
   forbid "global state must be process_wide" '^ *(static |inline )+(std::atomic|std::mutex)[^(]*;' . ./detail/platform/
 }

@@ -91,6 +91,7 @@ TEST_CASE("every event is named, the events add up to the peak, and every op's b
     CHECK(live["disk"] + live["pinned"] == 0);
     CHECK(states["exp_avg"] == 1);
     CHECK(states["exp_avg_sq"] == 1);
+    CHECK(has(profile.by_phase(), "backward"));
     CHECK(!has(profile.by_op(), " 0 ("));
     CHECK(has(profile.by_op(), "linear+elementwise+linear backward"));
   });

@@ -117,7 +117,8 @@ class Batches {
     if (const auto note = truncate(record, options_.context); note && options_.warn) options_.warn(*note);
     while (!record.labels.empty() && record.labels.back() == no_label) record.labels.pop_back();
     const Index inputs = std::max<Index>(0, std::ssize(record.labels) - 1);
-    const auto seed = options_.seed ? std::optional(*options_.seed + number + 1) : std::nullopt;
+    auto seed = options_.seed;
+    if (seed) *seed += number + 1;
     std::vector<Sequence> pieces;
     for (const Index piece : detail::shuffled((inputs + options_.context - 1) / options_.context, seed)) {
       const Index begin = piece * options_.context;

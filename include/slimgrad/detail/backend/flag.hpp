@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "slimgrad/detail/backend/lane.hpp"
 #include "slimgrad/detail/core/attributes.hpp"
 
@@ -16,7 +18,7 @@ struct Flag {
 #ifdef __CUDA_ARCH__
     *raised = 1;
 #else
-    __atomic_store_n(raised, 1, __ATOMIC_RELAXED);
+    std::atomic_ref(*raised).store(1, std::memory_order_relaxed);
 #endif
   }
 };

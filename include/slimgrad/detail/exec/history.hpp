@@ -17,14 +17,6 @@ namespace slimgrad::detail {
 /// Shorter runs keep their recipes, for programs that look at a few values and then unfreeze a layer.
 inline constexpr std::uint8_t reads_before_dropping = 8;
 
-/// How long a run of reads this pass ends.
-inline std::uint8_t count_reads(const Graph& graph) {
-  int longest = 0;
-  for (const Vertex& vertex : graph.vertices)
-    longest = std::max<int>(longest, vertex.resident ? vertex.node->reads : 0);
-  return static_cast<std::uint8_t>(std::min<int>(longest + 1, reads_before_dropping));
-}
-
 /// Drops the recipe of `root` unless a gradient could flow from it to a trainable parameter. The search ends at earlier
 /// roots, so a run of any length takes linear time.
 [[gnu::cold, gnu::noinline]] inline void drop_recipe_if_frozen(Node& root) {
@@ -53,32 +45,33 @@ inline std::uint8_t count_reads(const Graph& graph) {
 /// Call this when a pass has given the roots their values. A run that `grad` has been used on may be asked again for
 /// the values that the roots were read from. While the user holds those, it is cut there and not at the roots.
 inline void limit_history(const Graph& graph, std::span<const Edge> roots) {
-  const std::uint8_t reads = count_reads(graph);
   const auto cut = [](Node& node) {
     if (node.reads == reads_before_dropping && node.kind == Node::Kind::Op && !node.is_dropped && !node.is_lender)
       drop_recipe_if_frozen(node);
   };
-  List<int> earlier;
+  int longest_run = 0;
   bool are_held = true;
   bool is_differentiated = false;
-  for (int v = 0; v < graph.size(); ++v) {
-    const Node& node = *graph.vertices[v].node;
-    if (!graph.vertices[v].resident || node.reads == 0) continue;
-    earlier.push_back(v);
+  for (const Vertex& vertex : graph.vertices) {
+    const Node& node = *vertex.node;
+    if (!vertex.resident || node.reads == 0) continue;
+    longest_run = std::max<int>(longest_run, node.reads);
     are_held = are_held && node.kind == Node::Kind::Op && node.is_held();
     is_differentiated = is_differentiated || node.is_differentiated;
   }
   const bool lags = is_differentiated && are_held;
+  // Oldest first, since a cut may destroy what is behind it.
+  for (int v = 0; lags && v < graph.size(); ++v) {
+    if (graph.vertices[v].resident) cut(*graph.vertices[v].node);
+  }
   for (const Edge& root : roots) {
     Node& node = *root.node;
     const bool is_detach = node.kind == Node::Kind::Alias && !static_cast<const Alias&>(node).passes_gradient;
     if (node.is_leaf() || is_detach || node.reads > 0) continue;
-    node.reads = reads;
+    node.reads = static_cast<std::uint8_t>(std::min<int>(longest_run + 1, reads_before_dropping));
     node.is_differentiated = is_differentiated;
     if (!lags) cut(node);
   }
-  // Oldest first, since a cut may destroy what is behind it.
-  for (int i = 0; lags && i < earlier.size(); ++i) cut(*graph.vertices[earlier[i]].node);
 }
 
 }  // namespace slimgrad::detail

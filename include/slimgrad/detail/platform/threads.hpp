@@ -5,7 +5,7 @@
 
 #include "slimgrad/detail/platform/thread_host.hpp"
 #else
-#include "slimgrad/detail/platform/team.hpp"
+#include "slimgrad/detail/platform/worker_threads.hpp"
 #endif
 
 #include <algorithm>
@@ -27,7 +27,7 @@ inline std::atomic<int>& chosen_threads() { return process_wide<"thread count", 
 
 using Task = FunctionRef<void(int task)>;
 
-/// Each file offers its threads to all the others: OpenMP's if it is compiled with that, and otherwise a Team.
+/// Each file offers its threads to all the others: OpenMP's if it is compiled with that, and otherwise a WorkerThreads.
 struct ThreadPool {
   int (*available)();
   void (*run)(int threads, int tasks, Task body);
@@ -65,11 +65,11 @@ bool run_on_threads(int threads, const Work& work) {
   });
 }
 #else
-using Threads = Team;
+using Threads = WorkerThreads;
 inline constexpr bool has_openmp = false;
 
-inline int thread_count() { return Team::own().size(chosen_threads().load(std::memory_order_relaxed)); }
-inline bool run_on_threads(int threads, Team::Work work) { return Team::own().run(threads, work); }
+inline int thread_count() { return WorkerThreads::own().size(chosen_threads().load(std::memory_order_relaxed)); }
+inline bool run_on_threads(int threads, WorkerThreads::Work work) { return WorkerThreads::own().run(threads, work); }
 #endif
 
 /// Work stealing: a thread starts with the same range of tasks every time, since their data may still be in its cache,

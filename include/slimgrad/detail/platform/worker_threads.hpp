@@ -24,7 +24,7 @@
 namespace slimgrad::detail::cpu {
 
 /// OMP_NUM_THREADS, which other libraries without OpenMP read too, or else the processors that the process may use.
-[[gnu::cold]] inline int default_team_size() {
+[[gnu::cold]] inline int default_thread_count() {
   const char* const wanted = std::getenv("OMP_NUM_THREADS");
   if (const long count = wanted != nullptr ? std::strtol(wanted, nullptr, 10) : 0; count > 0)
     return static_cast<int>(std::min(count, 4096L));
@@ -35,20 +35,20 @@ namespace slimgrad::detail::cpu {
 }
 
 /// One thread's helpers, which end with it.
-class Team {
+class WorkerThreads {
  public:
   using Work = FunctionRef<void(int thread)>;
 
-  Team() = default;
-  Team(const Team&) = delete;
-  Team& operator=(const Team&) = delete;
+  WorkerThreads() = default;
+  WorkerThreads(const WorkerThreads&) = delete;
+  WorkerThreads& operator=(const WorkerThreads&) = delete;
 
   /// It cannot join them. This runs as a thread ends, when MinGW's threads hold a lock that the helpers need to end.
-  ~Team() {
+  ~WorkerThreads() {
     for (const auto& helper : helpers_) helper->give(nullptr);
   }
 
-  static Team& own() { return thread_wide<"team", Team>(); }
+  static WorkerThreads& own() { return thread_wide<"worker threads", WorkerThreads>(); }
 
   /// Call this once. A child has none of the helpers, and so must not touch their locks.
   static void watch_forks() {
@@ -56,7 +56,7 @@ class Team {
     around_forks(nullptr, nullptr, [] { own().helpers_.clear(); });
   }
 
-  /// 1 on a thread that is doing a team's work.
+  /// 1 on a thread that is itself a worker.
   [[nodiscard]] int size(int chosen) const { return is_working_ ? 1 : chosen > 0 ? chosen : default_size_; }
 
   /// Calls `work`, which must not throw, on that many threads. Returns false if the system has too few.
@@ -79,7 +79,7 @@ class Team {
  private:
   class Helper {
    public:
-    /// Its thread shares it, and so may outlive the team.
+    /// Its thread shares it, and so may outlive its owner.
     static std::shared_ptr<Helper> start(int number) {
       auto helper = std::make_shared<Helper>();
       std::thread([helper, number] { helper->serve(number); }).detach();
@@ -123,7 +123,7 @@ class Team {
     std::condition_variable changed_;
   };
 
-  int default_size_ = default_team_size();
+  int default_size_ = default_thread_count();
   bool is_working_ = false;
   std::vector<std::shared_ptr<Helper>> helpers_;
 };
