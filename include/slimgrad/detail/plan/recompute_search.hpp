@@ -66,10 +66,10 @@ inline constexpr std::size_t most_for_uneven_cuts = 1024;
 }
 
 /// Cuts unevenly: the first segments can be long, since they are redone when most stored values are gone. As under
-/// Keep, a value is transient if it is cheap to redo from values that are there anyway. False if there are too many
-/// values.
+/// Keep, a value is transient if it is cheap to redo from values that are there anyway. False if there are no values,
+/// or too many.
 [[gnu::cold]] inline bool place_lean_segments(std::span<save::Value> values, const Segments& segments) {
-  if (values.size() > most_for_uneven_cuts) return false;
+  if (values.empty() || values.size() > most_for_uneven_cuts) return false;
   segments.place_unevenly();
   const auto stays = [&](int v) {
     if (v == save::Value::foreign) return false;

@@ -65,6 +65,13 @@ class Estimator {
   ~Estimator() = default;
 };
 
+/// libc++ compares types by address, which differs between binaries. A name is enough for our own types, but two of a
+/// user's may share one.
+inline bool is_same_type(const std::type_info& a, const std::type_info& b) {
+  const std::string_view name = a.name();
+  return a == b || (name.starts_with("N8slimgrad4save") && name == b.name());
+}
+
 /// A type-erased save policy. All the ops that carry one tag are placed together.
 struct SaveTag {
   std::shared_ptr<const void> policy;
@@ -82,7 +89,8 @@ struct SaveTag {
 
   [[nodiscard]] bool is_like(const SaveTag& other) const {
     // Two binaries have their own copies of one policy's functions.
-    const bool same_type = place == other.place || (type != nullptr && other.type != nullptr && *type == *other.type);
+    const bool same_type =
+        place == other.place || (type != nullptr && other.type != nullptr && is_same_type(*type, *other.type));
     return same_type && *device == *other.device && equal(policy.get(), other.policy.get());
   }
 };
