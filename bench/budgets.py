@@ -15,7 +15,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pytorch_timing import has_bfloat16_products, seconds_of, status_mib
+from pytorch_timing import has_bfloat16_products, restart_peak_resident, seconds_of, status_mib
 
 TEXT = Path("/usr/share/common-licenses/GPL-3")
 TOKENS = 512
@@ -51,7 +51,7 @@ def pytorch(model: str, mode: str) -> Point:
         optimizer.step()
         optimizer.zero_grad()
 
-    Path("/proc/self/clear_refs").write_text("5")  # The peak of loading is not held against it.
+    restart_peak_resident()  # The peak of loading is not held against it.
     seconds = min(seconds_of(step, STEPS))
     return f"PyTorch, {number}{', checkpointed' * (mode == 'lean')}", status_mib("VmHWM"), seconds
 

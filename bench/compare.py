@@ -14,6 +14,8 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pytorch_timing import has_bfloat16_products
+
 ALL_MODES = ("eager", "lean", "compiled")
 BOTH = ("keep", "recompute")
 
@@ -184,7 +186,7 @@ def main() -> None:
         print("Memory is the peak resident set: slimgrad's whole process, and PyTorch's less what it holds at the start.\n")
     print("| Workload | Run | Step | Speed | Of the limit | Peak MiB |\n|---|---|---|---|---|---|")
     names = args.workloads or [name for name in WORKLOADS if name not in (GPU_ONLY if args.device == "cpu" else ["lora"])]
-    args.has_bfloat16 = args.device == "cuda" or our_job(args, "bench_peak").run()["has_bfloat16_products"]
+    args.has_bfloat16 = args.device == "cuda" or has_bfloat16_products()
     groups = itertools.groupby(names, lambda name: peer_of(name, args))
     sys.exit(0 if all([compare(list(group), args) for _, group in groups]) else 1)
 

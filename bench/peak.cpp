@@ -34,20 +34,10 @@ double peak_rate() {
   return (Pairs ? 4.0 : 2.0) * V::width * chains * rounds * threads / seconds;
 }
 
-/// The engine uses them whatever this file was compiled for.
-bool has_bfloat16_products() {
-#ifdef __x86_64__
-  return __builtin_cpu_supports("avx512bf16") != 0;
-#else
-  return false;
-#endif
-}
-
 }  // namespace
 
 int main() {
   slimgrad::compute(slimgrad::Tensor<>::zeros({1}));  // The threads are linked in with the engine.
   const double single = peak_rate<false>();
-  std::printf("{\"float32\": %.0f, \"bfloat16\": %.0f, \"has_bfloat16_products\": %s}\n", single,
-              cpu::has_bfloat16_dots ? peak_rate<true>() : single, has_bfloat16_products() ? "true" : "false");
+  std::printf("{\"float32\": %.0f, \"bfloat16\": %.0f}\n", single, cpu::has_bfloat16_dots ? peak_rate<true>() : single);
 }

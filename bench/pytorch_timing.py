@@ -21,6 +21,11 @@ def status_mib(name: str) -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(name)) / 1024
 
 
+def restart_peak_resident() -> None:
+    """VmHWM starts again from what the process holds now."""
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 def has_bfloat16_products() -> bool:
     """Without them, PyTorch is many times faster in float32."""
     return "bf16" in Path("/proc/cpuinfo").read_text()

@@ -11,9 +11,6 @@
 
 namespace slimgrad::detail {
 
-/// The search for uneven cuts is quadratic, so it is left out for more values than this.
-inline constexpr std::size_t most_for_uneven_cuts = 1024;
-
 /// Makes values of at least `least_bytes` transient, so that a run of them is never live together. A convolution, its
 /// norm and its activation on large images are such a run, and no cut between segments makes it smaller. Returns
 /// whether any was.
@@ -59,8 +56,7 @@ inline constexpr std::size_t most_for_uneven_cuts = 1024;
   others.place(2 * others.best_count());
   make_large_values_transient(values, largest / 2, false);
   judge();
-  if (values.size() > most_for_uneven_cuts) return;
-  others.place_unevenly();
+  if (!others.place_unevenly()) return;
   make_large_values_transient(values, largest / 2, false);
   judge();
 }
@@ -69,8 +65,7 @@ inline constexpr std::size_t most_for_uneven_cuts = 1024;
 /// Keep, a value is transient if it is cheap to redo from values that are there anyway. False if there are no values,
 /// or too many.
 [[gnu::cold]] inline bool place_lean_segments(std::span<save::Value> values, const Segments& segments) {
-  if (values.empty() || values.size() > most_for_uneven_cuts) return false;
-  segments.place_unevenly();
+  if (!segments.place_unevenly()) return false;
   const auto stays = [&](int v) {
     if (v == save::Value::foreign) return false;
     return values[v].place == save::Place::Keep || (values[v].needed && values[v].tier != transient_tier);

@@ -78,8 +78,9 @@ class Segments {
   }
 
   /// Places the values for the cuts that give the lowest estimate of the peak, which suits values of very different
-  /// sizes. The time grows as the square of their number.
-  [[gnu::cold]] void place_unevenly() const {
+  /// sizes. The time grows as the square of their number, so it does nothing and returns false for over 1,024, or none.
+  [[gnu::cold]] [[nodiscard]] bool place_unevenly() const {
+    if (count_ == 0 || count_ > 1024) return false;
     List<Index> starts(count_);
     std::size_t low = 0;
     std::size_t high = 3 * needed_bytes_;
@@ -94,6 +95,7 @@ class Segments {
         values_[v].tier = is_stored(v, last) ? 0 : 1;
       }
     }
+    return true;
   }
 
  private:

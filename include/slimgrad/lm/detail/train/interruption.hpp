@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstddef>
+#include <iterator>
 
 namespace slimgrad::lm::detail {
 
@@ -15,7 +16,9 @@ class Interruption {
         received = 1;
         std::signal(number, SIG_DFL);
       });
+#ifdef SIGHUP
       if (numbers[i] == SIGHUP && before_[i] == SIG_IGN) std::signal(numbers[i], SIG_IGN);  // As under nohup.
+#endif
     }
   }
 
@@ -29,8 +32,12 @@ class Interruption {
   explicit operator bool() const { return received != 0; }
 
  private:
-  static constexpr std::size_t count = 3;
-  static constexpr int numbers[count] = {SIGINT, SIGTERM, SIGHUP};
+#ifdef SIGHUP
+  static constexpr int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+#else
+  static constexpr int numbers[] = {SIGINT, SIGTERM};
+#endif
+  static constexpr std::size_t count = std::size(numbers);
   static inline volatile std::sig_atomic_t received = 0;
 
   void (*before_[count])(int) = {};
