@@ -1,3 +1,4 @@
+#include <memory>
 #include <random>
 
 #include "support/support.hpp"
@@ -53,10 +54,10 @@ void for_each_position(const Shape& shape, Visit visit) {
 }
 
 template <class T>
-void check_map(std::mt19937& random, const Shape& shape) {
+void check_map(std::mt19937& random, const Shape& shape, bool may_reduce = true) {
   RandomView<T> a(random, shape, true);
   RandomView<T> b(random, shape, true);
-  RandomView<T> results[] = {{random, shape, true}, {random, shape, true}};
+  RandomView<T> results[] = {{random, shape, may_reduce}, {random, shape, may_reduce}};
   RandomView<T> expected[] = {results[0], results[1]};
   const Write writes[] = {static_cast<Write>(random() % 3), static_cast<Write>(random() % 3)};
   for (int n = 0; n < 2; ++n) {
@@ -92,13 +93,15 @@ TEST_CASE_TEMPLATE("map agrees with plain loops for any strides, broadcasts and 
   }
 }
 
-#ifdef SLIMGRAD_SIMULATED
+#ifdef SLIMGRAD_CUDA
 TEST_CASE("map shares its work out rightly on a GPU of any size") {
   std::mt19937 random(3);
+  int& own = sg::detail::cuda::context().processors;
+  const std::shared_ptr<void> restore(nullptr, [&own, before = own](void*) { own = before; });
   for (const int processors : {3, 132, 1}) {
-    sg::detail::cuda::context().processors = processors;
+    own = processors;
     for (const Shape& shape : {Shape{2, 2, 17'001}, Shape{1, 17'001, 3}, Shape{37, 41, 43}, Shape{300, 5, 70}}) {
-      for (int trial = 0; trial < 8; ++trial) check_map<float>(random, shape);
+      for (int trial = 0; trial < 8; ++trial) check_map<float>(random, shape, trial > 1);
     }
   }
 }

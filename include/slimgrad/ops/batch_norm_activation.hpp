@@ -47,7 +47,7 @@ class BatchNormActivation final : public Op {
       const Operand input{type_of<T>,    &normalized.layout(), normalized.data().raw, own.data().raw,
                           Write::Assign, &own.layout(),        own.data().type};
       activation_.backward({{&input, 1}, {own.data().type, &own.layout(), nullptr, own.data().raw}});
-      map<T, Cpu>(BatchNormSums{}, own.shape(), {own, rows_of(x, tile), mean, scale},
+      map<T, Cpu>(AffineSums{}, own.shape(), {own, rows_of(x, tile), mean, scale},
                   {{sums(tile.worker, 0), Write::Add}, {sums(tile.worker, 1), Write::Add}});
     });
     for (int which = 0; which < 2; ++which) {

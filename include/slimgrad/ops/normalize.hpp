@@ -54,8 +54,8 @@ class Normalize final : public Op {
     if constexpr (std::same_as<D, Cuda>) {
       if (has_rows(x)) {
         if (call.input_gradient<T>(2) || call.input_gradient<T>(3)) {
-          map<T, D>(NormalizeSums{}, x.shape(), {gradient, x, mean, inverse_deviation(call), weight},
-                    {{}, {}, call.input_gradient<T>(2), call.input_gradient<T>(3)});
+          map<T, D>(AffineSums{}, x.shape(), {gradient, x, mean, inverse_deviation(call)},
+                    {call.input_gradient<T>(3), call.input_gradient<T>(2)});
         }
         if (x_gradient) run_by_rows<true>(call, gradient, x_gradient);
         return;

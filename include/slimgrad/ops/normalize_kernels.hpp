@@ -39,9 +39,9 @@ struct NormalizeGradient {
   }
 };
 
-/// The terms of the gradients of a batch norm's bias and weight, from which the input's follows. A column has
-/// one weight, so it needs only two of those four sums.
-struct BatchNormSums {
+/// The terms of the gradients of a norm's bias and weight. In a batch norm a column has one weight, so the input's
+/// gradient follows from these two sums.
+struct AffineSums {
   template <Lane V>
   SLIMGRAD_FN Lanes<V, 2> operator()(V gradient, V x, V mean, V scale) const {
     return {gradient, gradient * ((x - mean) * scale)};

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <concepts>
+#include <cstdint>
 
 #include "slimgrad/detail/backend/cuda/map_plan.hpp"
 
@@ -30,6 +32,7 @@ struct MapLaunch {
     if (layers > 1) redirect_to_workspace();
     axes.fits_int32 = std::max(axes.kept, axes.reduced) <= max_int32;
     for (int i = 0; i < plan.operand_count; ++i) count_in_packs(operands[i]);
+    arrange_runs();
   }
 
   template <int Count>
@@ -39,7 +42,7 @@ struct MapLaunch {
     return all;
   }
 
-  [[nodiscard]] Index blocks() const { return ceil_div(axes.kept, threads / axes.group); }
+  [[nodiscard]] Index blocks() const { return ceil_div(axes.kept, threads / axes.group()); }
 
   /// The map that merges the layers of a reduced target.
   [[nodiscard]] MapPlan<T> merge_of(int target) const {
@@ -82,16 +85,17 @@ struct MapLaunch {
     const bool along_packs = axes.packed_axis >= axes.kept_rank;
     const Index fewest = along_packs ? warp_size : 1;
     const Index most = along_packs ? most_threads : most_threads / std::min<Index>(warp_size, power_above(axes.kept));
-    axes.group = static_cast<int>(std::min(std::clamp(power_above(wanted), fewest, most), power_above(axes.reduced)));
-    threads = block_size(axes.kept * axes.group);
-    axes.spacing = along_packs ? 1 : threads / axes.group;
+    const Index group = std::min(std::clamp(power_above(wanted), fewest, most), power_above(axes.reduced));
+    threads = block_size(axes.kept * group);
+    axes.group_bits = std::countr_zero<std::uint64_t>(group);
+    axes.spacing_bits = along_packs ? 0 : std::countr_zero<std::uint64_t>(threads / group);
     if (layered_targets == 0) return;
 
     // With fewer than 16 terms per thread a second launch does not pay, and with over 256 a thread's sum loses
     // accuracy.
-    const Index terms = axes.reduced / axes.group;
+    const Index terms = axes.reduced / group;
     const Index room = Context::workspace_bytes / sizeof(T) / layered_targets / kept_elements_;
-    layers = std::max(std::min(wanted / axes.group, terms / 16), terms / 256);
+    layers = std::max(std::min(wanted / group, terms / 16), terms / 256);
     layers = std::max<Index>(1, std::min({layers, room, Index{65'535}}));
   }
 
@@ -114,6 +118,25 @@ struct MapLaunch {
     operand.step = std::exchange(operand.strides[axes.packed_axis], operand.strides[axes.packed_axis] * width_);
     operand.find_alignment(width_);
     axes.fits_int32 = axes.fits_int32 && std::ranges::max(operand.strides) <= max_int32;
+  }
+
+  /// Runs follow the last axis. Without a reduction they have up to 8 packs, as long as that leaves enough threads.
+  void arrange_runs() {
+    const int last = axes.rank - 1;
+    Index positions = layers * axes.group();  // Of that axis, in a step.
+    if (axes.reduces()) {
+      axes.run_step = positions;
+      axes.run_end = axes.reduced;
+      axes.is_straight = last == axes.kept_rank;
+    } else {
+      const Index length = axes.lengths[last].value;
+      const Index packs = std::clamp<Index>(axes.kept / (2 * context().busy_threads()), 1, 8);
+      positions = std::min(length, round_up(ceil_div(length, packs), last == 0 ? most_threads : 1));
+      axes.run_end = axes.kept;
+      axes.run_step = axes.kept = axes.kept / length * positions;
+    }
+    axes.run_elements = last == axes.packed_axis ? positions * width_ : 0;
+    for (int i = 0; i < plan_.operand_count; ++i) operands[i].run_stride = positions * operands[i].strides[last];
   }
 
   const MapPlan<T>& plan_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
+#include <cstring>
 
 #include "slimgrad/detail/backend/cuda/context.hpp"
 #include "slimgrad/detail/backend/operands.hpp"
@@ -33,6 +34,7 @@ struct PackOperand {
   Index strides[max_rank] = {};
   Index step = 0;          // From one element of a pack to the next.
   Index layer_stride = 0;  // Of a reduced target, from one layer of the grid to the next.
+  Index run_stride = 0;    // From one pack of a run to the next.
   Index first_noise = -1;  // For noise, the first position in the key's sequence.
   RandomKey key;
   StochasticRounding rounding;
@@ -91,15 +93,22 @@ __device__ __forceinline__ T shift(Pack<T, Width>& pack, T last) {
   return first;
 }
 
+/// Puts a pack's stored bits at the start of `to`.
+template <std::unsigned_integral S, int Width>
+__device__ __forceinline__ void load_bits(Address<const float> from, Index offset, Pack<float, Width>& to) {
+  const auto stored = *reinterpret_cast<const Packed<sizeof(S) * Width>*>(from.as<S>() + offset);
+  memcpy(to.items, &stored, sizeof(stored));
+}
+
 template <int Width>
-__device__ __forceinline__ Pack<float, Width> load_low_precision(Address<const float> from, Index offset) {
+__device__ __forceinline__ Pack<float, Width> upcast(const Pack<float, Width>& bits, Type type) {
+  Packed<2 * Width> stored;
+  memcpy(&stored, bits.items, sizeof(stored));
   Pack<float, Width> pack;
-  if (from.type == Type::Byte) {
-    const auto stored = *reinterpret_cast<const Packed<Width>*>(from.as<std::uint8_t>() + offset);
+  if (type == Type::Byte) {
     for (int i = 0; i < Width; ++i) pack.items[i] = static_cast<float>(stored.words[i / 4] >> i % 4 * 8 & 0xFFU);
     return pack;
   }
-  const auto stored = *reinterpret_cast<const Packed<2 * Width>*>(from.as<bfloat16>() + offset);
   for (int i = 0; i < Width; ++i)
     pack.items[i] = bfloat16::from_bits(static_cast<std::uint16_t>(stored.words[i / 2] >> i % 2 * 16));
   return pack;
@@ -131,21 +140,43 @@ __device__ __forceinline__ void store_low_precision(const Pack<float, Width>& pa
   *reinterpret_cast<Packed<2 * Width>*>(to.as<bfloat16>() + offset) = halves;
 }
 
+/// A thread waits for memory only when it uses what it has read. So a load has two halves, and a kernel starts all its
+/// loads before it finishes any.
+template <int Width, Element T>
+__device__ __forceinline__ Pack<T, Width> start_load(const PackOperand<T>& operand, Index offset, int size) {
+  Pack<T, Width> bits{};
+  if (!operand.aligned || size < Width) {
+    bits.items[0] = operand.data ? operand.data.get(offset) : operand.constant;
+    return bits;
+  }
+  if constexpr (std::same_as<T, float>) {
+    if (operand.data.type == Type::Bfloat16) return load_bits<std::uint16_t>(operand.data, offset, bits), bits;
+    if (operand.data.type == Type::Byte) return load_bits<std::uint8_t>(operand.data, offset, bits), bits;
+  }
+  return *reinterpret_cast<const Pack<T, Width>*>(operand.data.as() + offset);
+}
+
 /// A pack of fewer than `Width` elements repeats its last, so a kernel that checks its lanes sees no invented values.
 template <int Width, Element T>
-__device__ __forceinline__ Pack<T, Width> load(const PackOperand<T>& operand, Index offset, int size) {
+__device__ __forceinline__ Pack<T, Width> finish_load(const PackOperand<T>& operand, Index offset, int size,
+                                                      const Pack<T, Width>& bits) {
   if (operand.aligned && size == Width) {
     if constexpr (std::same_as<T, float>) {
-      if (is_low_precision(operand.data.type)) return load_low_precision<Width>(operand.data, offset);
+      if (is_low_precision(operand.data.type)) return upcast(bits, operand.data.type);
     }
-    return *reinterpret_cast<const Pack<T, Width>*>(operand.data.as() + offset);
+    return bits;
   }
-  Pack<T, Width> pack = repeated<Width>(operand.data ? operand.data.get(offset) : operand.constant);
+  Pack<T, Width> pack = repeated<Width>(bits.items[0]);
   // Shifting the items through keeps them in registers without a copy of the conversions for each.
   SLIMGRAD_KEEP_ROLLED
   for (int i = 1; operand.step != 0 && operand.data && i < Width; ++i)
     shift(pack, i < size ? operand.data.get(offset + i * operand.step) : pack.items[Width - 1]);
   return pack;
+}
+
+template <int Width, Element T>
+__device__ __forceinline__ Pack<T, Width> load(const PackOperand<T>& operand, Index offset, int size) {
+  return finish_load(operand, offset, size, start_load<Width>(operand, offset, size));
 }
 
 template <Element T, int Width>

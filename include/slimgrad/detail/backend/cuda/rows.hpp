@@ -9,16 +9,15 @@
 
 namespace slimgrad::detail::cuda {
 
-template <Real T>
-__device__ __forceinline__ Pack<T> load_columns(const PackOperand<T>& operand, Index start, Index column, int size) {
-  return load<pack_width<T>>(operand, start + column * operand.step, size);
-}
-
 /// Merges `term(element)` over this thread's share of a row.
 template <Real T, std::copy_constructible Merge>
 __device__ __forceinline__ T fold_row(const Row& row, const PackOperand<T>& x, Index start, T sum, Merge merge) {
   row.for_each_pack<pack_width<T>>([&](Index column, int size) {
-    const Pack<T> pack = load_columns(x, start, column, size);
+    const Pack<T> pack = load<pack_width<T>>(x, start + column * x.step, size);
+    if (size == pack_width<T>) {
+      for (const T item : pack.items) sum = merge(sum, item);
+      return;
+    }
     SLIMGRAD_UNROLL(8)
     for (int i = 0; i < pack_width<T>; ++i) sum = i < size ? merge(sum, pack.items[i]) : sum;
   });
@@ -80,9 +79,13 @@ struct RowNorm {
     // Gives `visit` the normalised elements, the weights and the other operand.
     const auto for_each_pack = [&](auto visit) {
       row.for_each_pack<width>([&](Index column, int size) {
-        Pack<T> normal = load_columns(x, at[0], column, size);
+        const Index offsets[] = {at[0] + column * x.step, column * weight.step, at[1] + column * other.step};
+        const Pack<T> started[] = {start_load<width>(x, offsets[0], size), start_load<width>(weight, offsets[1], size),
+                                   start_load<width>(other, offsets[2], size)};
+        Pack<T> normal = finish_load(x, offsets[0], size, started[0]);
         for (T& item : normal.items) item = (item - mean) * scale;
-        visit(column, size, normal, load_columns(weight, 0, column, size), load_columns(other, at[1], column, size));
+        visit(column, size, normal, finish_load(weight, offsets[1], size, started[1]),
+              finish_load(other, offsets[2], size, started[2]));
       });
     };
     T total = 0;

@@ -102,24 +102,27 @@ struct Row {
 };
 
 template <int Count, std::copy_constructible Visit>
-__global__ void __launch_bounds__(most_threads)
-    row_kernel(const __grid_constant__ Walk<Count> rows, Index length, int group, const __grid_constant__ Visit visit) {
-  const Index per_block = blockDim.x / group;
+__global__ void __launch_bounds__(most_threads) row_kernel(const __grid_constant__ Walk<Count> rows, Index length,
+                                                           int group_bits, const __grid_constant__ Visit visit) {
+  const int group = 1 << group_bits;
+  const Index per_block = blockDim.x >> group_bits;
   for (Index first = blockIdx.x * per_block; first < rows.size; first += gridDim.x * per_block) {
-    const Index row = first + threadIdx.x / group;
+    const Index row = first + (threadIdx.x >> group_bits);
     Index offsets[Count];
     rows.locate(row < rows.size ? row : first, offsets);
-    visit(Row{row < rows.size ? length : 0, static_cast<int>(threadIdx.x) % group, group}, offsets);
+    visit(Row{row < rows.size ? length : 0, static_cast<int>(threadIdx.x) & (group - 1), group}, offsets);
   }
 }
 
 /// Calls `visit(row, offsets of its start)` on a group of threads for each row of the last axis.
 template <int Count, std::copy_constructible Visit>
 void for_each_row(const Shape& shape, const Layout (&layouts)[Count], const Visit& visit) {
-  const Walk<Count> rows(with_length(shape, -1, 1), layouts);
+  Walk<Count> rows(with_length(shape, -1, 1), layouts);
+  --rows.rank;  // Its last axis has one position.
   const auto group = static_cast<int>(std::min<Index>(power_above(ceil_div(shape[-1], 32)), most_threads));
   const int threads = block_size(rows.size * group);
-  launch(row_kernel<Count, Visit>, ceil_div(rows.size, threads / group), 1, threads, rows, shape[-1], group, visit);
+  launch(row_kernel<Count, Visit>, ceil_div(rows.size, threads / group), 1, threads, rows, shape[-1],
+         std::countr_zero<unsigned>(group), visit);
 }
 
 }  // namespace slimgrad::detail::cuda
