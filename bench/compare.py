@@ -47,7 +47,7 @@ WORKLOADS = {
     "odd": Workload(50, ALL_MODES, ("keep",), 6 * 37 * 8 * 333 * 1001),
     "thin": Workload(7, ALL_MODES, ("keep",)),
 }
-GPU_ONLY = ("gpt2_16x1024", "gpt2_64x128", "llama1b", "resnet18_128")
+GPU_ONLY = ("gpt2_16x1024", "gpt2_64x128", "llama1b", "llama1b_8bit", "resnet18_128")
 WORKLOADS |= {name: Workload(10, ("eager", "compiled"), BOTH, type="bfloat16") for name in GPU_ONLY}
 # A set-up of PyTorch goes on only if its best run is this close to the fastest: after the first round, and after later ones.
 CONTENDER = (1.75, 1.25)
@@ -81,7 +81,7 @@ def pytorch_job(args: argparse.Namespace, python: Path, *options: str) -> Job:
 
 def peer_of(name: str, args: argparse.Namespace) -> tuple[str, str]:
     """PyTorch's workload and type. On a processor without bfloat16 products it is far faster in float32."""
-    return name.removesuffix("_bf16"), WORKLOADS[name].type if args.has_bfloat16 else "float32"
+    return name.removesuffix("_bf16").removesuffix("_8bit"), WORKLOADS[name].type if args.has_bfloat16 else "float32"
 
 
 def jobs_of(names: list[str], args: argparse.Namespace) -> dict[str, Job]:
@@ -98,7 +98,7 @@ def jobs_of(names: list[str], args: argparse.Namespace) -> dict[str, Job]:
     for name in names:
         policies = WORKLOADS[name].policies
         program = ["bench_lora"] if name == "lora" else [args.program.name, "--workload", name, "--device", args.device]
-        for save in policies + ("offload",) * (on_gpu and "recompute" in policies):
+        for save in policies + ("offload",) * (on_gpu and "recompute" in policies) + ("budget",) * args.must_win:
             jobs[f"{name} | slimgrad {save}"] = our_job(args, *program, "--save", save, *steps)
     return jobs
 
@@ -120,6 +120,12 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.1f} ms" if seconds < 0.1 else f"{seconds:.3f} s"
 
 
+def fastest_peer(runs: dict[str, list[dict[str, Any] | None]]) -> dict[str, Any]:
+    """PyTorch's fastest run so far."""
+    theirs = [run for label, each in runs.items() if "| PyTorch" in label for run in each if run]
+    return min(theirs, key=lambda run: run["step_seconds"], default={"peak_mib": 0})
+
+
 def compare(names: list[str], args: argparse.Namespace) -> bool:
     """Prints the rows of workloads that have one peer, and returns whether every run succeeded."""
     workload, jobs = WORKLOADS[names[0]], jobs_of(names, args)
@@ -128,6 +134,8 @@ def compare(names: list[str], args: argparse.Namespace) -> bool:
     for done in range(args.rounds):
         rates.append(limit_rate(workload, args))
         for label, job in jobs.items():
+            if label.endswith("slimgrad budget"):
+                job = job._replace(command=[*job.command, "--budget", str(int(fastest_peer(runs)["peak_mib"] / 2))])
             runs[label].append(job.run())
             if args.device == "cuda":  # A GPU's time may run out before the table.
                 print(label, runs[label][-1], file=sys.stderr, flush=True)
@@ -154,10 +162,10 @@ def compare(names: list[str], args: argparse.Namespace) -> bool:
         return True
     peaks = {label: max(run["peak_mib"] for run in each) for label, each in runs.items()}
     peer = min((label for label in runs if "| PyTorch" in label), key=seconds.get)
-    wins = any(seconds[label] <= seconds[peer] and 2 * peaks[label] <= peaks[peer] for label in runs if "| slimgrad" in label)
-    if not wins:
-        print(f"{names[0]}: no policy has PyTorch's speed in half its memory", file=sys.stderr)
-    return wins
+    winners = {label.split(" | ")[0] for label in runs if seconds[label] <= seconds[peer] and 2 * peaks[label] <= peaks[peer]}
+    for name in sorted(set(names) - winners):
+        print(f"{name}: no policy has PyTorch's speed in half its memory", file=sys.stderr)
+    return winners >= set(names)
 
 
 def main() -> None:
@@ -167,7 +175,7 @@ def main() -> None:
     parser.add_argument("--python", type=Path, action="append", help=argparse.SUPPRESS)
     parser.add_argument("--modes", type=lambda text: text.split(","), default=ALL_MODES, help=f"PyTorch's, some of {','.join(ALL_MODES)}")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each row, taken in turn; the median counts")
-    parser.add_argument("--must-win", action="store_true", help="fail unless a policy has PyTorch's speed in half its memory")
+    parser.add_argument("--must-win", action="store_true", help="also run Budget in half of PyTorch's memory, and fail unless a policy has its speed in that")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -1,6 +1,6 @@
 #pragma once
 
-// The workloads that are sized for a GPU, all in bfloat16 with AdamW.
+// The workloads that are sized for a GPU, all in bfloat16 with AdamW. A name that ends in _8bit has AdamW8bit.
 
 #include <functional>
 #include <memory>
@@ -14,12 +14,13 @@
 namespace bench {
 
 /// One training step, which owns its model and data. It is empty for any other name.
-template <sg::Device D, sg::SavePolicy Save>
-std::function<void()> gpu_step(const std::string& name, Save save) {
+template <sg::Device D, sg::Rule Rule = sg::AdamW, sg::SavePolicy Save>
+std::function<void()> gpu_step(const std::string& name, const Save& save) {
+  if (name.ends_with("_8bit")) return gpu_step<D, sg::AdamW8bit>(name.substr(0, name.rfind('_')), save);
   using T = sg::bfloat16;
   const auto step = [=](auto model, auto loss) {
     return [=, shared = std::make_shared<decltype(model)>(std::move(model))] {
-      sg::backward(loss(*shared), save, sg::update::InBackward{sg::AdamW{.lr = 1e-4}});
+      sg::backward(loss(*shared), save, sg::update::InBackward{Rule{.lr = 1e-4}});
     };
   };
   const auto decoder = [&](auto model, sg::Index batch, sg::Index length) {

@@ -3,6 +3,7 @@
 #include <optional>
 #include <slimgrad/slimgrad.hpp>
 #include <string>
+#include <utility>
 
 #include "support/command_line.hpp"
 #include "support/device_option.hpp"
@@ -26,10 +27,14 @@ double measure(const examples::Options& options) {
   const int steps = options.number("--steps", 1);
   const auto scale = options.number<sg::Index>("--scale", 1);
   if (name == "product" || name == "copy") return probe<D>(name == "product", steps);
-  const std::size_t save = options.choice("--save", {"keep", "recompute", "offload"});
-  if (save == 0) return bench::Workloads<D, sg::save::Keep>(steps, scale).time(name);
-  if (save == 1) return bench::Workloads<D, sg::save::Recompute>(steps, scale).time(name);
-  return bench::Workloads<D, sg::save::Offload>(steps, scale).time(name);
+  const std::size_t save = options.choice("--save", {"keep", "recompute", "offload", "budget"});
+  const auto time = [&]<sg::SavePolicy Save>(Save policy) {
+    return bench::Workloads<D, Save>(steps, scale, std::move(policy)).time(name);
+  };
+  if (save == 0) return time(sg::save::Keep{});
+  if (save == 1) return time(sg::save::Recompute{});
+  if (save == 2) return time(sg::save::Offload{});
+  return time(sg::save::Budget{options.number<sg::Index>("--budget", 0) << 20});
 }
 
 void report(const examples::Options& options) {
@@ -48,7 +53,8 @@ int main(int argc, char** argv) {
   return examples::run(argc, argv,
                        "Times one training step, and reports the peak resident set, or the peak of GPU tensors.",
                        {{"--workload", "wide", std::string(bench::workload_names) + "; or the probes product and copy"},
-                        {"--save", "keep", "keep, recompute or offload"},
+                        {"--save", "keep", "keep, recompute, offload or budget"},
+                        {"--budget", "1024", "the MiB of --save budget"},
                         {"--steps", "5", "timed steps"},
                         {"--scale", "1", "times the usual size"},
                         examples::device_option()},

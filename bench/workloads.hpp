@@ -5,6 +5,7 @@
 #include <slimgrad/slimgrad.hpp>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "fresh.hpp"
 #include "gpu_workloads.hpp"
@@ -20,13 +21,13 @@ namespace sg = slimgrad;
 
 inline constexpr const char* workload_names =
     "wide, head, gpt2, gpt2_bf16, convnet, resnet18, resnet18_bf16, swish, tiny, batch1, odd, thin or lstm; "
-    "on a GPU also gpt2_16x1024, gpt2_64x128, llama1b or resnet18_128";
+    "on a GPU also gpt2_16x1024, gpt2_64x128, llama1b, llama1b_8bit or resnet18_128";
 
 /// Each gives the seconds of a step. `scale` multiplies the batch or, where that has no meaning, the width or length.
 template <sg::Device D, sg::SavePolicy Save>
 class Workloads {
  public:
-  Workloads(int steps, sg::Index scale) : steps_(steps), scale_(scale) {}
+  Workloads(int steps, sg::Index scale, Save save) : steps_(steps), scale_(scale), save_(std::move(save)) {}
 
   [[nodiscard]] double time(const std::string& name) const {
     if (name == "wide") return wide();
@@ -43,7 +44,7 @@ class Workloads {
     if (name == "thin") return regression(Mlp(2, 3, 7), {500'000 * scale_, 3}, 3);
     if (name == "lstm") return regression(examples::Lstm<float, D>(32, 128), {1000 * scale_, 16, 32}, 128);
     if constexpr (std::same_as<D, sg::Cuda>) {
-      if (const auto step = gpu_step<D>(name, Save{})) return time_steps<D>(steps_, step);
+      if (const auto step = gpu_step<D>(name, save_)) return time_steps<D>(steps_, step);
     }
     throw std::invalid_argument("--workload is '" + name + "' but must be " + workload_names);
   }
@@ -54,7 +55,7 @@ class Workloads {
 
   template <sg::Rule Rule, std::invocable Loss>
   [[nodiscard]] double train(const Rule& rule, Loss loss) const {
-    return time_steps<D>(steps_, [&] { sg::backward(loss(), Save{}, sg::update::InBackward{rule}); });
+    return time_steps<D>(steps_, [&] { sg::backward(loss(), save_, sg::update::InBackward{rule}); });
   }
 
   [[nodiscard]] double wide() const {
@@ -68,7 +69,7 @@ class Workloads {
     sg::Parameter<float, D> x(Tensor::randn({scale_ << 26}));
     return time_steps<D>(steps_, [&] {
       x.clear_grad();
-      sg::backward(sg::sum(x * sg::sigmoid(x)), Save{});
+      sg::backward(sg::sum(x * sg::sigmoid(x)), save_);
     });
   }
 
@@ -116,6 +117,7 @@ class Workloads {
 
   int steps_;
   sg::Index scale_;
+  Save save_;
 };
 
 }  // namespace bench
