@@ -20,6 +20,10 @@ benchmark() { "$python" bench/compare.py --program "$PWD/bench_steps" --device c
 
 stage_kernels() { ./gpu_suite '--test-case=kernels:*,a decoder trains*'; }
 stage_suite() { ./gpu_suite '--test-case-exclude=kernels:*,a decoder trains*' && ./memory_policies --device cuda; }
+stage_program() {
+  ./slimgrad --help >/dev/null || { echo "The program was not built, or its libraries are not here." && return 77; }
+  "$python" tests/cli/check_gpu.py slimgrad
+}
 stage_memcheck() {
   sanitize 'kernels:*,map agrees*,the matrix product*,argmax*,views and indexing*,Offload gives*,a transferred*,one model source*,*offloaded*' \
     memcheck --track-stream-ordered-races all
@@ -27,13 +31,13 @@ stage_memcheck() {
 shares_memory='kernels: fused attention*,kernels: norms*,kernels: an embedding*,map agrees*float*,argmax*'
 stage_racecheck() { sanitize "$shares_memory" racecheck; }
 stage_synccheck() { sanitize "$shares_memory" synccheck; }
-stage_eager() { benchmark --modes eager --must-win gpt2_16x1024 llama1b; }
+stage_eager() { benchmark --modes eager --must-win gpt2_16x1024 llama1b llama1b_8bit; }
 stage_others() { benchmark --modes eager gpt2_64x128 resnet18_128; }
 # PyTorch needs a C compiler for these two.
 stage_compiled_gpt2() { benchmark --modes compiled gpt2_16x1024; }
 stage_compiled_llama() { benchmark --modes compiled llama1b; }
 
-all=(kernels suite memcheck racecheck synccheck eager others compiled_gpt2 compiled_llama)
+all=(kernels suite program memcheck racecheck synccheck eager others compiled_gpt2 compiled_llama)
 (($# > 0)) || set -- "${all[@]}"
 for name in "$@"; do [[ " ${all[*]} " == *" $name "* ]] || fail "there is no stage '$name'; they are ${all[*]}"; done
 [[ -f gpu_suite ]] || fail "this is not a bundle; build one with scripts/test_gpu.sh --bundle"

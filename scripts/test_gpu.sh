@@ -61,11 +61,13 @@ build_bundle() {
   rm -rf $bundle
   mkdir -p $bundle/{bench,lib}
   install -s $out/{tests/gpu_suite,examples/memory_policies,bench/bench_steps} $bundle
+  if [[ -f $out/bin/slimgrad ]]; then install -s $out/bin/slimgrad $bundle; fi
   cp scripts/run_gpu_bundle.sh $bundle/run.sh
   cp bench/{compare,pytorch_steps,pytorch_models,pytorch_timing}.py $bundle/bench
   cp -r tests $bundle
   # NVIDIA's libraries are far too large to take along.
-  ldd $bundle/gpu_suite | awk '/libicu|libcsv/ { print $3 }' | xargs -r cp -t $bundle/lib
+  find $bundle -maxdepth 1 \( -name gpu_suite -o -name slimgrad \) -exec ldd {} + |
+    awk '/libicu|libcsv/ { print $3 }' | sort -u | xargs -r cp -t $bundle/lib
   ldd $bundle/gpu_suite | grep libcudnn >/dev/null || echo "It was built without cuDNN: see docs/gpu.md."
   tar -czf $bundle.tar.gz -C build "${bundle#build/}"
   size=$(($(stat -c %s $bundle.tar.gz) >> 20))
