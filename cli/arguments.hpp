@@ -107,8 +107,9 @@ class CommandLine {
         ->transform(CLI::IsMember({"float", "bfloat16"}, CLI::ignore_case));
     command->add_option("--quantize", given_.quantize, "Stores frozen matrices in 8 or 4 bits")
         ->transform(CLI::IsMember({"q8_0", "q4_0"}, CLI::ignore_case));
-    command->add_option("--memory", given_.memory_text,
-                        "A budget for the whole process, such as 512M or 2G. The default is what is free.");
+    command->add_option(
+        "--memory", given_.memory_text,
+        "A budget for the whole process, or for a GPU's tensors, such as 512M or 2G. The default is what is free.");
     command
         ->add_option("--context", given_.context,
                      "The most tokens in a sequence. The default is 1024, or for generate the model's.")

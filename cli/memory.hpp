@@ -34,8 +34,11 @@ inline std::size_t parse_size(const std::string& text) {
       1, static_cast<std::size_t>(number * static_cast<double>(std::size_t{1024} << (10 * power))));
 }
 
-/// The peak of the resident set since the program started. getrusage would also count the process that started it.
-inline double peak_mebibytes() {
+/// The peak so far of what --memory counts: a GPU's tensors, or else the resident set. getrusage would also count the
+/// process that started this one.
+template <sg::Device D>
+double peak_mebibytes() {
+  if (std::same_as<D, sg::Cuda>) return mebibytes(sg::detail::allocator<D>().peak_bytes());
   std::ifstream status("/proc/self/status");
   for (std::string line; std::getline(status, line);) {
     if (line.starts_with("VmHWM:")) return std::strtod(line.c_str() + 6, nullptr) / 1024;

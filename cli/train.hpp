@@ -47,6 +47,7 @@ void plan(Arguments given, const lm_detail::Source& source) {
 }
 
 /// Prints each step: as JSON, as a progress bar, or as a plain line.
+template <sg::Device D>
 class StepPrinter {
  public:
   explicit StepPrinter(bool json) : json_(json) {}
@@ -55,15 +56,20 @@ class StepPrinter {
     if (count_++ == 0 && step.step > 1) note(text_of("Resumed after step ", step.step - 1));
     seconds_ += step.seconds;
     if (json_) {
-      Json line{{"step", step.step}, {"steps", step.steps},     {"loss", step.loss},           {"tokens", step.tokens},
-                {"lr", step.lr},     {"seconds", step.seconds}, {"peak_mib", peak_mebibytes()}};
+      Json line{{"step", step.step},
+                {"steps", step.steps},
+                {"loss", step.loss},
+                {"tokens", step.tokens},
+                {"lr", step.lr},
+                {"seconds", step.seconds},
+                {"peak_mib", peak_mebibytes<D>()}};
       if (step.validation_loss) line["validation_loss"] = *step.validation_loss;
       return print_json(line);
     }
     const std::string text = text_of("step ", step.step, "/", step.steps, "  loss ", fixed(step.loss, 4), "  ",
                                      fixed(static_cast<double>(step.read_tokens) / step.seconds, 0), " tokens/s  ",
                                      duration(seconds_ / count_ * static_cast<double>(step.steps - step.step)),
-                                     " left  peak ", fixed(peak_mebibytes(), 0), " MiB");
+                                     " left  peak ", fixed(peak_mebibytes<D>(), 0), " MiB");
     if (!has_terminal()) std::cout << text << '\n';
     if (step.validation_loss)
       std::cout << (has_terminal() ? "\r\33[K" : "") << "validation loss " << fixed(*step.validation_loss, 4)
@@ -97,7 +103,7 @@ class Finetuning {
   template <lm_detail::RankGroup Ranks>
   bool run(const Ranks& ranks) {
     const bool leads = ranks.rank() == 0;
-    std::optional<StepPrinter> printer(given_.json);
+    std::optional<StepPrinter<D>> printer(given_.json);
     options_.on_start = [&](const sg::lm::Strategy& chosen) {
       if (leads) start(chosen);
     };
@@ -167,7 +173,8 @@ class Finetuning {
          {"Loss",
           text_of(fixed(history.front().loss, 4), " at first, and ", fixed(history.back().loss, 4), " at last")},
          {"Plan", strategy_},
-         {"Peak", fixed(peak_mebibytes(), 0) + " MiB for the whole process"}},
+         {"Peak", fixed(peak_mebibytes<D>(), 0) +
+                      (std::same_as<D, sg::Cpu> ? " MiB for the whole process" : " MiB of tensors on the GPU")}},
         history,
         timeline_.finish(),
         given_.memory,
@@ -175,7 +182,7 @@ class Finetuning {
     lm_detail::write_file(Path(given_.out) / "report.html", report.page());
     std::cout.flush();
     note(text_of("\nWrote ", given_.lora.rank > 0 ? "the adapter" : "the model", " and report.html to ", given_.out,
-                 ". The peak was ", fixed(peak_mebibytes(), 0), " MiB."));
+                 ". The peak was ", fixed(peak_mebibytes<D>(), 0), " MiB."));
   }
 
   const Arguments& given_;

@@ -48,6 +48,17 @@ TEST_CASE("profiles nest, and each category has its own peak") {
   CHECK(outer.peak_bytes(Category::Parameter) == 40);
 }
 
+TEST_CASE("an allocator remembers its peak") {
+  static auto& own = *new sg::detail::Allocator(sg::detail::allocator<sg::Cpu>().raw());  // Each lasts for good.
+  const auto take = [&](std::size_t bytes) {
+    return sg::detail::Buffer(own, bytes, {Category::Temporary, "test", Shape(bytes)});
+  };
+  const sg::detail::Buffer held = take(100);
+  take(1000);
+  take(10);
+  CHECK(own.peak_bytes() == 1100);
+}
+
 TEST_CASE("the limit counts live bytes, and 0 lifts it") {
   const Tensor x = Tensor::ones({1000});
   {

@@ -50,7 +50,7 @@ class Allocator {
     block.older = newest_;
     (newest_ ? newest_->newer : oldest_) = &block;
     newest_ = &block;
-    live_.add(block.purpose.category, block.counted);
+    count(block);
     tell(block, Change::Allocated);
   }
 
@@ -68,7 +68,7 @@ class Allocator {
     live_.remove(block.purpose.category, block.counted);
     block.purpose = purpose;
     block.counted = counted;
-    live_.add(purpose.category, counted);
+    count(block);
     tell(block, Change::Altered);
   }
 
@@ -94,6 +94,12 @@ class Allocator {
   Usage live() {
     const std::lock_guard lock(mutex_);
     return live_;
+  }
+
+  /// The most bytes that have ever been live at once.
+  std::size_t peak_bytes() {
+    const std::lock_guard lock(mutex_);
+    return peak_bytes_;
   }
 
   std::size_t available() {
@@ -133,6 +139,11 @@ class Allocator {
   }
 
  private:
+  void count(const Allocation& block) {
+    live_.add(block.purpose.category, block.counted);
+    peak_bytes_ = std::max(peak_bytes_, live_.total);
+  }
+
   void tell(const Allocation& block, Change change) noexcept {
     for (Observer* observer : observers_) observer->on_block(block, change, pool_.idle_bytes());
   }
@@ -183,6 +194,7 @@ class Allocator {
   std::size_t approved_ = 0;  // The live bytes that the system last had room for.
   Pool pool_;
   Usage live_;
+  std::size_t peak_bytes_ = 0;
   Allocation* oldest_ = nullptr;
   Allocation* newest_ = nullptr;
   List<Observer*> observers_;
