@@ -98,7 +98,7 @@ def jobs_of(names: list[str], args: argparse.Namespace) -> dict[str, Job]:
     for name in names:
         policies = WORKLOADS[name].policies
         program = ["bench_lora"] if name == "lora" else [args.program.name, "--workload", name, "--device", args.device]
-        for save in policies + ("offload",) * (on_gpu and "recompute" in policies) + ("budget",) * args.must_win:
+        for save in policies + ("offload",) * (on_gpu and "recompute" in policies) + ("budget",) * (on_gpu and args.must_win):
             jobs[f"{name} | slimgrad {save}"] = our_job(args, *program, "--save", save, *steps)
     return jobs
 
@@ -156,13 +156,14 @@ def compare(names: list[str], args: argparse.Namespace) -> bool:
         time, peak = seconds[label], max(run["peak_mib"] for run in each)
         share = f"{limit / time:.0%}" if limit else ""
         print(f"| {label} | {duration(time)} | {fastest / time:.2f}x | {share} | {peak:,.0f} |", flush=True)
-    if len(seconds) < len(runs):
+    # A Budget that does not fit has only lost.
+    if any(label not in seconds and not label.endswith("slimgrad budget") for label in runs):
         return False
     if not args.must_win:
         return True
-    peaks = {label: max(run["peak_mib"] for run in each) for label, each in runs.items()}
+    peaks = {label: max(run["peak_mib"] for run in runs[label]) for label in seconds}
     peer = min((label for label in runs if "| PyTorch" in label), key=seconds.get)
-    winners = {label.split(" | ")[0] for label in runs if seconds[label] <= seconds[peer] and 2 * peaks[label] <= peaks[peer]}
+    winners = {label.split(" | ")[0] for label in seconds if seconds[label] <= seconds[peer] and 2 * peaks[label] <= peaks[peer]}
     for name in sorted(set(names) - winners):
         print(f"{name}: no policy has PyTorch's speed in half its memory", file=sys.stderr)
     return winners >= set(names)
@@ -175,7 +176,7 @@ def main() -> None:
     parser.add_argument("--python", type=Path, action="append", help=argparse.SUPPRESS)
     parser.add_argument("--modes", type=lambda text: text.split(","), default=ALL_MODES, help=f"PyTorch's, some of {','.join(ALL_MODES)}")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each row, taken in turn; the median counts")
-    parser.add_argument("--must-win", action="store_true", help="also run Budget in half of PyTorch's memory, and fail unless a policy has its speed in that")
+    parser.add_argument("--must-win", action="store_true", help="on a GPU, also run Budget in half of PyTorch's memory, and fail unless a policy has its speed in that")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -25,10 +25,10 @@ stage_program() {
   "$python" tests/cli/check_gpu.py slimgrad
 }
 stage_memcheck() {
-  sanitize 'kernels:*,map agrees*,the matrix product*,argmax*,views and indexing*,Offload gives*,a transferred*,one model source*,*offloaded*' \
+  sanitize 'kernels:*,map agrees*,map shares*,the matrix product*,argmax*,views and indexing*,Offload gives*,a transferred*,one model source*,*offloaded*' \
     memcheck --track-stream-ordered-races all
 }
-shares_memory='kernels: fused attention*,kernels: norms*,kernels: an embedding*,map agrees*float*,argmax*'
+shares_memory='kernels: fused attention*,kernels: norms*,kernels: an embedding*,map agrees*float*,map shares*,argmax*'
 stage_racecheck() { sanitize "$shares_memory" racecheck; }
 stage_synccheck() { sanitize "$shares_memory" synccheck; }
 stage_eager() { benchmark --modes eager --must-win gpt2_16x1024 llama1b llama1b_8bit; }

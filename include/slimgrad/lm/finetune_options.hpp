@@ -16,7 +16,7 @@ namespace slimgrad::lm {
 
 enum class Optimizer : std::uint8_t { AdamW, AdamW8bit, Adafactor };
 
-/// How a run keeps to its memory. None of this changes its numbers.
+/// How a run keeps to its memory. Storing gradients or not can change its rounding, and the rest changes nothing.
 struct Strategy {
   Weights weights = Weights::Resident;
   bool recomputes = false;        ///< Some activations are computed again in backward.

@@ -145,6 +145,7 @@ __device__ __forceinline__ void map_pack(const Kernel& kernel, const PackOperand
       if (targets[later].joins != t) continue;
       for (int i = 0; i < Width; ++i) results[t].items[i] += results[later].items[i];
     }
+    // The usual reduction is spared the tests of each element.
     if (targets[t].reduced && targets[t].write != Write::AssignMax && size == Width) {
       for (int i = 0; i < Width; ++i) totals[t].items[i] += results[t].items[i];
     } else if (targets[t].reduced) {

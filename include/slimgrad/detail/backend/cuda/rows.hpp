@@ -9,7 +9,7 @@
 
 namespace slimgrad::detail::cuda {
 
-/// Merges `term(element)` over this thread's share of a row.
+/// Merges this thread's share of a row into `sum`. A whole pack is spared the test of each element.
 template <Real T, std::copy_constructible Merge>
 __device__ __forceinline__ T fold_row(const Row& row, const PackOperand<T>& x, Index start, T sum, Merge merge) {
   row.for_each_pack<pack_width<T>>([&](Index column, int size) {
