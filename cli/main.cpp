@@ -89,8 +89,9 @@ int main(int argc, char** argv) try {
   const std::optional<cli::Arguments> given = cli::CommandLine().parse(argc, argv, status);
   if (!given) return status;
   status = cli::run(*given);
-  if (given->memory > 0 && given->device == "cpu" && cli::peak_mebibytes<sg::Cpu>() > cli::mebibytes(given->memory))
-    cli::note("warning: the peak was " + cli::fixed(cli::peak_mebibytes<sg::Cpu>(), 0) +
+  if (given->memory > 0 && given->device == "cpu" &&
+      cli::peak_mebibytes<slimgrad::Cpu>() > cli::mebibytes(given->memory))
+    cli::note("warning: the peak was " + cli::fixed(cli::peak_mebibytes<slimgrad::Cpu>(), 0) +
               " MiB, which is over --memory. A budget cannot limit the reading of the tokenizer.");
   return status;
 } catch (const slimgrad::NonFiniteError& error) {
