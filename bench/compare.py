@@ -120,10 +120,22 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.1f} ms" if seconds < 0.1 else f"{seconds:.3f} s"
 
 
-def fastest_peer(runs: dict[str, list[dict[str, Any] | None]]) -> dict[str, Any]:
-    """PyTorch's fastest run so far."""
-    theirs = [run for label, each in runs.items() if "| PyTorch" in label for run in each if run]
-    return min(theirs, key=lambda run: run["step_seconds"], default={"peak_mib": 0})
+Runs = dict[str, list[dict[str, Any] | None]]
+
+
+def median_seconds(runs: Runs) -> dict[str, float]:
+    """Of each job that has run, and never failed."""
+    return {label: statistics.median(run["step_seconds"] for run in each) for label, each in runs.items() if each and all(each)}
+
+
+def peak_mib(runs: Runs, label: str) -> float:
+    return max(run["peak_mib"] for run in runs[label])
+
+
+def fastest_peer(runs: Runs) -> tuple[float, float]:
+    """The seconds and the peak of PyTorch's fastest set-up so far."""
+    theirs = [(time, peak_mib(runs, label)) for label, time in median_seconds(runs).items() if "| PyTorch" in label]
+    return min(theirs, default=(float("nan"), 0))
 
 
 def compare(names: list[str], args: argparse.Namespace) -> bool:
@@ -135,13 +147,12 @@ def compare(names: list[str], args: argparse.Namespace) -> bool:
         rates.append(limit_rate(workload, args))
         for label, job in jobs.items():
             if label.endswith("slimgrad budget"):
-                job = job._replace(command=[*job.command, "--budget", str(int(fastest_peer(runs)["peak_mib"] / 2))])
+                job = job._replace(command=[*job.command, "--budget", str(int(fastest_peer(runs)[1] / 2))])
             runs[label].append(job.run())
             if args.device == "cuda":  # A GPU's time may run out before the table.
                 print(label, runs[label][-1], file=sys.stderr, flush=True)
-        seconds = {label: statistics.median(run["step_seconds"] for run in each) for label, each in runs.items() if all(each)}
-        theirs = [time for label, time in seconds.items() if "| PyTorch" in label]
-        fastest = min(theirs, default=float("nan"))
+        seconds = median_seconds(runs)
+        fastest, their_peak = fastest_peer(runs)
         slowest = CONTENDER[min(done, 1)] * fastest
         jobs = {label: job for label, job in jobs.items()
                 if label in seconds and ("| slimgrad" in label or min(run["step_seconds"] for run in runs[label]) <= slowest)}
@@ -149,11 +160,11 @@ def compare(names: list[str], args: argparse.Namespace) -> bool:
     limit = (workload.operations + workload.traffic) / rate
     if limit:
         print(f"| {peer_of(names[0], args)[0]} | Limit, at {rate / 1e9:.0f} {'GB' if workload.traffic else 'GFLOP'}/s | {duration(limit)} | | | |")
-    for label, each in runs.items():
+    for label in runs:
         if label not in seconds:
             print(f"| {label} | failed | | | |", flush=True)
             continue
-        time, peak = seconds[label], max(run["peak_mib"] for run in each)
+        time, peak = seconds[label], peak_mib(runs, label)
         share = f"{limit / time:.0%}" if limit else ""
         print(f"| {label} | {duration(time)} | {fastest / time:.2f}x | {share} | {peak:,.0f} |", flush=True)
     # A Budget that does not fit has only lost.
@@ -161,9 +172,7 @@ def compare(names: list[str], args: argparse.Namespace) -> bool:
         return False
     if not args.must_win:
         return True
-    peaks = {label: max(run["peak_mib"] for run in runs[label]) for label in seconds}
-    peer = min((label for label in runs if "| PyTorch" in label), key=seconds.get)
-    winners = {label.split(" | ")[0] for label in seconds if seconds[label] <= seconds[peer] and 2 * peaks[label] <= peaks[peer]}
+    winners = {label.split(" | ")[0] for label in seconds if seconds[label] <= fastest and 2 * peak_mib(runs, label) <= their_peak}
     for name in sorted(set(names) - winners):
         print(f"{name}: no policy has PyTorch's speed in half its memory", file=sys.stderr)
     return winners >= set(names)
@@ -176,7 +185,7 @@ def main() -> None:
     parser.add_argument("--python", type=Path, action="append", help=argparse.SUPPRESS)
     parser.add_argument("--modes", type=lambda text: text.split(","), default=ALL_MODES, help=f"PyTorch's, some of {','.join(ALL_MODES)}")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each row, taken in turn; the median counts")
-    parser.add_argument("--must-win", action="store_true", help="on a GPU, also run Budget in half of PyTorch's memory, and fail unless a policy has its speed in that")
+    parser.add_argument("--must-win", action="store_true", help="fail unless a policy has PyTorch's speed in half its memory; on a GPU, also run Budget in that")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help=argparse.SUPPRESS)
     args = parser.parse_args()
