@@ -101,7 +101,7 @@ TEST_CASE("map shares its work out rightly on a GPU of any size") {
   for (const int processors : {3, 132, 1}) {
     own = processors;
     for (const Shape& shape : {Shape{2, 2, 17'001}, Shape{1, 17'001, 3}, Shape{37, 41, 43}, Shape{300, 5, 70}}) {
-      for (int trial = 0; trial < 8; ++trial) check_map<float>(random, shape, trial > 1);
+      for (int trial = 0; trial < 10; ++trial) check_map<float>(random, shape, trial < 8);
     }
   }
 }
